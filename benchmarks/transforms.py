@@ -1,0 +1,42 @@
+from functools import partial
+
+import jax.numpy as jnp
+import jax.scipy.fft
+
+import safenum
+
+from ._harness import Comparison, normal_array, suites
+
+
+def against_jax(name, shape, dtype, accuracy, target=None, eager=False):
+    ours, theirs = (
+        (safenum.numpy.fft, jnp.fft) if "fft" in name else (safenum.scipy.fft, jax.scipy.fft)
+    )
+    label = f"{name} {'x'.join(map(str, shape))} {dtype} {accuracy}{' eager' * eager}"
+    return label, Comparison(
+        lambda: [normal_array(shape, dtype)],
+        partial(getattr(ours, name), accuracy=accuracy),
+        getattr(theirs, name),
+        f"{theirs.__name__}.{name}",
+        target,
+        x64=dtype in ("float64", "complex128"),
+        eager=eager,
+    )
+
+
+COMPARISONS = dict(
+    [
+        against_jax("fft", (256, 1024), "complex64", "high", 2.7),
+        against_jax("fft", (256, 1024), "complex64", "fast", 1.15),
+        against_jax("fft", (64,), "complex64", "high", 2, eager=True),
+        against_jax("fft", (2048, 127), "complex128", "high"),
+        against_jax("ifft", (256, 1024), "complex128", "high", 1.5),
+        against_jax("rfft", (256, 1024), "float32", "high"),
+        against_jax("irfft", (256, 513), "complex64", "high"),
+        against_jax("dct", (1024, 1024), "float32", "high", 0.9),
+        against_jax("dct", (1024, 1024), "float32", "fast", 0.5),
+        against_jax("dct", (1024, 1024), "float64", "high", 0.5),
+    ]
+)
+
+Speed, Ratio, Error = suites("transforms", COMPARISONS)

@@ -1,0 +1,1 @@
+"""Argument checks and dispatch behind the public modules."""

@@ -1,0 +1,76 @@
+"""Error-free transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from safenum._faces.arguments import array_like
+from safenum._guards.pin import convert, pin
+from safenum._guards.sharding import aval_of
+from safenum._kernels import two_sum as kernel
+
+Pair = tuple[jax.Array, jax.Array]
+
+
+def two_sum(a: ArrayLike, b: ArrayLike) -> Pair:
+    """The rounded sum s and its error e, with s + e = a + b exactly, under `jit` too.
+
+    The operands promote and broadcast as in `a + b`. Complex ones go part by part. It is exact
+    up to the largest finite numbers, unless the backend flushes subnormals and a, b, s or e is
+    one. Where s is Inf or NaN, e is 0. The tangent of s is that of the sum; that of e is 0.
+
+    Examples:
+        >>> import jax.numpy as jnp, safenum
+        >>> s, e = safenum.two_sum(jnp.bfloat16(256), jnp.bfloat16(0.75))
+        >>> float(s), float(e)
+        (256.0, 0.75)
+    """
+    name = "safenum.two_sum"
+    return _sum(array_like(name, a), array_like(name, b), name, kernel.two_sum)
+
+
+def fast_two_sum(a: ArrayLike, b: ArrayLike) -> Pair:
+    """`two_sum` for |a| >= |b|, in each part if complex. That condition is not checked."""
+    name = "safenum.fast_two_sum"
+    return _sum(array_like(name, a), array_like(name, b), name, kernel.fast_two_sum)
+
+
+def promoted(name: str, *operands: jax.Array) -> list[jax.Array]:
+    """The operands in the inexact dtype of their sum."""
+    dtype = jnp.result_type(*operands)
+    if not jnp.issubdtype(dtype, jnp.inexact) or dtype.itemsize == 1:
+        raise TypeError(
+            f"{name} needs floating-point operands of at least 16 bits, but they promote to "
+            f"{dtype}. Cast one of them to a float type."
+        )
+    # A Python integer beside a Python float must leave the result weakly typed.
+    floats = [x * 1.0 if aval_of(x).weak_type and x.dtype.kind == "i" else x for x in operands]
+    return [convert(x, dtype) for x in floats]
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _sum(a: jax.Array, b: jax.Array, name: str, method: Callable[..., Pair]) -> Pair:
+    return _sum_and_error(method, *promoted(name, a, b))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _sum_and_error(method: Callable[..., Pair], a: jax.Array, b: jax.Array) -> Pair:
+    if jnp.iscomplexobj(a):
+        real = _sum_and_error(method, lax.real(a), lax.real(b))
+        imag = _sum_and_error(method, lax.imag(a), lax.imag(b))
+        return lax.complex(real[0], imag[0]), lax.complex(real[1], imag[1])
+    s, e = method(pin(a), pin(b))
+    return s, jnp.where(jnp.isfinite(s), e, 0)
+
+
+@_sum_and_error.defjvp
+def _sum_jvp(method: Callable[..., Pair], primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+    s, e = _sum_and_error(method, *primals)
+    return (s, e), (tangents[0] + tangents[1], jnp.zeros_like(e))

@@ -1,0 +1,48 @@
+"""Filling a module with the names of the JAX module that it stands in for."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Collection
+from types import ModuleType
+from typing import Any
+
+
+def forward(
+    namespace: dict[str, Any],
+    target: ModuleType,
+    own: Collection[str] = (),
+    submodules: Collection[str] = (),
+) -> None:
+    """Let the module whose globals are `namespace` fall back on `target` for public names.
+
+    `own` lists the public names that it adds. `submodules` are imported on first use, and a star
+    import leaves them out. Lookups are lazy, so JAX's deprecation warnings work as they do there.
+    """
+    module = namespace["__name__"]
+    inherited = getattr(target, "__all__", None) or dir(target)
+    public = sorted({*own, *(name for name in inherited if not name.startswith("_"))})
+
+    def __getattr__(name: str) -> Any:
+        if name in submodules:
+            return importlib.import_module(f"{module}.{name}")
+        if name.startswith("_"):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        try:
+            return getattr(target, name)
+        except AttributeError as error:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}: {error}") from None
+
+    def __dir__() -> list[str]:
+        return sorted({*public, *submodules})
+
+    namespace.update(__all__=public, __getattr__=__getattr__, __dir__=__dir__)
+
+
+def alias(name: str) -> None:
+    """Make the module `name`, which is being imported, and its children JAX's of the same path."""
+    module = sys.modules[name] = importlib.import_module(name.replace("safenum", "jax", 1))
+    for child in pkgutil.iter_modules(getattr(module, "__path__", ())):
+        alias(f"{name}.{child.name}")

@@ -1,0 +1,54 @@
+"""Switching JAX's 64-bit types on for the length of a trace, on every supported version."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.experimental
+import numpy as np
+from jax.interpreters import mlir
+
+PLATFORMS_WITHOUT_FLOAT64 = frozenset({"tpu", "METAL"})
+
+# Keyed by primitive and operand types, but not by the x64 flag that the entries depend on.
+LOWERING_CACHES = ("lowering_cache", "cached_primitive_lowerings")
+
+
+def x64(enabled: bool) -> AbstractContextManager[Any]:
+    """A thread-local scope with `jax_enable_x64` set."""
+    owner: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+    return owner.enable_x64(enabled)
+
+
+def x64_is_on() -> bool:
+    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+
+
+def lower_with_x64(
+    fun: Callable[..., jax.Array], ctx: mlir.LoweringRuleContext, operands: Sequence[Any]
+) -> Any:
+    """Lower `fun` with x64 on, into a module that is being lowered with x64 on or off."""
+    lower = mlir.lower_fun(fun, multiple_results=False)
+    if x64_is_on():
+        return lower(ctx, *operands)
+    module = ctx.module_context
+    caches: dict[str, Any] = {name: {} for name in LOWERING_CACHES if hasattr(module, name)}
+    inner = dataclasses.replace(
+        ctx,
+        module_context=dataclasses.replace(module, **caches),
+        dim_var_values=[_to_int64(size) for size in ctx.dim_var_values],
+    )
+    with x64(True):
+        results = lower(inner, *operands)
+    ctx.tokens_out = inner.tokens_out
+    return results
+
+
+def _to_int64(size: Any) -> Any:
+    """The value of a symbolic dimension, in the type that it has when x64 is on."""
+    int64 = mlir.ir.RankedTensorType.get((), mlir.ir.IntegerType.get_signless(64))
+    return mlir.ir.Operation.create("stablehlo.convert", results=[int64], operands=[size]).result

@@ -1,0 +1,136 @@
+"""What the `wide` primitive evaluates, and how JAX's transformations rewrite it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from safenum._guards.float64 import x64
+
+
+def widest(dtype: DTypeLike) -> np.dtype:
+    """complex128 for a complex type, and float64 for any other."""
+    return np.dtype(np.complex128 if jnp.issubdtype(dtype, jnp.complexfloating) else np.float64)
+
+
+class Kernel:
+    """A hashable function from arrays to one array, written for operands of any float type.
+
+    A subclass is a frozen dataclass that defines `__call__`. Its batching and derivative rules
+    are kernels too, so that they run in the same arithmetic and are rounded once. By default
+    JAX derives them from `__call__`; a subclass overrides those that it knows better.
+    """
+
+    @property
+    def verbatim(self) -> int:
+        """How many leading operands are indices or masks, to be passed on unconverted."""
+        return 0
+
+    @property
+    def linear(self) -> bool:
+        """Whether the result is linear in all the other operands together."""
+        return False
+
+    def __call__(self, *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def widened(self, avals: Sequence[Any]) -> list[Any]:
+        """The operands' abstract values in 64-bit types. Call it with x64 on."""
+        return [
+            aval if i < self.verbatim else aval.update(dtype=widest(aval.dtype), weak_type=False)
+            for i, aval in enumerate(avals)
+        ]
+
+    def result(self, *avals: Any) -> Any:
+        """The result's abstract value, in any dtype."""
+        with x64(True):
+            return jax.make_jaxpr(self)(*self.widened(avals)).out_avals[0]
+
+    def batched(
+        self, operands: Sequence[jax.Array], axes: Sequence[int | None]
+    ) -> tuple[Kernel, Sequence[jax.Array]]:
+        """The kernel and operands that map this one over `axes`, into a leading axis."""
+        return _Batched(self, tuple(axes)), operands
+
+    def tangent(self, perturbed: tuple[int, ...]) -> Kernel:
+        """The derivative: it takes the operands, then tangents of the `perturbed` ones."""
+        return _Tangent(self, perturbed)
+
+    def transposed(self, unknown: tuple[tuple[int, Any], ...], wanted: int) -> Kernel:
+        """The transpose in the `unknown` (position, abstract value) operands.
+
+        It takes the other operands, then a cotangent, and gives that of `unknown[wanted]`.
+        """
+        return _Transposed(self, unknown, wanted)
+
+
+@dataclass(frozen=True)
+class _Derived(Kernel):
+    inner: Kernel
+
+    @property
+    def verbatim(self) -> int:
+        return self.inner.verbatim
+
+    @property
+    def linear(self) -> bool:
+        return self.inner.linear
+
+
+@dataclass(frozen=True)
+class _Batched(_Derived):
+    axes: tuple[int | None, ...]
+
+    def __call__(self, *operands: Any) -> Any:
+        return jax.vmap(self.inner, self.axes)(*operands)
+
+
+@dataclass(frozen=True)
+class _Tangent(_Derived):
+    perturbed: tuple[int, ...]
+
+    def __call__(self, *operands: Any) -> Any:
+        count = len(operands) - len(self.perturbed)
+        primals, tangents = operands[:count], operands[count:]
+
+        def of_perturbed(*values: Any) -> Any:
+            changed = dict(zip(self.perturbed, values, strict=True))
+            return self.inner(*(changed.get(i, x) for i, x in enumerate(primals)))
+
+        return jax.jvp(of_perturbed, tuple(primals[i] for i in self.perturbed), tangents)[1]
+
+
+@dataclass(frozen=True)
+class _Transposed(_Derived):
+    unknown: tuple[tuple[int, Any], ...]
+    wanted: int
+
+    def __call__(self, *operands: Any) -> Any:
+        *known, cotangent = operands
+
+        def of_unknown(*values: Any) -> Any:
+            merged = list(known)
+            for (position, _), value in zip(self.unknown, values, strict=True):
+                merged.insert(position, value)
+            return self.inner(*merged)
+
+        # A ShapeDtypeStruct would lose the axes that the operand varies over in shard_map.
+        real = jnp.finfo(cotangent.dtype).dtype
+        avals = [
+            aval.update(dtype=with_parts(aval.dtype, real), weak_type=False)
+            for _, aval in self.unknown
+        ]
+        return jax.linear_transpose(of_unknown, *avals)(cotangent)[self.wanted]
+
+
+def with_parts(dtype: DTypeLike, real: DTypeLike) -> np.dtype:
+    """`real`, or the complex type made of it if `dtype` is complex."""
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return np.dtype(np.complex128 if np.dtype(real) == np.float64 else np.complex64)
+    return np.dtype(real)

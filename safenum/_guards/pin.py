@@ -1,0 +1,45 @@
+"""Pinning: making the compiler treat a value as the rounded number that the program says it is."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
+
+
+def unsigned_like(dtype: DTypeLike) -> np.dtype:
+    """The unsigned integer type that is as wide as `dtype`."""
+    return np.dtype(f"uint{8 * np.dtype(dtype).itemsize}")
+
+
+def to_bits(x: jax.Array) -> jax.Array:
+    """The bit pattern of a real float array, as unsigned integers."""
+    return lax.bitcast_convert_type(x, unsigned_like(x.dtype))
+
+
+def pin(x: jax.Array) -> jax.Array:
+    """Return `x`, hidden from the optimiser.
+
+    Stops reassociation, contraction into FMA, excess precision and deletion of cast pairs.
+
+    One NaN is swapped for another. No compiler can drop that select, nor reason about what
+    comes out of it, yet it costs two instructions and does not split a fusion. Every number,
+    -0 and Inf included, passes unchanged, and so do derivatives.
+    """
+    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+        return lax.complex(pin(lax.real(x)), pin(lax.imag(x)))
+    if not jnp.issubdtype(x.dtype, jnp.floating) or x.dtype.itemsize == 1:
+        return x
+    bits = to_bits(x)
+    marked_nan = bits.dtype.type(np.iinfo(bits.dtype).max - 2)
+    return lax.select(bits == marked_nan, lax.full_like(x, np.nan), x)
+
+
+def convert(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """A cast that really happens: XLA deletes a narrowing cast that a widening one follows."""
+    if x.dtype == dtype:
+        return x
+    widens = np.dtype(dtype).itemsize > x.dtype.itemsize
+    return pin(x).astype(dtype) if widens else pin(x.astype(dtype))

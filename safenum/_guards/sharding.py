@@ -1,0 +1,83 @@
+"""Sharding in types and `shard_map`, which differ the most between JAX versions."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.sharding import NamedSharding, PartitionSpec
+
+_SHARDING: Any = jax.sharding
+
+
+def aval_of(x: Any) -> Any:
+    """The abstract value of an array: shape, dtype, weak type and, where typed, sharding."""
+    if hasattr(jax, "typeof"):
+        return jax.typeof(x)
+    core: Any = jax.core
+    return core.raise_to_shaped(core.get_aval(x))
+
+
+def explicit_sharding(aval: Any) -> NamedSharding | None:
+    """The sharding in an abstract value, or None unless an explicit mesh axis splits it."""
+    sharding = getattr(aval, "sharding", None)
+    return sharding if sharding is not None and any(sharding.spec) else None
+
+
+def reshard(x: jax.Array, sharding: NamedSharding | PartitionSpec | None) -> jax.Array:
+    """`x` with `sharding` in its type. None leaves it alone."""
+    return x if sharding is None else _explicit("reshard")(x, sharding)
+
+
+def partitioned_by_compiler(
+    fun: Callable[..., jax.Array], out_sharding: NamedSharding | PartitionSpec | None
+) -> Callable[..., jax.Array]:
+    """`fun` with only its result's sharding stated, and the rest left to the partitioner."""
+    if out_sharding is None:
+        return fun
+    auto_axes = _explicit("auto_axes")
+    mesh = getattr(out_sharding, "mesh", None) or _SHARDING.get_abstract_mesh()
+    return auto_axes(fun, axes=mesh.explicit_axes, out_sharding=out_sharding)
+
+
+def with_whole_axes(
+    fun: Callable[[jax.Array], jax.Array], x: jax.Array, axes: Sequence[int]
+) -> jax.Array:
+    """Apply `fun` to `x` gathered along `axes`, and split the result again where it divides."""
+    sharding = explicit_sharding(aval_of(x))
+    if sharding is None or not any(sharding.spec[axis] for axis in axes):
+        return fun(x)
+    spec = list(sharding.spec)
+    for axis in axes:
+        spec[axis] = None
+    y = fun(reshard(x, NamedSharding(sharding.mesh, PartitionSpec(*spec))))
+    shard = sharding.shard_shape(x.shape)
+    for axis in axes:
+        if y.shape[axis] % (x.shape[axis] // shard[axis]) == 0:
+            spec[axis] = sharding.spec[axis]
+    return reshard(y, NamedSharding(sharding.mesh, PartitionSpec(*spec)))
+
+
+def allow_in_shard_map(primitive: Primitive) -> None:
+    """Before varying axes were part of types, `shard_map` wanted a rule for each primitive."""
+    if hasattr(jax, "shard_map"):
+        return
+    rules = importlib.import_module("jax.experimental.shard_map")
+    for name in ("register_standard_check", "register_standard_rewrite"):
+        if hasattr(rules, name):
+            getattr(rules, name)(primitive)
+
+
+def _explicit(name: str) -> Any:
+    if hasattr(_SHARDING, name):
+        return getattr(_SHARDING, name)
+    try:
+        return getattr(importlib.import_module("jax.experimental.shard"), name)
+    except ImportError:
+        raise TypeError(
+            f"out_sharding needs explicit sharding, which JAX {jax.__version__} lacks. "
+            "Upgrade JAX, or use jax.lax.with_sharding_constraint on the result."
+        ) from None

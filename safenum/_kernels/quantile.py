@@ -1,0 +1,85 @@
+"""The normal quantile of a 64-bit uniform number.
+
+For k = 2^32 hi + lo and u = (k + 1/2) / 2^64, the quantile is x P(w), where x = 2u - 1 and
+w = -log2(1 - x^2). This is the form of Giles, "Approximating the erfinv function" (GPU Computing
+Gems, 2011), with three polynomial pieces in w that reach the last point, at 9.155 sigma. There is
+no division or square root, which GPUs approximate in float32, and the logarithm sees only numbers
+near 1. Every intermediate is finite for every k.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._guards.pin import convert, pin, to_bits
+from safenum._kernels.quantile_coefficients import BREAKS, COEFFICIENTS, ORIGINS
+from safenum._kernels.tables import square_root
+
+_LOW_31_BITS = np.uint32(0x7FFFFFFF)
+_HEAD_BITS = 12
+
+
+def normal_quantile(
+    hi: jax.Array, lo: jax.Array, dtype: np.dtype, variance: Fraction = Fraction(1)
+) -> jax.Array:
+    """Within 4 ulp in float32 and float64. Narrower types round the float32 value once."""
+    work = np.dtype(np.float64 if dtype == np.float64 else np.float32)
+    # Folding the upper half onto the lower one in integers makes the map exactly odd.
+    flip = np.uint32(0) - (hi >> 31)
+    hi, lo = hi ^ flip, lo ^ flip
+    tail = midpoint(hi, lo, work) * 2.0**-63  # 1 - |x|
+    centre = midpoint(hi ^ _LOW_31_BITS, ~lo, work) * 2.0**-63  # |x|
+    head, rest = _ratio(tail * (2 - tail), square_root(variance))
+    # The leading product is exact, so only the last addition rounds at the size of the result.
+    leading = lax.bitcast_convert_type(to_bits(centre) >> _HEAD_BITS << _HEAD_BITS, work)
+    z = leading * head + ((centre - leading) * head + centre * rest)
+    return convert(pin(jnp.where(flip == 0, -z, z)), dtype)
+
+
+def midpoint(hi: jax.Array, lo: jax.Array, dtype: np.dtype) -> jax.Array:
+    """2^32 hi + lo + 1/2 for hi < 2^31, from pieces that convert exactly, smallest first."""
+
+    def piece(word: jax.Array, shift: int, width: int) -> jax.Array:
+        return ((word >> shift) & np.uint32((1 << width) - 1)).astype(np.int32).astype(dtype)
+
+    bottom = piece(lo, 0, 16) + 0.5
+    middle = piece((hi << 16) | (lo >> 16), 0, 24)
+    return piece(hi, 8, 23) * 2.0**40 + (middle * 2.0**16 + bottom)
+
+
+def split_log(y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Integers e and floats l with log y = e log 2 + l and |l| <= log sqrt 2, for normal y > 0."""
+    fraction_bits = jnp.finfo(y.dtype).nmant
+    signed = np.dtype(f"int{8 * y.dtype.itemsize}")
+    bits = to_bits(y).astype(signed)
+    exponent = (bits - np.sqrt(y.dtype.type(0.5)).view(signed)) >> fraction_bits
+    near_one = lax.bitcast_convert_type(bits - (exponent << fraction_bits), y.dtype)
+    return exponent.astype(np.int32), jnp.log(near_one)
+
+
+def _ratio(y: jax.Array, scale: Fraction) -> tuple[jax.Array, jax.Array]:
+    """scale * P(-log2 y), as a number of `_HEAD_BITS` bits and a smaller rest."""
+    exponent, log = split_log(y)
+    number = y.dtype.type
+
+    def by_piece(values: Sequence[float]) -> jax.Array:
+        first, second, third = (number(value) for value in values)
+        return jnp.where(
+            exponent > -BREAKS[0], first, jnp.where(exponent > -BREAKS[1], second, third)
+        )
+
+    # The integer part of w - origin is exact, so its error does not grow with w.
+    t = (-exponent.astype(y.dtype) - by_piece(ORIGINS)) - log * number(1 / np.log(2))
+    constant, *rows = ([Fraction(c) * scale for c in row] for row in COEFFICIENTS[y.dtype.name])
+    heads = [round(c * 2 ** (_HEAD_BITS - 4)) / 2 ** (_HEAD_BITS - 4) for c in constant]  # c < 16
+    tails = [float(c - Fraction(head)) for c, head in zip(constant, heads, strict=True)]
+    total = by_piece([float(c) for c in rows[-1]])
+    for row in reversed(rows[:-1]):
+        total = total * t + by_piece([float(c) for c in row])
+    return by_piece(heads), total * t + by_piece(tails)

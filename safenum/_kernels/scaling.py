@@ -1,0 +1,29 @@
+"""Exact scaling by powers of two, which keeps intermediate values clear of the range's ends."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._guards.pin import to_bits, unsigned_like
+
+
+def exponent_of(x: jax.Array) -> jax.Array:
+    """floor(log2 |x|), clamped so that both 2^e and 2^-e are normal. It has no derivative."""
+    info = jnp.finfo(x.dtype)
+    field = (to_bits(jnp.abs(lax.stop_gradient(x))) >> info.nmant).astype(np.int32)
+    return jnp.clip(field + (info.minexp - 1), info.minexp, -info.minexp)
+
+
+def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
+    """2^exponent, for exponents of normal numbers."""
+    info = jnp.finfo(dtype)
+    field = (exponent + (1 - info.minexp)).astype(unsigned_like(dtype))
+    return lax.bitcast_convert_type(field << info.nmant, dtype)
+
+
+def largest_part(x: jax.Array) -> jax.Array:
+    """|x|, or for complex x the larger of |Re x| and |Im x|."""
+    return jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)) if jnp.iscomplexobj(x) else jnp.abs(x)

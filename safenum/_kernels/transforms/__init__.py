@@ -1,0 +1,1 @@
+"""Fourier, cosine and sine transforms, all on the backend's forward FFT."""

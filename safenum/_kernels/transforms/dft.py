@@ -1,0 +1,69 @@
+"""The forward, unscaled DFT: the only transform that is asked of the backend.
+
+The GPU's inverses multiply by their own 1/n, which was a float32 even in a complex128 transform
+before JAX 0.4.34, and cuFFT's real inverse misreads a spectrum whose DC or Nyquist bin is not real.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._kernels.pair import Pair, wordwise
+from safenum._kernels.transforms.bluestein import split_dft
+from safenum._kernels.transforms.lengths import is_smooth
+from safenum._kernels.transforms.stage import take
+
+_MAX_BACKEND_AXES = 3
+_LARGEST_DIRECT_RADIX = 134  # of the CPU's real FFT; larger primes go through a convolution
+
+
+def dft(x: Any, rank: int = 1) -> Any:
+    """The DFT of an array or pair over its last `rank` axes.
+
+    For real `x`, bins 0 to n/2 of the last axis only.
+    """
+    n, is_real = x.shape[-1], x.dtype.kind != "c"
+    if isinstance(x, Pair):
+        y = split_dft(as_complex(x))
+        return dft_before(
+            wordwise(lambda w: w[..., : n // 2 + 1], y) if is_real else y, rank - 1, 1
+        )
+    if is_real and not is_smooth(n, _LARGEST_DIRECT_RADIX):
+        return dft_before(_by_symmetry(x), rank - 1, 1)
+    inner = min(rank, _MAX_BACKEND_AXES)
+    y = lax.fft(x, "rfft" if is_real else "fft", x.shape[-inner:])
+    return dft_before(y, rank - inner, inner)
+
+
+def dft_before(x: Any, rank: int, skipped: int) -> Any:
+    """The DFT of complex `x` over the `rank` axes that precede its last `skipped`."""
+    if rank == 0:
+        return x
+    axes, last = range(-rank - skipped, -skipped), range(-rank, 0)
+    return moveaxis(dft(moveaxis(x, axes, last), rank), last, axes)
+
+
+def moveaxis(x: Any, source: Any, destination: Any) -> Any:
+    return wordwise(lambda word: jnp.moveaxis(word, source, destination), x)
+
+
+def as_complex(x: Any) -> Any:
+    return x if x.dtype.kind == "c" else wordwise(lambda w: lax.complex(w, jnp.zeros_like(w)), x)
+
+
+def _by_symmetry(x: jax.Array) -> jax.Array:
+    """The half spectrum as the mean of each bin and its mirror image's conjugate.
+
+    At these lengths the backend computes both anyway, with independent errors, and its real FFT
+    throws one away. The mean has 1/sqrt 2 of the error.
+    """
+    n = x.shape[-1]
+    k = np.arange(n // 2 + 1)
+    y = dft(as_complex(x))
+    bins, mirror = take(y, k), take(y, -k % n)
+    return lax.complex(bins.real / 2 + mirror.real / 2, bins.imag / 2 - mirror.imag / 2)

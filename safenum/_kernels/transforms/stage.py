@@ -1,0 +1,73 @@
+"""The O(n) work before and after an FFT: reorderings and twiddle factors, as weighted gathers.
+
+A gather with a constant index compiles to one parallel loop, with the casts on either side
+fused in. The same thing made of slices, reversals and a concatenation takes two or three passes.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._kernels.pair import Number, times_table, wordwise
+from safenum._kernels.tables import Table
+
+
+class Term(NamedTuple):
+    """`weight[k] * part(x[source[k]])` for each k, along the last axis."""
+
+    source: np.ndarray
+    weight: Table | None = None
+    part: Literal["real", "imag"] = "real"
+
+
+class Stage(NamedTuple):
+    """A real-linear map: the terms that add up to the real and imaginary parts of its result."""
+
+    real: tuple[Term, ...]
+    imag: tuple[Term, ...] = ()
+
+    def __call__(self, x: Number) -> Number:
+        real = _total(self.real, x)
+        return wordwise(lax.complex, real, _total(self.imag, x)) if self.imag else real
+
+
+def _total(terms: tuple[Term, ...], x: Number) -> Number:
+    return functools.reduce(operator.add, (_value(term, x) for term in terms))
+
+
+def _value(term: Term, x: Number) -> Number:
+    picked = wordwise(getattr(jnp, term.part), take(x, term.source))
+    return picked if term.weight is None else times_table(picked, term.weight)
+
+
+def take(x: Number, index: np.ndarray, axis: int = -1) -> Number:
+    """`x` at indices along `axis` that are known to be in range."""
+    axis %= x.ndim
+    if np.array_equal(index, np.arange(x.shape[axis])):
+        return x
+    others = tuple(i for i in range(x.ndim) if i != axis)
+    gather = functools.partial(
+        lax.gather,
+        start_indices=index.astype(np.int32)[:, None],
+        dimension_numbers=lax.GatherDimensionNumbers(others, (axis,), (axis,)),
+        slice_sizes=(*x.shape[:axis], 1, *x.shape[axis + 1 :]),
+        mode=lax.GatherScatterMode.PROMISE_IN_BOUNDS,
+    )
+    return wordwise(gather, x)
+
+
+def folded(k: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where bin k of a real signal's DFT lies in its half spectrum, and -1 if as its conjugate."""
+    return np.minimum(k, n - k), np.where(2 * k > n, -1.0, 1.0)
+
+
+def hartley(k: np.ndarray, n: int) -> Stage:
+    """From the half spectrum of a real signal of length n to bins `k` of its Hartley transform."""
+    index, sign = folded(k, n)
+    return Stage((Term(index), Term(index, Table.exactly(-sign), "imag")))

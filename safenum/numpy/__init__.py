@@ -1,0 +1,18 @@
+"""Stands in for `jax.numpy`. Names that are not defined here are JAX's own."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy
+
+import safenum.numpy.fft as fft
+import safenum.numpy.linalg as linalg
+from safenum._faces.forward import forward
+
+if TYPE_CHECKING:
+    from jax.numpy import *  # type: ignore[no-redef]  # noqa: F403
+
+    # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
+    from safenum.numpy import fft as fft  # isort: skip
+    from safenum.numpy import linalg as linalg  # isort: skip
+else:
+    forward(globals(), jax.numpy)

@@ -1,0 +1,1 @@
+"""What `python -m safenum` runs and prints."""

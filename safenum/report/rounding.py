@@ -1,0 +1,53 @@
+"""Checks of rounding. The stock column is a cast, or the usual add-noise-and-truncate recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+import safenum
+from safenum import reference
+from safenum.report.check import WRONG, Check, Measure
+
+
+def noise_and_truncate(bits: Any, x: Any) -> Any:
+    noisy = lax.bitcast_convert_type(x, jnp.uint32) + (bits >> 16)
+    return lax.bitcast_convert_type((noisy >> 16).astype(jnp.uint16), jnp.bfloat16)
+
+
+def _bias(rounded: Any, x: Any) -> float:
+    down, up = (y.astype(np.float64) for y in reference.neighbours(x, rounded.dtype))
+    return np.max(np.abs((rounded.astype(np.float64).mean(0) - x) / (up - down)))
+
+
+def _for_all_bits(round_bits: Callable[..., Any]) -> Callable[..., Any]:
+    """Only the upper 16 random bits matter between float32 and bfloat16."""
+    bits = np.arange(2**16, dtype=np.uint32)[:, None] << 16
+    return lambda x: round_bits(jnp.tile(bits, (1, x.size)), jnp.tile(x, (2**16, 1)))
+
+
+def checks(rng: np.random.Generator) -> Iterator[Check]:
+    bits, patterns = rng.integers(0, 2**32, (2, 2000), dtype=np.uint32)
+    patterns[:8] = 0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001, 0x7F800000, 0xFF800000, 1 << 31, 1, 0x8000
+    yield Check(
+        "stochastic_round to bfloat16",
+        WRONG,
+        0,
+        (bits, patterns.view(np.float32)),
+        reference.stochastic_round_bits,
+        noise_and_truncate,
+        safenum.stochastic_round_bits,
+    )
+    yield Check(
+        "stochastic_round, mean over all bits",
+        Measure("ulp of bias", _bias),
+        0,
+        (rng.standard_normal(32).astype(np.float32),),
+        lambda x: x,
+        _for_all_bits(noise_and_truncate),
+        _for_all_bits(safenum.stochastic_round_bits),
+    )

@@ -1,0 +1,7 @@
+"""Importing this module gives `jax.scipy.linalg` itself."""
+
+from jax.scipy.linalg import *  # noqa: F403
+
+from safenum._faces.forward import alias
+
+alias(__name__)

@@ -1,0 +1,7 @@
+"""Importing this module gives `jax.scipy.ndimage` itself."""
+
+from jax.scipy.ndimage import *  # noqa: F403
+
+from safenum._faces.forward import alias
+
+alias(__name__)

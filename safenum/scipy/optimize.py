@@ -1,0 +1,7 @@
+"""Importing this module gives `jax.scipy.optimize` itself."""
+
+from jax.scipy.optimize import *  # noqa: F403
+
+from safenum._faces.forward import alias
+
+alias(__name__)

@@ -1,0 +1,7 @@
+"""Importing this module gives `jax.scipy.special` itself."""
+
+from jax.scipy.special import *  # noqa: F403
+
+from safenum._faces.forward import alias
+
+alias(__name__)

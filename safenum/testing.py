@@ -1,0 +1,126 @@
+"""Measures of error against exact values, such as those of `safenum.reference`.
+
+`exact` may hold mpmath numbers, fractions, integers or floats of any width. Nothing is rounded
+before the subtraction.
+"""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from safenum.reference import round_nearest
+from safenum.reference._numbers import each, rational, ulp
+
+__all__ = ["assert_max_ulp", "correctly_rounded_share", "normwise_error", "ulp_error"]
+
+_LARGEST_DOUBLE = Fraction(np.finfo(np.float64).max)
+
+
+def ulp_error(actual: Any, exact: Any) -> np.ndarray:
+    """|actual - exact| for each element, in ulps of `actual`'s dtype at `exact`.
+
+    A correctly rounded result has an error of at most 0.5. A complex element has the larger error
+    of its two parts. Where either value is Inf or NaN, the error is 0 if `actual` is what `exact`
+    rounds to, and Inf otherwise.
+
+    Examples:
+        >>> from fractions import Fraction
+        >>> round(float(ulp_error(np.float32(1) / np.float32(3), Fraction(1, 3))), 3)
+        0.333
+    """
+    actual, exact, info = _checked("ulp_error", actual, exact)
+
+    def error(got: float, number: Any) -> float:
+        want = rational(number)
+        if isinstance(want, float) or not math.isfinite(got):
+            rounded = float(round_nearest(want, info.dtype))
+            same = got == rounded or (math.isnan(got) and math.isnan(rounded))
+            return 0.0 if same and not math.isfinite(got) else math.inf
+        return _to_float(abs(Fraction(got) - want) / ulp(want, info))
+
+    def of_both_parts(got: Any, want: Any) -> float:
+        return max(
+            error(got.real, want.real), error(got.imag, want.imag) if got.imag or want.imag else 0
+        )
+
+    return each(of_both_parts, actual, exact, dtype=np.float64)
+
+
+def assert_max_ulp(actual: Any, exact: Any, max_ulp: float) -> None:
+    """Raise AssertionError, naming the worst element, unless every `ulp_error` is in bound."""
+    errors = ulp_error(actual, exact)
+    if (errors <= max_ulp).all():
+        return
+    worst = tuple(int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
+    actual = np.asarray(actual)
+    raise AssertionError(
+        f"{np.count_nonzero(~(errors <= max_ulp))} of {errors.size} {actual.dtype} values are off "
+        f"by more than {max_ulp} ulp. The worst, by {errors[worst]:.4g} ulp at index {worst}, is "
+        f"{actual[worst]} for {np.broadcast_to(exact, errors.shape)[worst]}."
+    )
+
+
+def correctly_rounded_share(actual: Any, exact: Any) -> float:
+    """The share of real and imaginary parts that equal `exact` rounded to nearest, ties to even."""
+    actual, exact, _ = _checked("correctly_rounded_share", actual, exact)
+    got, want = (_parts(x) for x in (actual, round_nearest(exact, actual.dtype)))
+    return float(np.mean((got == want) | (np.isnan(got) & np.isnan(want))))
+
+
+def normwise_error(actual: Any, exact: Any, axis: int | tuple[int, ...] | None = None) -> Any:
+    """||actual - exact|| / ||exact|| in the 2-norm over `axis`; Inf where a value is not finite."""
+    actual, exact, _ = _checked("normwise_error", actual, exact)
+
+    def squared_distance(z: Any, w: Any) -> Fraction:
+        parts = [rational(part) for part in (z.real, w.real, z.imag, w.imag)]
+        if any(isinstance(part, float) for part in parts):
+            return Fraction(0)
+        return Fraction((parts[0] - parts[1]) ** 2 + (parts[2] - parts[3]) ** 2)
+
+    def is_finite(z: Any, w: Any) -> bool:
+        return not any(isinstance(rational(p), float) for p in (z.real, w.real, z.imag, w.imag))
+
+    def ratio(error: Fraction, size: Fraction, finite: bool) -> float:
+        if not finite or (error and not size):
+            return math.inf
+        return math.sqrt(_to_float(error / size)) if error else 0.0
+
+    return each(
+        ratio,
+        each(squared_distance, actual, exact).sum(axis),
+        each(squared_distance, exact, 0).sum(axis),
+        each(is_finite, actual, exact, dtype=bool).all(axis),
+        dtype=np.float64,
+    )[()]
+
+
+def _checked(name: str, actual: Any, exact: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    actual, exact = np.asarray(actual), np.asarray(exact)
+    try:
+        info = ml_dtypes.finfo(actual.dtype)
+    except ValueError:
+        info = None
+    if info is None or info.bits > 64:
+        raise TypeError(
+            f"safenum.testing.{name}: actual must be floating-point of at most 64 bits, got "
+            f"{actual.dtype}. The computed values come first and the exact ones second."
+        )
+    if exact.ndim and exact.shape != actual.shape:
+        raise ValueError(
+            f"safenum.testing.{name}: actual has shape {actual.shape} but exact has shape "
+            f"{exact.shape}. Give one exact value for each element, or a single scalar."
+        )
+    return actual, np.broadcast_to(exact, actual.shape), info
+
+
+def _parts(x: np.ndarray) -> np.ndarray:
+    return np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x.astype(np.float64)
+
+
+def _to_float(x: Fraction) -> float:
+    return float(x) if x < _LARGEST_DOUBLE else math.inf

@@ -1,0 +1,49 @@
+"""Every test runs on the default backend, under strict promotion, with x64 off unless it asks."""
+
+import os
+
+os.environ["XLA_FLAGS"] = (
+    f"--xla_force_host_platform_device_count=8 {os.environ.get('XLA_FLAGS', '')}"
+)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
+
+import jax
+import numpy as np
+import pytest
+
+from tests.support import x64
+
+jax.config.update("jax_enable_x64", False)
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20110)
+
+
+@pytest.fixture
+def x64_on():
+    with x64(True):
+        yield
+
+
+@pytest.fixture(params=[False, True], ids=["x32", "x64"])
+def either_x64(request):
+    with x64(request.param):
+        yield request.param
+
+
+@pytest.fixture(autouse=True)
+def _x64_for_64_bit_parameters(request):
+    """A test with a 64-bit `dtype` parameter runs with x64 on."""
+    dtype = getattr(getattr(request.node, "callspec", None), "params", {}).get("dtype")
+    with x64(dtype is not None and np.dtype(dtype).name in ("float64", "complex128", "int64")):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    yield
+    jax.clear_caches()

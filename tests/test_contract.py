@@ -1,0 +1,221 @@
+"""The promises of a drop-in, held for every overridden function."""
+
+import importlib
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding, PartitionSpec
+
+from safenum.testing import assert_max_ulp
+from tests.contract_rows import ROWS
+from tests.support import (
+    JAX_VERSION,
+    assert_same,
+    draw,
+    export,
+    mesh,
+    needs_explicit_sharding,
+    shard_map,
+    standard_promotion,
+    x64,
+)
+from tests.test_namespaces import DROP_INS
+
+every_row = pytest.mark.parametrize("row", ROWS, ids=str)
+rows_that_jax_has = pytest.mark.parametrize("row", [r for r in ROWS if r.stock_function], ids=str)
+numeric_rows = pytest.mark.parametrize("row", [r for r in ROWS if not r.is_sampler], ids=str)
+
+BATCH = 8
+
+
+def test_every_overridden_function_has_a_row():
+    overridden = set()
+    for path in DROP_INS:
+        ours, theirs = (importlib.import_module(f"{top}.{path}") for top in ("safenum", "jax"))
+        overridden |= {
+            f"{path}.{name}"
+            for name in ours.__all__
+            if hasattr(theirs, name)
+            and inspect.isfunction(getattr(ours, name))
+            and getattr(ours, name) is not getattr(theirs, name)
+        }
+    assert overridden == {row.path for row in ROWS if row.stock_function}
+
+
+@rows_that_jax_has
+def test_signature_extends_jax(row):
+    ours = inspect.signature(row.function).parameters
+    for position, (name, theirs) in enumerate(
+        inspect.signature(row.stock_function).parameters.items()
+    ):
+        if name.startswith("_"):
+            continue
+        if theirs.kind is not theirs.POSITIONAL_ONLY:
+            assert ours[name].kind is not theirs.POSITIONAL_ONLY, name
+        if theirs.kind is not theirs.KEYWORD_ONLY:
+            mine = list(ours.values())[position]
+            assert mine.kind is not theirs.KEYWORD_ONLY, name
+            assert mine.name == name or theirs.kind is theirs.POSITIONAL_ONLY
+        # Older versions spell the default dtype `float`, and newer ones None.
+        if theirs.default is not theirs.empty and theirs.default is not float:
+            assert ours[name].default == theirs.default, name
+    if "accuracy" in ours:
+        accuracy = ours["accuracy"]
+        assert (accuracy.kind, accuracy.default) == (accuracy.KEYWORD_ONLY, "high")
+
+
+def result_types(fun, operands, weak):
+    def traced(*arrays):
+        if weak:
+            arrays = [x if x.dtype == np.uint32 else jnp.full(x.shape, 1.5) for x in arrays]
+        return fun(*arrays)
+
+    return [(a.shape, a.dtype, a.weak_type) for a in jax.make_jaxpr(traced)(*operands).out_avals]
+
+
+@rows_that_jax_has
+def test_shape_dtype_and_weak_type_are_jaxs(row, rng, either_x64):
+    compared = 0
+    for dtype in ("weak", "bool", "int32", "bfloat16", "float32", "float64", "complex64"):
+        operands = row.operands(rng, "float32" if dtype == "weak" else dtype)
+        try:
+            with standard_promotion():
+                expected = result_types(row.stock, operands, dtype == "weak")
+        except (TypeError, ValueError, NotImplementedError):
+            continue
+        if (
+            "dct" in row.path
+            and JAX_VERSION < (0, 10)
+            and dtype in ("weak", "float64", "complex64")
+        ):
+            continue  # JAX dropped to float32 or dropped the imaginary part: bugs, not contracts
+        assert result_types(row.ours, operands, dtype == "weak") == expected, dtype
+        compared += 1
+    assert compared >= 2
+
+
+def in_float64(fun, *operands):
+    with x64(True), standard_promotion():
+        wide = jax.tree.map(lambda x: x.astype(np.result_type(x, np.float64)), operands)
+        return jax.tree.map(np.asarray, jax.jit(fun)(*wide))
+
+
+def assert_accurate(row, actual, exact):
+    """Parts that are exactly zero come out of float64 as noise: the bound is normwise there."""
+    for got, want in zip(jax.tree.leaves(actual), jax.tree.leaves(exact), strict=True):
+        assert got.shape == want.shape
+        noise = 2.0**-48 * np.abs(want).max(initial=0)
+        for part in (np.real, np.imag):
+            significant = np.abs(part(want)) > noise
+            assert_max_ulp(part(np.asarray(got))[significant], part(want)[significant], row.ulp)
+            assert (np.abs(part(np.asarray(got))[~significant]) <= 2 * noise).all()
+
+
+def one_by_one(row, batched):
+    results = [row.ours(*operands) for operands in zip(*batched, strict=True)]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+
+
+def assert_trees_same(actual, expected):
+    jax.tree.map(assert_same, actual, expected)
+
+
+@numeric_rows
+def test_eager_result_is_an_accurate_plain_array(row, rng, either_x64):
+    operands = row.operands(rng)
+    result = row.ours(*operands)
+    assert all(type(leaf) is type(jnp.zeros(1)) for leaf in jax.tree.leaves(result))
+    assert_accurate(row, result, in_float64(row.exact, *operands))
+
+
+@every_row
+def test_same_bits_under_jit_vmap_scan_and_checkpoint(row, rng):
+    batched = row.operands(rng, batch=(BATCH,))
+    expected = one_by_one(row, batched)
+
+    @jax.jit
+    def nested(*arrays):
+        scanned = jax.lax.map(lambda xs: jax.checkpoint(row.ours)(*xs), arrays)
+        mapped = jax.vmap(row.ours, -1)(*(jnp.moveaxis(x, 0, -1) for x in arrays))
+        return scanned, mapped
+
+    assert_trees_same(nested(*batched), (expected, expected))
+
+
+@numeric_rows
+def test_constant_operands(row, rng):
+    operands = row.operands(rng)
+    assert_accurate(row, jax.jit(lambda: row.ours(*operands))(), in_float64(row.exact, *operands))
+
+
+@numeric_rows
+def test_derivatives_to_second_order(row, rng):
+    operands, tangents = (tuple(row.operands(rng)) for _ in range(2))
+    cotangent = jax.tree.map(
+        lambda y: draw(rng, y.shape, y.dtype), jax.eval_shape(row.ours, *operands)
+    )
+
+    def derivatives(fun, operands, tangents, cotangent):
+        def pull_back(cotangent, *operands):
+            return jax.vjp(jax.checkpoint(fun), *operands)[1](cotangent)
+
+        results = {
+            "jvp": jax.jvp(fun, operands, tangents)[1],
+            "grad": pull_back(cotangent, *operands),
+            "grad of grad": jax.vjp(pull_back, cotangent, *operands)[1](tangents),
+        }
+        if row.linear:
+            results["transpose"] = jax.linear_transpose(fun, *operands)(cotangent)
+        return results
+
+    arguments = operands, tangents, cotangent
+    actual = jax.jit(lambda *a: derivatives(row.ours, *a))(*arguments)
+    assert_accurate(row, actual, in_float64(lambda *a: derivatives(row.exact, *a), *arguments))
+
+
+@every_row
+def test_sharded_and_in_shard_map(row, rng):
+    batched = row.operands(rng, batch=(BATCH,))
+    expected, split = one_by_one(row, batched), PartitionSpec("d")
+
+    @jax.jit
+    def both(*arrays):
+        mapped = jax.vmap(row.ours)
+        return mapped(*arrays), shard_map(mapped, mesh=mesh(), in_specs=split, out_specs=split)(
+            *arrays
+        )
+
+    assert_trees_same(both(*jax.device_put(batched, NamedSharding(mesh(), split))), (expected,) * 2)
+
+
+@needs_explicit_sharding
+@every_row
+def test_explicit_sharding(row, rng):
+    batched = row.operands(rng, batch=(BATCH,))
+    expected = one_by_one(row, batched)
+    with jax.set_mesh(mesh(explicit=True)):
+        actual = jax.jit(jax.vmap(row.ours))(*jax.device_put(batched, PartitionSpec("d")))
+    assert_trees_same(actual, expected)
+
+
+@every_row
+def test_export_with_a_symbolic_batch_for_several_platforms(row, rng):
+    batched = row.operands(rng, batch=(BATCH,))
+    (size,) = jax.export.symbolic_shape("b")
+    specs = [jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in batched]
+    exported = export(jax.vmap(row.ours), *specs, platforms=("cpu", "cuda"))
+    actual = jax.export.deserialize(exported.serialize()).call(*batched)
+    assert_trees_same(actual, one_by_one(row, batched))
+
+
+@every_row
+def test_bad_arguments_name_the_function(row, rng):
+    operands = row.operands(rng)
+    with pytest.raises(TypeError, match=row.path.rpartition(".")[2]):
+        row.ours(operands[0].tolist(), *operands[1:])
+    if "accuracy" in inspect.signature(row.function).parameters:
+        with pytest.raises(ValueError, match=rf"safenum.{row.path}.*'best'.*highest"):
+            row.call(lambda *a, **k: row.function(*a, **k, accuracy="best"), *operands)

@@ -1,0 +1,85 @@
+"""The public modules offer all of JAX's names, and importing them does nothing else."""
+
+import ast
+import importlib
+from pathlib import Path
+
+import jax
+import pytest
+
+import safenum
+from tests.support import run_python
+
+DROP_INS = ["numpy", "numpy.fft", "numpy.linalg", "scipy", "scipy.fft", "random"]
+SOURCE = Path(safenum.__file__).parent
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [*((f"safenum.{p}", p) for p in DROP_INS), ("safenum", "numpy")]
+)
+def test_every_public_name_is_offered(ours, theirs):
+    module, stock = importlib.import_module(ours), importlib.import_module(f"jax.{theirs}")
+    starred = {}
+    exec(f"from {ours} import *", starred)
+    for name in getattr(stock, "__all__", None) or [n for n in dir(stock) if n[0] != "_"]:
+        value = getattr(module, name)
+        origin = getattr(value, "__module__", None) or getattr(value, "__name__", "")
+        assert value is getattr(stock, name) or origin.startswith("safenum."), name
+        assert name in dir(module)
+        assert starred[name] is value
+
+
+def test_top_level_falls_through_to_numpy_and_not_to_jax():
+    assert safenum.fft is safenum.numpy.fft
+    assert safenum.zeros is jax.numpy.zeros
+    with pytest.raises(AttributeError, match="'safenum' has no attribute 'jit'"):
+        safenum.jit  # noqa: B018
+
+
+@pytest.mark.parametrize("path", ["special", "optimize", "sparse.linalg", "stats.norm"])
+def test_other_scipy_modules_import_as_jaxs(path):
+    ours = importlib.import_module(f"safenum.scipy.{path}")
+    assert ours is importlib.import_module(f"jax.scipy.{path}")
+    assert ours.__name__ == f"jax.scipy.{path}"
+
+
+def test_importing_has_no_side_effects():
+    script = """
+import logging, sys, jax, jax.numpy as jnp
+def state():
+    return dict(jax.config.values), [dict(vars(m)) for m in (jnp, jnp.fft, jax.random)]
+jax.config.update("jax_platforms", "none_such")  # so that starting a backend raises
+before = state()
+import safenum, safenum.numpy.fft, safenum.scipy.fft, safenum.random
+assert state() == before
+assert not {"mpmath", "optax"} & set(sys.modules)
+assert safenum.reference.fft and "mpmath" in sys.modules
+"""
+    assert run_python("-c", script).returncode == 0
+
+
+def imports(folder):
+    for path in (SOURCE / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("_guards", ("safenum._guards", "jax")),
+        ("_kernels", ("safenum._guards", "safenum._kernels", "jax")),
+        ("reference", ("safenum.reference", "mpmath")),
+    ],
+)
+def test_imports_run_one_way(folder, allowed):
+    watched = [name for name in imports(folder) if name.startswith(("safenum", "jax", "mpmath"))]
+    assert watched
+    assert [name for name in watched if not name.startswith(allowed)] == []
+
+
+def test_no_private_jax_imports():
+    assert [name for name in imports(".") if name.startswith("jax._")] == []

@@ -1,0 +1,33 @@
+"""`python -m safenum`."""
+
+import dataclasses
+
+from safenum.report import cli, transforms
+from tests.support import run_python
+
+
+def test_every_bound_is_met_outside_the_checkout(tmp_path):
+    output = run_python("-m", "safenum", cwd=tmp_path).stdout
+    for word in ("fft", "irfft", "idct", "two_sum", "stochastic_round", "normal", "bound", "1/"):
+        assert word in output
+    assert "MISSED" not in output
+
+
+def with_first_check(monkeypatch, change):
+    def checks(rng):
+        check = next(transforms.checks(rng))
+        yield dataclasses.replace(check, ours=change(check))
+
+    monkeypatch.setattr(cli, "FAMILIES", {"transforms": checks})
+
+
+def test_a_missed_bound_fails_the_run(monkeypatch, capsys):
+    with_first_check(monkeypatch, lambda check: check.stock)
+    assert cli.main([]) == 1
+    assert "MISSED" in capsys.readouterr().out
+
+
+def test_an_exception_is_reported_as_a_miss(monkeypatch, capsys):
+    with_first_check(monkeypatch, lambda check: lambda x: 1 / 0)
+    assert cli.main([]) == 1
+    assert "MISSED ZeroDivisionError" in capsys.readouterr().out
