@@ -29,7 +29,7 @@ COMPARISONS = dict(
         against_jax("fft", (256, 1024), "complex64", "high", 2.7),
         against_jax("fft", (256, 1024), "complex64", "fast", 1.15),
         against_jax("fft", (64,), "complex64", "high", 2, eager=True),
-        against_jax("fft", (2048, 127), "complex128", "high"),
+        against_jax("fft", (1024, 226), "complex128", "high"),
         against_jax("ifft", (256, 1024), "complex128", "high", 1.5),
         against_jax("rfft", (256, 1024), "float32", "high"),
         against_jax("irfft", (256, 513), "complex64", "high"),

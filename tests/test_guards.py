@@ -158,7 +158,7 @@ def test_wide_under_debugging_modes(problem):
     with jax.disable_jit():
         assert_max_ulp(residual(x, w), (X @ W) ** 2, ROUNDED_ONCE)
     for mode, bad in ((jax.debug_nans, np.nan), (jax.debug_infs, np.inf)):
-        with mode(True), pytest.raises(FloatingPointError, match="Residual"):
+        with mode(True), pytest.raises(FloatingPointError, match="invalid value"):
             jax.jit(residual)(x, np.full_like(w, bad))
 
 

@@ -71,7 +71,7 @@ def test_the_stream_is_frozen(either_x64):
     rounded = safenum.stochastic_round(key, np.arange(4096, dtype="f4") + 0.37)
     signs = np.asarray(safenum.random.normal(key, (4096,), "f4")) > 0
     digests = [hashlib.sha256(np.asarray(x).tobytes()).hexdigest()[:16] for x in (rounded, signs)]
-    assert digests == 
+    assert digests == ["866f6640fe89c440", "6b66d107bb9c82e9"]
 
 
 def test_raw_keys_are_typed_keys():

@@ -110,7 +110,7 @@ def _fourier(
         taken = (*lengths[:-1], lengths[-1] // 2 + 1)
     divisor_squared = _divisor_squared(math.prod(lengths), norm, inverse)
     step = Fourier(axes, lengths, form, inverse, divisor_squared, doubled=form == "from_half")
-    weak_type = aval_of(x).weak_type and _jax_fft_keeps_weak_types()
+    weak_type = aval_of(x).weak_type and _jax_fft_keeps_weak_types(norm)
     return _apply(name, [step], x, axes, taken, dtype, accuracy, weak_type)
 
 
@@ -169,8 +169,13 @@ def _divisor_squared(period: int, norm: str | None, inverse: bool) -> int:
     return period**2 if inverse != (norm == "forward") else 1
 
 
-def _jax_fft_keeps_weak_types() -> bool:
-    return jax.make_jaxpr(lambda: jnp.fft.fft(jnp.full(2, 1.0)))().out_avals[0].weak_type
+def _jax_fft_keeps_weak_types(norm: str | None) -> bool:
+    with jax.numpy_dtype_promotion("standard"):
+        return (
+            jax.make_jaxpr(lambda: jnp.fft.fft(jnp.full(2, 1.0), norm=norm))()
+            .out_avals[0]
+            .weak_type
+        )
 
 
 def _apply(

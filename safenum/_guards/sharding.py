@@ -18,7 +18,13 @@ def aval_of(x: Any) -> Any:
     if hasattr(jax, "typeof"):
         return jax.typeof(x)
     core: Any = jax.core
-    return core.raise_to_shaped(core.get_aval(x))
+    return without_value(core.get_aval(x))
+
+
+def without_value(aval: Any) -> Any:
+    """Before JAX 0.4.36, the abstract value of a concrete array held the array."""
+    core: Any = jax.core
+    return core.raise_to_shaped(aval) if hasattr(aval, "val") else aval
 
 
 def explicit_sharding(aval: Any) -> NamedSharding | None:

@@ -24,6 +24,7 @@ from safenum._guards.sharding import (
     allow_in_shard_map,
     explicit_sharding,
     partitioned_by_compiler,
+    without_value,
 )
 
 
@@ -63,7 +64,7 @@ def _abstract_eval(
     *avals: Any, kernel: Kernel, arithmetic: Arithmetic, dtype: np.dtype, weak_type: bool
 ) -> Any:
     # Updated rather than rebuilt, so that it keeps its sharding.
-    return kernel.result(*avals).update(dtype=dtype, weak_type=weak_type)
+    return kernel.result(*map(without_value, avals)).update(dtype=dtype, weak_type=weak_type)
 
 
 _compiled = jax.jit(wide_p.bind, static_argnames=("kernel", "arithmetic", "dtype", "weak_type"))

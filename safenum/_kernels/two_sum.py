@@ -25,5 +25,5 @@ def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     Graillat and Muller, "On the robustness of the 2Sum and Fast2Sum algorithms", 2017). Ordering
     the operands cannot, and needs fewer pins.
     """
-    in_order = jnp.abs(a) >= jnp.abs(b)
-    return fast_two_sum(jnp.where(in_order, a, b), jnp.where(in_order, b, a))
+    s, in_order = pin(a + b), jnp.abs(a) >= jnp.abs(b)
+    return s, pin(jnp.where(in_order, b, a) - pin(s - jnp.where(in_order, a, b)))

@@ -37,11 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="python -m safenum",
         description="Measure stock JAX and safenum against mpmath on the current device.",
     )
-    parser.parse_args(argv)
+    parser.add_argument("--only", nargs="+", choices=FAMILIES, help="run just these sections")
+    chosen = parser.parse_args(argv).only or FAMILIES
     start, device = time.perf_counter(), jax.devices()[0]
     print(f"safenum {safenum.__version__}, JAX {jax.__version__}, {device.device_kind}")
     print("Errors under jit against mpmath; lower is better. '-': JAX cannot do it.", flush=True)
-    families = {name: list(checks(np.random.default_rng(0))) for name, checks in FAMILIES.items()}
+    families = {name: list(FAMILIES[name](np.random.default_rng(0))) for name in chosen}
     total, results = sum(map(len, families.values())), []
     for family, checks in families.items():
         print("\n" + _ROW.format("", family.upper(), "JAX", "safenum", "bound", "unit", "verdict"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 
 def without_factors(n: int, largest: int) -> int:
     """n > 0 with every prime factor up to `largest` divided out."""
@@ -27,6 +29,9 @@ def costs_the_backend_digits(n: int) -> bool:
     """Whether the CPU's FFT has up to twice the error that it need have at this length.
 
     It takes a prime factor from 110 up through a convolution. Below about 400, a direct
-    butterfly, which is what pocketfft uses, is the more accurate.
+    butterfly, which is what pocketfft uses, is the more accurate. At a prime length the two
+    libraries choose alike, except for real transforms between 135 and 200.
     """
+    if without_factors(n, math.isqrt(n)) == n:
+        return 135 <= n < 200
     return without_factors(n, 109) != without_factors(n, 400)
