@@ -10,7 +10,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 from safenum.testing import assert_max_ulp
-from tests.contract_rows import ROWS
+from tests.contract import ROWS
 from tests.support import (
     JAX_VERSION,
     assert_same,

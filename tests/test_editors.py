@@ -1,4 +1,4 @@
-"""A type checker sees JAX's names through the drop-ins, and our signatures where we have our own."""
+"""A type checker sees JAX's names through the drop-ins, and our own signatures."""
 
 import pytest
 

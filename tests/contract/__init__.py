@@ -1,0 +1,5 @@
+"""The table behind `test_contract.py`. A newly overridden function joins by adding a row."""
+
+from tests.contract import samplers, transforms
+
+ROWS = [*transforms.ROWS, *samplers.ROWS]
