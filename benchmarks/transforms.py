@@ -2,6 +2,8 @@ from functools import partial
 
 import jax.numpy as jnp
 import jax.scipy.fft
+import numpy as np
+import scipy.fft
 
 import safenum
 
@@ -24,6 +26,30 @@ def against_jax(name, shape, dtype, accuracy, target=None, eager=False):
     )
 
 
+def highest_against_long_double(n, target):
+    return f"fft {2**18 // n}x{n} complex128 highest", Comparison(
+        lambda: [normal_array((2**18 // n, n), "complex128")],
+        partial(safenum.fft.fft, accuracy="highest"),
+        partial(scipy.fft.fft, workers=2),
+        "scipy.fft.fft in long double",
+        target,
+        x64=True,
+        to_host=lambda x: x.astype(np.clongdouble),
+    )
+
+
+def dct_against_scipy(type):
+    return f"dct type {type} 1024x1024 float64", Comparison(
+        lambda: [normal_array((1024, 1024), "float64")],
+        partial(safenum.scipy.fft.dct, type=type),
+        partial(scipy.fft.dct, type=type, workers=2),
+        "scipy.fft.dct",
+        2,
+        x64=True,
+        to_host=np.asarray,
+    )
+
+
 COMPARISONS = dict(
     [
         against_jax("fft", (256, 1024), "complex64", "high", 2.7),
@@ -36,6 +62,8 @@ COMPARISONS = dict(
         against_jax("dct", (1024, 1024), "float32", "high", 0.9),
         against_jax("dct", (1024, 1024), "float32", "fast", 0.5),
         against_jax("dct", (1024, 1024), "float64", "high", 0.5),
+        *map(dct_against_scipy, (2, 3, 4)),
+        *map(highest_against_long_double, (1009, 1024, 65536), (0.6, 2, 2.5)),
     ]
 )
 

@@ -6,20 +6,18 @@ that is not defined here comes from `safenum.numpy`.
 
 from typing import TYPE_CHECKING
 
-from safenum import numpy as numpy
-from safenum import random as random
-from safenum import scipy as scipy
-from safenum._faces.error_free import fast_two_sum as fast_two_sum
-from safenum._faces.error_free import two_sum as two_sum
+from safenum import numpy as numpy, random as random, scipy as scipy
+from safenum._faces.error_free import fast_two_sum as fast_two_sum, two_sum as two_sum
 from safenum._faces.forward import forward
-from safenum._faces.rounding import stochastic_round as stochastic_round
-from safenum._faces.rounding import stochastic_round_bits as stochastic_round_bits
+from safenum._faces.rounding import (
+    stochastic_round as stochastic_round,
+    stochastic_round_bits as stochastic_round_bits,
+)
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from safenum import reference as reference
-    from safenum import testing as testing
+    from safenum import reference as reference, testing as testing
     from safenum.numpy import *  # noqa: F403
 else:
     forward(

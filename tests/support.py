@@ -80,9 +80,14 @@ def export(fun, *specs, platforms=None):
     return jax.export.export(jax.jit(fun), **{keyword: platforms})(*specs)
 
 
-def run_python(*arguments, cwd=None, env=None, check=True):
+def run_python(*arguments, cwd=None, env=None, check=True, timeout=300):
     done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, cwd=cwd, env=env, timeout=300
+        [sys.executable, *arguments],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=env,
+        timeout=timeout,
     )
     assert done.returncode == 0 or not check, done.stdout + done.stderr
     return done

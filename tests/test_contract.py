@@ -214,8 +214,8 @@ def test_export_with_a_symbolic_batch_for_several_platforms(row, rng):
 @every_row
 def test_bad_arguments_name_the_function(row, rng):
     operands = row.operands(rng)
-    with pytest.raises(TypeError, match=row.path.rpartition(".")[2]):
-        row.ours(operands[0].tolist(), *operands[1:])
+    with pytest.raises((TypeError, ValueError), match=row.path.rpartition(".")[2]):
+        row.ours([operands[0].tolist()], *operands[1:])
     if "accuracy" in inspect.signature(row.function).parameters:
         with pytest.raises(ValueError, match=rf"safenum.{row.path}.*'best'.*highest"):
             row.call(lambda *a, **k: row.function(*a, **k, accuracy="best"), *operands)

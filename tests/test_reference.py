@@ -1,5 +1,7 @@
 """The oracle itself: against naive definitions, NumPy, SciPy and ml_dtypes."""
 
+import itertools
+
 import mpmath
 import numpy as np
 import pytest
@@ -29,14 +31,36 @@ def test_a_long_prime_length(rng):
 
 
 @pytest.mark.parametrize("norm", [None, "ortho", "forward"])
-@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "dct", "idct"])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
 def test_conventions_are_scipys(name, norm, rng):
-    x = draw(rng, (6, 2), float if name == "rfft" else complex)
+    x = draw(rng, (6, 2), float if name in ("rfft", "ihfft") else complex)
     for n in (None, 4, 9):
         got = getattr(reference, name)(x, n=n, axis=0, norm=norm).astype(complex)
         np.testing.assert_allclose(
             got, getattr(scipy.fft, name)(x, n=n, axis=0, norm=norm), atol=1e-13
         )
+
+
+@pytest.mark.parametrize("type", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
+def test_real_transforms_are_scipys(name, type, rng):
+    x = draw(rng, (2, 5), complex)
+    for norm, orthogonalize in itertools.product([None, "ortho", "forward"], [None, False, True]):
+        got, want = (
+            getattr(module, name)(x.real, type, norm=norm, orthogonalize=orthogonalize)
+            for module in (reference, scipy.fft)
+        )
+        np.testing.assert_allclose(got.astype(float), want, atol=1e-13)
+    got = getattr(reference, name)(x, type).astype(complex)
+    np.testing.assert_allclose(got, getattr(scipy.fft, name)(x, type), atol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn", "dctn", "idstn"])
+def test_several_axes_are_scipys(name, rng):
+    x = draw(rng, (3, 4, 5), float if name == "rfftn" else complex)
+    for arguments in ({}, {"s": (4, -1), "axes": (2, 0)}):
+        got = getattr(reference, name)(x, **arguments).astype(complex)
+        np.testing.assert_allclose(got, getattr(scipy.fft, name)(x, **arguments), atol=1e-12)
 
 
 def test_exact_zeros_are_zero():

@@ -1,4 +1,6 @@
-"""One-dimensional transforms against mpmath, and against SciPy's own error."""
+"""Transforms against mpmath, and against SciPy's own error."""
+
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -207,3 +209,77 @@ def test_other_refusals():
             safenum.scipy.fft.dct(np.ones(4, "f4"), 5)
     with pytest.raises(NotImplementedError, match="symbolic lengths"):
         export(safenum.fft.fft, jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "f4"))
+
+
+@pytest.mark.parametrize("type", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
+def test_every_real_transform_and_its_gradient(name, type, rng):
+    options = itertools.product([None, "ortho", "forward"], [None, False, True])
+    # Odd lengths cover every residue mod 8, on which type 4 depends.
+    lengths = [2 if type == 1 and "dct" in name else 1, 2, 3, 4, 5, 6, 7, 9, 16]
+    cases = [
+        {"n": n, "norm": norm, "orthogonalize": o}
+        for n, (norm, o) in zip(lengths, options, strict=True)
+    ]
+    x = draw(rng, (2, 16), "float32")
+
+    def with_gradient(x, case):
+        y, pull_back = jax.vjp(lambda x: ours(name)(x, type, **case), x)
+        return y, pull_back(x[:, : case["n"]])[0]
+
+    results = jax.jit(lambda x: [with_gradient(x, case) for case in cases])(x)
+    for case, (y, gradient) in zip(cases, results, strict=True):
+        matrix = getattr(reference, name)(np.eye(16), type, **case)
+        assert_max_ulp(y, reference.exact(x) @ matrix, ROUNDED_ONCE)
+        assert_max_ulp(gradient, reference.exact(x[:, : case["n"]]) @ matrix.T, ROUNDED_ONCE)
+
+
+@pytest.mark.parametrize("n", [64, 101])
+@pytest.mark.parametrize("type", [1, 2, 3, 4])
+def test_real_transforms_of_float64_and_complex_input(type, n, rng, x64_on):
+    x = draw(rng, (4, n), "complex128")
+    for name in ("dct", "dst"):
+        errors = normwise_error(ours(name)(x, type), getattr(reference, name)(x, type), axis=1)
+        assert errors.max() <= normwise_bound(n, "float64")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "arguments"),
+    [
+        ("fftn", "complex64", {}),
+        ("fftn", "bfloat16", {"s": (-1, 7), "axes": (3, 0), "norm": "ortho"}),
+        ("ifftn", "float32", {"s": (2, 6, 3, 4), "norm": "forward"}),
+        ("rfftn", "int16", {}),
+        ("irfftn", "complex64", {}),  # not Hermitian, so the order of the axes matters
+        ("irfftn", "complex64", {"s": (5, -1, 7), "axes": (0, 4, 1)}),
+        ("dctn", "float16", {"type": 1, "axes": (0, 2, 3)}),
+        ("idstn", "complex64", {"type": 3, "s": (-1, 4), "norm": "ortho"}),
+    ],
+)
+def test_several_axes_round_once(name, dtype, arguments, rng):
+    x = draw(rng, (3, 4, 2, 5, 3), dtype)
+    y = ours(name)(x, **arguments)
+    assert correctly_rounded_share(y, getattr(reference, name)(x, **arguments)) >= 0.999
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: safenum.fft.fftn(x, (2,), (0, 1)), "different lengths"),
+        (lambda x: safenum.fft.fftn(x, (2, 0)), r"s=\(2, 0\)"),
+        (lambda x: safenum.fft.fftn(x, (2, 2, 2)), "more axes"),
+        (lambda x: safenum.fft.rfftn(x, axes=(1, -1)), "repeated axes"),
+        (lambda x: safenum.fft.fft2(x, axes=(0,)), "only supports 2 axes"),
+        (lambda x: safenum.scipy.fft.dctn(x, 1), "at least 2 points"),
+        (lambda x: safenum.scipy.fft.next_fast_len(-1), "positive"),
+    ],
+)
+def test_bad_axes_and_lengths(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(np.ones((1, 4), "f4"))
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_next_fast_len_is_scipys(real):
+    for n in [*range(300), 1009, 65537, 10**9 + 7]:
+        assert safenum.scipy.fft.next_fast_len(n, real) == scipy.fft.next_fast_len(n, real)

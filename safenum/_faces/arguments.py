@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import jax
@@ -103,3 +104,25 @@ def static_shape(name: str, shape: Any) -> tuple[Any, ...]:
     if any(isinstance(n, int) and n < 0 for n in lengths):
         raise TypeError(f"{name}: shape must have no negative length, got {lengths}.")
     return lengths
+
+
+def static_ints(name: str, parameter: str, values: Any) -> tuple[int, ...] | None:
+    """A tuple from one integer or several. None stays None."""
+    if values is None:
+        return None
+    return tuple(
+        static_int(name, parameter, v) for v in (values if np.iterable(values) else [values])
+    )
+
+
+def as_jax_would(name: str, fun: Callable[..., Any], *operands: Any) -> Any:
+    """The abstract value of JAX's own result: its shape, dtype, weak type and sharding.
+
+    Whatever JAX refuses is refused with the same type of error, under our function's name.
+    """
+    try:
+        return jax.make_jaxpr(fun)(*operands).out_avals[0]
+    except (TypeError, ValueError, IndexError) as error:
+        if len(error.args) == 1:
+            error.args = (f"{name}: {error.args[0]}",)
+        raise

@@ -12,7 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from safenum._faces.arguments import array_like, check_accuracy, negative_axis, static_int
+from safenum._faces.arguments import (
+    array_like,
+    check_accuracy,
+    negative_axis,
+    static_int,
+    static_ints,
+)
 from safenum._guards.sharding import aval_of, with_whole_axes
 from safenum._guards.wide import Arithmetic, evaluate
 from safenum._kernels.arithmetic import in_working_precision
@@ -21,7 +27,7 @@ from safenum._kernels.transforms.fourier import Form, Fourier
 from safenum._kernels.transforms.lengths import costs_the_backend_digits
 from safenum._kernels.transforms.precision import rounded_once
 from safenum._kernels.transforms.transform import Resize, Step, Transform
-from safenum._kernels.transforms.trigonometric import TRANSPOSED_TYPE, Trigonometric
+from safenum._kernels.transforms.trigonometric import TRANSPOSED_TYPE, Trigonometric, period
 
 Ints = tuple[int, ...]
 
@@ -42,6 +48,25 @@ def one_axis(name: str, n: Any, axis: Any) -> tuple[Ints | None, Ints | None]:
     )
 
 
+def many_axes(name: str, s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
+    """The `s` and `axes` of an n-D transform. -1 in `s` stands for the input's own length."""
+    s, axes = static_ints(name, "s", s), static_ints(name, "axes", axes)
+    if s is not None and any(n < 1 and n != -1 for n in s):
+        raise ValueError(
+            f"{name}: invalid number of data points in s={s}; each should be positive, or -1."
+        )
+    if s is not None and axes is not None and len(s) != len(axes):
+        raise ValueError(f"{name}: s={s} and axes={axes} have different lengths.")
+    return s, axes
+
+
+def two_axes(name: str, s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
+    s, axes = many_axes(name, s, axes)
+    if axes is not None and len(axes) != 2:
+        raise ValueError(f"{name} only supports 2 axes, got {axes}. Use {name[:-1]}n.")
+    return s, axes
+
+
 def fourier(
     name: str,
     a: Any,
@@ -59,6 +84,7 @@ def fourier(
 def trigonometric(
     name: str,
     x: Any,
+    family: str,
     type: Any,
     s: Ints | None,
     axes: Ints | None,
@@ -68,11 +94,13 @@ def trigonometric(
     inverse: bool,
 ) -> jax.Array:
     _check_options(name, norm, accuracy)
-    if (type := static_int(name, "type", type)) not in (2, 3):
-        raise UnknownTypeError(f"{name}: type {type} is not implemented; it should be 2 or 3.")
+    if (type := static_int(name, "type", type)) not in TRANSPOSED_TYPE:
+        raise UnknownTypeError(f"{name}: invalid type {type}; it should be 1, 2, 3 or 4.")
     orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
     x = array_like(name, x)
-    return _trigonometric(x, name, type, s, axes, norm, orthogonal, accuracy, inverse)
+    return _trigonometric(
+        x, name, family == "dst", type, s, axes, norm, orthogonal, accuracy, inverse
+    )
 
 
 def _check_options(name: str, norm: Any, accuracy: Any) -> None:
@@ -98,14 +126,14 @@ def _fourier(
         raise ValueError(
             f"{name}: only real input is supported, got {x.dtype}. Use the complex transform."
         )
-    axes, lengths = _axes_and_lengths(name, x, s, axes)
-    real = _precision(x.dtype)
+    axes, lengths = axes_and_lengths(name, x, s, axes)
+    real = precision_of(x.dtype)
     dtype = real if form == "from_half" else np.result_type(real, np.complex64)
     if not axes:
-        return x.astype(np.result_type(real, np.complex64))
+        return x.astype(real if form == "to_half" else np.result_type(real, np.complex64))
     taken = lengths
     if form == "from_half":
-        if s is None or s[-1] == -1:
+        if s is None:
             lengths = (*lengths[:-1], max(0, 2 * (lengths[-1] - 1)))
         taken = (*lengths[:-1], lengths[-1] // 2 + 1)
     divisor_squared = _divisor_squared(math.prod(lengths), norm, inverse)
@@ -114,10 +142,11 @@ def _fourier(
     return _apply(name, [step], x, axes, taken, dtype, accuracy, weak_type)
 
 
-@partial(jax.jit, static_argnums=range(1, 9))
+@partial(jax.jit, static_argnums=range(1, 10))
 def _trigonometric(
     x: jax.Array,
     name: str,
+    sine: bool,
     type: int,
     s: Ints | None,
     axes: Ints | None,
@@ -126,26 +155,28 @@ def _trigonometric(
     accuracy: str,
     inverse: bool,
 ) -> jax.Array:
-    axes, lengths = _axes_and_lengths(name, x, s, axes)
-    dtype = x.dtype if jnp.iscomplexobj(x) else _precision(x.dtype)
+    axes, lengths = axes_and_lengths(name, x, s, axes)
+    if type == 1 and not sine and 1 in lengths:
+        raise ValueError(f"{name}: type 1 needs at least 2 points along each axis, got {lengths}.")
+    dtype = x.dtype if jnp.iscomplexobj(x) else precision_of(x.dtype)
     type = TRANSPOSED_TYPE[type] if inverse else type
     # SciPy halves an edge input. The orthogonal forms put sqrt(1/2) on each edge instead.
     edges = (Fraction(1, 2), Fraction(1, 2)) if orthogonal else (Fraction(1, 4), Fraction(1))
-    steps = [
-        Trigonometric(
-            (axis,), n, type, Fraction(1, _divisor_squared(max(2 * n, 1), norm, inverse)), *edges
-        )
-        for axis, n in zip(axes, lengths, strict=True)
-    ]
+    steps = []
+    for axis, n in zip(axes, lengths, strict=True):
+        scale = Fraction(1, _divisor_squared(max(period(sine, type, n), 1), norm, inverse))
+        steps.append(Trigonometric((axis,), n, sine, type, scale, *edges))
     return _apply(name, steps, x, axes, lengths, dtype, accuracy)
 
 
-def _axes_and_lengths(
-    name: str, x: jax.Array, s: Ints | None, axes: Ints | None
-) -> tuple[Ints, Ints]:
+def axes_and_lengths(name: str, x: Any, s: Ints | None, axes: Ints | None) -> tuple[Ints, Ints]:
     if axes is None:
+        if s is not None and len(s) > x.ndim:
+            raise ValueError(f"{name}: s={s} requires more axes than are present ({x.ndim}).")
         axes = tuple(range(-(x.ndim if s is None else len(s)), 0))
     axes = tuple(negative_axis(name, axis, x.ndim) for axis in axes)
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"{name} does not support repeated axes; all axes must be unique.")
     present = tuple(x.shape[axis] for axis in axes)
     if not all(isinstance(n, int) for n in present):
         raise NotImplementedError(
@@ -157,16 +188,16 @@ def _axes_and_lengths(
     return axes, tuple(old if n == -1 else n for old, n in zip(present, s, strict=True))
 
 
-def _precision(dtype: np.dtype) -> np.dtype:
+def precision_of(dtype: np.dtype) -> np.dtype:
     """The real type of a transform's result: float64 for 64-bit input, integers too."""
     bits = jnp.finfo(dtype).bits if dtype.kind == "c" else 8 * dtype.itemsize
     return np.dtype(np.float64 if bits == 64 else np.float32)
 
 
-def _divisor_squared(period: int, norm: str | None, inverse: bool) -> int:
+def _divisor_squared(size: int, norm: str | None, inverse: bool) -> int:
     if norm == "ortho":
-        return period
-    return period**2 if inverse != (norm == "forward") else 1
+        return size
+    return size**2 if inverse != (norm == "forward") else 1
 
 
 def _jax_fft_keeps_weak_types(norm: str | None) -> bool:
@@ -204,15 +235,17 @@ def _apply(
 def _arithmetic(name: str, lengths: Ints, dtype: np.dtype, accuracy: str) -> Arithmetic:
     if accuracy == "fast":
         return in_working_precision
-    if jnp.finfo(dtype).bits < 64:
-        return rounded_once
-    longest = max(lengths, default=0)
-    if accuracy == "high":
-        needs_help = longest <= MAX_LENGTH and any(map(costs_the_backend_digits, lengths))
+    if accuracy == "high" and jnp.finfo(dtype).bits == 64:
+        needs_help = any(map(costs_the_backend_digits, lengths)) and max(lengths) <= MAX_LENGTH
         return rounded_once if needs_help else in_working_precision
-    if longest > MAX_LENGTH:
-        raise ValueError(
-            f'{name}: accuracy="highest" is proven for FFTs of up to {MAX_LENGTH} points, and this '
-            f'one has {longest}. Pass accuracy="high".'
-        )
+    check_length(name, lengths, dtype)
     return rounded_once
+
+
+def check_length(name: str, lengths: Ints, dtype: np.dtype) -> None:
+    """Refuse an FFT that is too long to round once."""
+    if jnp.finfo(dtype).bits == 64 and max(lengths, default=0) > MAX_LENGTH:
+        raise ValueError(
+            f'{name}: the bound of accuracy="highest" covers FFTs of up to {MAX_LENGTH} points, '
+            f'and this one has {max(lengths)}. Pass accuracy="high".'
+        )

@@ -33,6 +33,11 @@ def explicit_sharding(aval: Any) -> NamedSharding | None:
     return sharding if sharding is not None and any(sharding.spec) else None
 
 
+def result_sharding(result: Any, operands: Sequence[Any]) -> NamedSharding | None:
+    """The sharding in the type of a result, or None if neither it nor an operand is split."""
+    return result.sharding if any(map(explicit_sharding, (result, *operands))) else None
+
+
 def reshard(x: jax.Array, sharding: NamedSharding | PartitionSpec | None) -> jax.Array:
     """`x` with `sharding` in its type. None leaves it alone."""
     return x if sharding is None else _explicit("reshard")(x, sharding)

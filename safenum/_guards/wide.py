@@ -22,8 +22,8 @@ from safenum._guards.float64 import PLATFORMS_WITHOUT_FLOAT64, lower_with_x64
 from safenum._guards.kernel import Kernel
 from safenum._guards.sharding import (
     allow_in_shard_map,
-    explicit_sharding,
     partitioned_by_compiler,
+    result_sharding,
     without_value,
 )
 
@@ -94,7 +94,8 @@ def _lower(
     weak_type: bool,
 ) -> Any:
     body = partitioned_by_compiler(
-        lambda *arrays: arithmetic(kernel, arrays, dtype), explicit_sharding(ctx.avals_out[0])
+        lambda *arrays: arithmetic(kernel, arrays, dtype),
+        result_sharding(ctx.avals_out[0], ctx.avals_in),
     )
     if set(ctx.platforms or ctx.module_context.platforms) <= PLATFORMS_WITHOUT_FLOAT64:
         return mlir.lower_fun(body, multiple_results=False)(ctx, *operands)

@@ -18,6 +18,13 @@ def in_working_precision(
 ) -> jax.Array:
     """Run in the result's precision, or float32 if that is narrower."""
     real = np.dtype(np.float64 if jnp.finfo(dtype).bits == 64 else np.float32)
+    return in_precision(real, kernel, operands, dtype)
+
+
+def in_precision(
+    real: np.dtype, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype
+) -> jax.Array:
+    """Run in the float type `real`, and round to `dtype`."""
     numbers = (converted(x, real) for x in operands[kernel.verbatim :])
     return rounded(kernel(*operands[: kernel.verbatim], *numbers), dtype)
 

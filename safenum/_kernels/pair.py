@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._guards.divide import divide
 from safenum._guards.pin import pin, to_bits
 from safenum._kernels.tables import Table
 from safenum._kernels.two_sum import fast_two_sum, two_sum
@@ -76,13 +77,28 @@ class Pair:
         cross = [x.hi * y.lo for x, y in ((self, other), (other, self)) if y.lo is not None]
         return normalised(p, e + sum(cross[1:], cross[0]) if cross else e)
 
+    def __truediv__(self, other: Pair) -> Pair:
+        """Algorithm 17, within 15 u^2 + 56 u^3."""
+        quotient = divide(self.hi, other.hi)
+        back = (other * Pair(quotient)).dense()
+        remainder = pin(pin(self.hi) - back.hi) + pin(self.dense().lo - back.lo)
+        return normalised(quotient, jnp.where(jnp.isinf(other.hi), 0, divide(remainder, other.hi)))
+
+    def sqrt(self) -> Pair:
+        """One Newton step, within 25/8 u^2 (Lefevre et al., ACM TOMS 49, 2023, Algorithm 8)."""
+        root = pin(jnp.sqrt(pin(self.hi)))
+        square, error = product_and_error(root, root)
+        remainder = pin(pin(pin(self.hi) - square) - error) + self.dense().lo
+        return normalised(root, jnp.where(root == 0, 0, divide(remainder, 2 * root)))
+
 
 Number = TypeVar("Number", jax.Array, Pair)
 
 
 def normalised(big: jax.Array, small: jax.Array) -> Pair:
     """The pair worth big + small, for |big| >= |small|. Inf in `big` survives NaN in `small`."""
-    hi, lo = fast_two_sum(big, pin(jnp.where(jnp.isfinite(big), small, 0)))
+    # Adding -0 keeps the sign of a zero.
+    hi, lo = fast_two_sum(big, pin(jnp.where(jnp.isfinite(big) & (small != 0), small, -0.0)))
     return Pair(hi, jnp.where(jnp.isfinite(hi), lo, 0))
 
 
@@ -123,6 +139,8 @@ def by_parts(fun: Callable[[Any], Any], x: Any) -> Any:
 def times_table(x: Number, table: Table) -> Number:
     """Real `x` times constants along its last axis, in the precision of `x`."""
     shaped = table[(None,) * (x.ndim - table.hi.ndim)]
+    if (table.hi == 1).all() and not table.lo.any():
+        return x
     if not isinstance(x, Pair):
         return x * shaped.hi.astype(x.dtype)
     if not table.lo.any() and np.isin(np.abs(np.frexp(table.hi)[0]), (0, 0.5)).all():

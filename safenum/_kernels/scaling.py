@@ -13,7 +13,8 @@ from safenum._guards.pin import to_bits, unsigned_like
 def exponent_of(x: jax.Array) -> jax.Array:
     """floor(log2 |x|), clamped so that both 2^e and 2^-e are normal. It has no derivative."""
     info = jnp.finfo(x.dtype)
-    field = (to_bits(jnp.abs(lax.stop_gradient(x))) >> info.nmant).astype(np.int32)
+    # Masked, since JAX 0.10's CPU compiler can leave the sign bit in the bits of abs(x).
+    field = (to_bits(lax.stop_gradient(x)) >> info.nmant).astype(np.int32) & (2**info.nexp - 1)
     return jnp.clip(field + (info.minexp - 1), info.minexp, -info.minexp)
 
 

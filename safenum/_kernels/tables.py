@@ -124,6 +124,10 @@ def _multiples(octants: Fraction, count: int) -> tuple[Table, Table]:
     return Table.of(Fraction(v, _ONE) for v in cos), Table.of(Fraction(v, _ONE) for v in sin)
 
 
+def pi() -> Fraction:
+    return Fraction(4 * _quarter_pi(), _ONE)
+
+
 @functools.cache
 def _quarter_pi() -> int:
     """Machin's formula, in fixed point."""

@@ -6,6 +6,7 @@ x64 on or off. The error bound is normwise. See `docs/transforms.md`.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import jax
@@ -13,7 +14,10 @@ from jax.typing import ArrayLike
 
 from safenum._faces.arguments import Accuracy
 from safenum._faces.forward import forward
-from safenum._faces.transforms import fourier, one_axis
+from safenum._faces.grids import fftfreq as fftfreq, rfftfreq as rfftfreq
+from safenum._faces.transforms import fourier, many_axes, one_axis, two_axes
+
+Axes = Sequence[int] | None
 
 
 def fft(
@@ -33,7 +37,7 @@ def fft(
         norm: "backward" (the default) divides the inverse by n, "forward" the forward transform,
             and "ortho" divides both by sqrt(n).
         accuracy: "high" computes a result of up to 32 bits in float64 and rounds it once.
-            "fast" stays in working precision.
+            "highest" also rounds float64 once. "fast" stays in working precision.
 
     Examples:
         >>> import safenum.numpy as jnp
@@ -86,22 +90,137 @@ def irfft(
     return fourier(name, a, *one_axis(name, n, axis), norm, accuracy, "from_half", inverse=True)
 
 
+def hfft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """The real spectrum of a Hermitian signal, given by its first half."""
+    name = "safenum.numpy.fft.hfft"
+    return fourier(name, a, *one_axis(name, n, axis), norm, accuracy, "from_half", inverse=False)
+
+
+def ihfft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """The inverse of `hfft`."""
+    name = "safenum.numpy.fft.ihfft"
+    return fourier(name, a, *one_axis(name, n, axis), norm, accuracy, "to_half", inverse=True)
+
+
+def fftn(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`fft` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
+    name = "safenum.numpy.fft.fftn"
+    return fourier(name, a, *many_axes(name, s, axes), norm, accuracy, "full", inverse=False)
+
+
+def ifftn(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """The inverse of `fftn`."""
+    name = "safenum.numpy.fft.ifftn"
+    return fourier(name, a, *many_axes(name, s, axes), norm, accuracy, "full", inverse=True)
+
+
+def rfftn(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`fftn` of real input, with half the bins of the last of `axes`."""
+    name = "safenum.numpy.fft.rfftn"
+    return fourier(name, a, *many_axes(name, s, axes), norm, accuracy, "to_half", inverse=False)
+
+
+def irfftn(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """The inverse of `rfftn`. As in NumPy, `irfft` over the last of `axes` comes last."""
+    name = "safenum.numpy.fft.irfftn"
+    return fourier(name, a, *many_axes(name, s, axes), norm, accuracy, "from_half", inverse=True)
+
+
+def fft2(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`fftn` over two axes."""
+    name = "safenum.numpy.fft.fft2"
+    return fourier(name, a, *two_axes(name, s, axes), norm, accuracy, "full", inverse=False)
+
+
+def ifft2(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`ifftn` over two axes."""
+    name = "safenum.numpy.fft.ifft2"
+    return fourier(name, a, *two_axes(name, s, axes), norm, accuracy, "full", inverse=True)
+
+
+def rfft2(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`rfftn` over two axes."""
+    name = "safenum.numpy.fft.rfft2"
+    return fourier(name, a, *two_axes(name, s, axes), norm, accuracy, "to_half", inverse=False)
+
+
+def irfft2(
+    a: ArrayLike,
+    s: Axes = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`irfftn` over two axes."""
+    name = "safenum.numpy.fft.irfft2"
+    return fourier(name, a, *two_axes(name, s, axes), norm, accuracy, "from_half", inverse=True)
+
+
 if TYPE_CHECKING:
-    from jax.numpy.fft import (  # noqa: F401
-        fft2,
-        fftfreq,
-        fftn,
-        fftshift,
-        hfft,
-        ifft2,
-        ifftn,
-        ifftshift,
-        ihfft,
-        irfft2,
-        irfftn,
-        rfft2,
-        rfftfreq,
-        rfftn,
-    )
+    from jax.numpy.fft import fftshift as fftshift, ifftshift as ifftshift
 else:
     forward(globals(), jax.numpy.fft)

@@ -6,22 +6,40 @@ results are NumPy object arrays of `mpf` or `mpc`, good to `prec` bits, for
 dtype.
 """
 
-from safenum.reference._numbers import exact
-from safenum.reference._quantile import normal_from_bits
-from safenum.reference._rounding import neighbours, round_nearest, stochastic_round_bits, two_sum
-from safenum.reference._transforms import dct, fft, idct, ifft, irfft, rfft
-
-__all__ = [
-    "dct",
-    "exact",
-    "fft",
-    "idct",
-    "ifft",
-    "irfft",
-    "neighbours",
-    "normal_from_bits",
-    "rfft",
-    "round_nearest",
-    "stochastic_round_bits",
-    "two_sum",
-]
+from safenum.reference._grids import (
+    fftfreq as fftfreq,
+    linspace as linspace,
+    rfftfreq as rfftfreq,
+    sinc as sinc,
+)
+from safenum.reference._numbers import exact as exact
+from safenum.reference._quantile import normal_from_bits as normal_from_bits
+from safenum.reference._rounding import (
+    neighbours as neighbours,
+    round_nearest as round_nearest,
+    stochastic_round_bits as stochastic_round_bits,
+    two_sum as two_sum,
+)
+from safenum.reference._several_axes import (
+    convolve as convolve,
+    dctn as dctn,
+    dstn as dstn,
+    fftn as fftn,
+    idctn as idctn,
+    idstn as idstn,
+    ifftn as ifftn,
+    irfftn as irfftn,
+    rfftn as rfftn,
+)
+from safenum.reference._transforms import (
+    dct as dct,
+    dst as dst,
+    fft as fft,
+    hfft as hfft,
+    idct as idct,
+    idst as idst,
+    ifft as ifft,
+    ihfft as ihfft,
+    irfft as irfft,
+    rfft as rfft,
+)

@@ -59,11 +59,42 @@ def irfft(
     prec: int = DEFAULT_PRECISION,
 ) -> np.ndarray:
     """The real part of `ifft` of the spectrum that has conj(a[n - k]) in each bin k > n / 2."""
+    return _hermitian(a, n, axis, norm, True, prec)
+
+
+def hfft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    prec: int = DEFAULT_PRECISION,
+) -> np.ndarray:
+    """`irfft` with `fft` in place of `ifft`."""
+    return _hermitian(a, n, axis, norm, False, prec)
+
+
+def ihfft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    prec: int = DEFAULT_PRECISION,
+) -> np.ndarray:
+    """Bins 0 to n // 2 of `ifft`."""
+    y = ifft(a, n, axis, norm, prec=prec)
+    return y.take(range(y.shape[axis] // 2 + 1), axis)
+
+
+def _hermitian(
+    a: Any, n: int | None, axis: int, norm: str | None, inverse: bool, prec: int
+) -> np.ndarray:
     n = 2 * (np.shape(a)[axis] - 1) if n is None else n
     half = _rows(a, n // 2 + 1, axis)
     with mpmath.workprec(prec + _GUARD_BITS):
         mirror = each(mpmath.conj, half[..., (n - 1) // 2 : 0 : -1])
-    return each(mpmath.re, _fourier(np.concatenate([half, mirror], -1), axis, norm, True, prec))
+    return each(mpmath.re, _fourier(np.concatenate([half, mirror], -1), axis, norm, inverse, prec))
 
 
 def dct(
@@ -94,12 +125,46 @@ def idct(
     return _trigonometric("cos", type, _rows(x, n, axis), axis, norm, orthogonalize, True, prec)
 
 
+def dst(
+    x: Any,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    orthogonalize: bool | None = None,
+    prec: int = DEFAULT_PRECISION,
+) -> np.ndarray:
+    """The sine transforms, as `scipy.fft.dst` defines them."""
+    return _trigonometric("sin", type, _rows(x, n, axis), axis, norm, orthogonalize, False, prec)
+
+
+def idst(
+    x: Any,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    orthogonalize: bool | None = None,
+    prec: int = DEFAULT_PRECISION,
+) -> np.ndarray:
+    """The inverse of `dst`."""
+    return _trigonometric("sin", type, _rows(x, n, axis), axis, norm, orthogonalize, True, prec)
+
+
 # Each is 2 sum_j x[j] f(pi (j + a/2) (k + b/2) / (n + d)), with the listed ends of x halved.
 # Orthogonalised, those ends of x and the listed ends of y are multiplied by sqrt(1/2) instead.
 #                  a  b   d  ends of x, of y
 _DEFINITIONS: dict[tuple[str, int], tuple[int, int, int, list[int], list[int]]] = {
+    ("cos", 1): (0, 0, -1, [0, -1], [0, -1]),
     ("cos", 2): (1, 0, 0, [], [0]),
     ("cos", 3): (0, 1, 0, [0], []),
+    ("cos", 4): (1, 1, 0, [], []),
+    ("sin", 1): (2, 2, 1, [], []),
+    ("sin", 2): (1, 2, 0, [], [-1]),
+    ("sin", 3): (2, 1, 0, [-1], []),
+    ("sin", 4): (1, 1, 0, [], []),
 }
 
 

@@ -1,4 +1,4 @@
-"""Checks of the transforms."""
+"""Checks of the transforms and grids."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import jax.scipy.fft
+import jax.scipy.signal
 import numpy as np
 
 import safenum
 from safenum import reference
-from safenum.report.check import MISROUNDED, NORMWISE, Check
+from safenum.report.check import MAX_ULP, MISROUNDED, NORMWISE, Check
 
 
 def normwise_bound(n: int, dtype: Any) -> float:
@@ -51,3 +52,16 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
     yield _check("dct", np.float32, 1024, "fast", rng)
     for name in names:
         yield _check(name, np.float64, 31, "high", rng)
+    for name, n in (("fft", 1009), ("irfft", 4096), ("dct", 1000), ("dst", 1000)):
+        yield _check(name, np.float64, n, "highest", rng)
+    a, b = rng.standard_normal((2, 100)).astype(np.float32)
+    convolutions = jax.scipy.signal.fftconvolve, safenum.scipy.signal.fftconvolve
+    yield Check("fftconvolve float32", MISROUNDED, 0.1, (a, b), reference.convolve, *convolutions)
+    for name, arguments in (("linspace", (-1, 1, 101)), ("fftfreq", (1000, 0.1))):
+        modules = (
+            (reference, jnp, safenum) if name == "linspace" else (reference, jnp.fft, safenum.fft)
+        )
+        exact, stock, ours = (partial(getattr(m, name), *arguments) for m in modules)
+        yield Check(f"{name}{arguments} float32", MISROUNDED, 0, (), exact, stock, ours)
+    x = rng.uniform(-9, 9, 500).astype(np.float32)
+    yield Check("sinc float32", MAX_ULP, 2, (x,), reference.sinc, jnp.sinc, safenum.sinc)

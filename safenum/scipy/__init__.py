@@ -1,4 +1,4 @@
-"""Stands in for `jax.scipy`. Submodules other than `fft` are JAX's own."""
+"""Stands in for `jax.scipy`. Submodules other than `fft` and `signal` are JAX's own."""
 
 from typing import TYPE_CHECKING
 
@@ -8,14 +8,16 @@ from safenum._faces.forward import forward
 from safenum.scipy import fft as fft
 
 if TYPE_CHECKING:
-    from safenum.scipy import cluster as cluster
-    from safenum.scipy import integrate as integrate
-    from safenum.scipy import interpolate as interpolate
-    from safenum.scipy import linalg as linalg
-    from safenum.scipy import ndimage as ndimage
-    from safenum.scipy import signal as signal
-    from safenum.scipy import sparse as sparse
-    from safenum.scipy import special as special
-    from safenum.scipy import stats as stats
+    from safenum.scipy import (
+        cluster as cluster,
+        integrate as integrate,
+        interpolate as interpolate,
+        linalg as linalg,
+        ndimage as ndimage,
+        signal as signal,
+        sparse as sparse,
+        special as special,
+        stats as stats,
+    )
 else:
-    forward(globals(), jax.scipy)
+    forward(globals(), jax.scipy, submodules=["signal"])

@@ -9,7 +9,7 @@ from tests.contract.row import Row
 
 def transform(path, dtype="float32", shape=(3, 6), **arguments):
     """The oracle is the matrix of the mpmath definition, over the real and imaginary parts."""
-    definition = getattr(reference, path.rpartition(".")[2])
+    definition = getattr(reference, path.rpartition(".")[2].replace("2", "n"))
 
     @functools.cache
     def columns(unit):
@@ -31,4 +31,25 @@ ROWS = [
     transform("numpy.fft.irfft", "complex64"),
     transform("scipy.fft.dct", n=7, norm="ortho"),
     transform("scipy.fft.idct", axis=0),
+    transform("numpy.fft.hfft", "complex64", n=7),
+    transform("numpy.fft.ihfft", norm="forward"),
+    transform("numpy.fft.fftn", s=(4, 5), axes=(1, 0)),
+    transform("numpy.fft.ifftn", "complex64"),
+    transform("numpy.fft.rfftn", norm="ortho"),
+    transform("numpy.fft.irfftn", "complex64", s=(2, 7)),
+    transform("numpy.fft.fft2", "complex64"),
+    transform("numpy.fft.ifft2"),
+    transform("numpy.fft.rfft2", axes=(1, 0)),
+    transform("numpy.fft.irfft2", "complex64"),
+    transform("scipy.fft.dst", type=1),
+    transform("scipy.fft.idst", type=4, axis=0),
+    transform("scipy.fft.dctn"),
+    transform("scipy.fft.idctn", norm="ortho"),
+    transform("scipy.fft.dstn", type=3, s=(4, 5)),
+    transform("scipy.fft.idstn", type=4),
+    Row("scipy.signal.fftconvolve", lambda f, a, b: f(a, b, "same"), ((3, 6), (2, 3))),
+    Row("numpy.sinc", oracle=lambda x: jnp.sin(np.pi * x) / (np.pi * x)),
+    Row("numpy.linspace", lambda f, a, b: f(a, b, 7, axis=1), ((3,), (3,)), linear=True),
+    Row("numpy.fft.fftfreq", lambda f, d: f(7, d), ((),)),
+    Row("numpy.fft.rfftfreq", lambda f, d: f(6, d), ((),)),
 ]

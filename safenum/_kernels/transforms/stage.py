@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -25,12 +26,18 @@ class Term(NamedTuple):
     weight: Table | None = None
     part: Literal["real", "imag"] = "real"
 
+    def select(self, outputs: slice) -> Term:
+        return Term(self.source[outputs], self.weight and self.weight[outputs], self.part)
+
 
 class Stage(NamedTuple):
     """A real-linear map: the terms that add up to the real and imaginary parts of its result."""
 
     real: tuple[Term, ...]
     imag: tuple[Term, ...] = ()
+
+    def map(self, change: Callable[[Term], Term]) -> Stage:
+        return Stage(tuple(map(change, self.real)), tuple(map(change, self.imag)))
 
     def __call__(self, x: Number) -> Number:
         real = _total(self.real, x)

@@ -1,9 +1,8 @@
-"""Cosine transforms, each one FFT between two weighted gathers."""
+"""Cosine and sine transforms of types 1 to 4, each one FFT between two weighted gathers."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -17,17 +16,23 @@ from safenum._kernels.transforms.stage import Stage, Term, folded, hartley
 TRANSPOSED_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
+def period(sine: bool, type: int, n: int) -> int:
+    """2m: the length of the symmetric signal whose DFT the transform is, and its scale."""
+    return 2 * n if type != 1 else 2 * n + 2 if sine else 2 * n - 2
+
+
 @dataclass(frozen=True)
 class Trigonometric:
-    """y[k] = scale * v[k] * sum_j u[j] x[j] 2 cos(pi (j + a) (k + b) / m), along the last axis.
+    """y[k] = scale * v[k] * sum_j u[j] x[j] 2 f(pi (j + a) (k + b) / m), f being cos or sin.
 
-    The type sets a, b and m. u and v are 1 except at an end whose cosine is constant or
+    The type sets a, b and m. u and v are 1 except at an end where f is constant or
     alternates, where they hold the edge weights. Scale and weights are given by their squares,
     which are rational under every normalisation, and are folded into the twiddle factors.
     """
 
     axes: tuple[int]
     n: int
+    sine: bool
     type: int
     scale_squared: Fraction
     input_edge_squared: Fraction
@@ -47,7 +52,9 @@ class Trigonometric:
 
     @property
     def fft_lengths(self) -> tuple[int, ...]:
-        return (self.n,)
+        if self.type == 1:
+            return (period(self.sine, 1, self.n),)
+        return (self.n // 2 if self.type == 4 and self.n % 2 == 0 else self.n,)
 
     def __call__(self, x: Number) -> Number:
         before, after = _stages(dataclasses.replace(self, axes=(-1,)))
@@ -56,7 +63,20 @@ class Trigonometric:
 
 @cached
 def _stages(plan: Trigonometric) -> tuple[Stage, Stage]:
-    return _METHODS[plan.type](plan)
+    """A sine transform is a cosine transform with one side reversed and the other alternating."""
+    before, after = _METHODS[plan.type](plan)
+    if not plan.sine or plan.type == 1:
+        return before, after
+    if plan.type == 2:
+        before = before.map(lambda term: _alternating(term, term.source))
+        return before, after.map(lambda term: term.select(slice(None, None, -1)))
+    before = before.map(lambda term: term._replace(source=plan.n - 1 - term.source))
+    return before, after.map(lambda term: _alternating(term, np.arange(plan.n)))
+
+
+def _alternating(term: Term, position: np.ndarray) -> Term:
+    signs = Table.exactly(1 - 2 * (position % 2))
+    return term._replace(weight=signs if term.weight is None else term.weight * signs)
 
 
 def _weights(at_edge: np.ndarray, square: Fraction, edge_square: Fraction) -> Table:
@@ -66,6 +86,22 @@ def _weights(at_edge: np.ndarray, square: Fraction, edge_square: Fraction) -> Ta
 
 def _even_then_odd_reversed(n: int) -> np.ndarray:
     return np.concatenate([np.arange(0, n, 2), np.arange(1, n, 2)[::-1]])
+
+
+def _type_1(plan: Trigonometric) -> tuple[Stage, Stage]:
+    """The real FFT of the even or odd extension. Shorter methods lose accuracy as n grows."""
+    n, k = plan.n, np.arange(plan.n)
+    size = period(plan.sine, 1, n)
+    index, sign = folded(np.arange(size), size)
+    if plan.sine:
+        inside = (index > 0) & (index <= n)
+        odd = Term(np.clip(index - 1, 0, n - 1), Table.exactly(sign * inside))
+        scale = _weights(k < 0, plan.scale_squared, Fraction(1))
+        return Stage((odd,)), Stage((Term(k + 1, -scale, "imag"),))
+    # An end appears once in the extension, where the other points appear twice.
+    even = Term(index, _weights(index % (n - 1) == 0, Fraction(1), 4 * plan.input_edge_squared))
+    scale = _weights(k % (n - 1) == 0, plan.scale_squared, plan.output_edge_squared)
+    return Stage((even,)), Stage((Term(k, scale),))
 
 
 def _type_2(plan: Trigonometric) -> tuple[Stage, Stage]:
@@ -95,4 +131,41 @@ def _type_3(plan: Trigonometric) -> tuple[Stage, Stage]:
     return Stage(before), hartley(np.argsort(_even_then_odd_reversed(n)), n)
 
 
-_METHODS: dict[int, Callable[[Trigonometric], tuple[Stage, Stage]]] = {2: _type_2, 3: _type_3}
+def _type_4(plan: Trigonometric) -> tuple[Stage, Stage]:
+    return _type_4_odd(plan) if plan.n % 2 else _type_4_even(plan)
+
+
+def _type_4_even(plan: Trigonometric) -> tuple[Stage, Stage]:
+    """A complex FFT of n/2 points. With w[j] = exp(-i pi (8j + 1) / 8n),
+
+    y[2k] - i y[n - 1 - 2k] = 2 w[k] DFT(w[j] (x[2j] + i x[n - 1 - 2j]))[k].
+    """
+    n, j, k = plan.n, np.arange(plan.n // 2), np.arange(plan.n)
+    cos, sin = cos_sin(8 * j + 1, 16 * n)
+    even, odd = 2 * j, n - 1 - 2 * j
+    before = Stage((Term(even, cos), Term(odd, sin)), (Term(odd, cos), Term(even, -sin)))
+    index = np.where(k % 2, n - 1 - k, k) // 2
+    cos, sin = cos_sin(8 * index + 1 - 4 * n * (k % 2), 16 * n)  # times i for the odd outputs
+    scale = Table.square_roots([4 * plan.scale_squared])
+    return before, Stage((Term(index, cos * scale), Term(index, sin * scale, "imag")))
+
+
+def _type_4_odd(plan: Trigonometric) -> tuple[Stage, Stage]:
+    """A real FFT of n points between signed permutations, by the Chinese remainder theorem.
+
+    The cosine is Re exp(-2 pi i a b / 8n), with b = 2k + 1 and a = +-(2j + 1) = 1 mod 4. Write
+    1/8n = p/8 + q/n. The factor of order 8 is then (-1)^((a - 1)/4) exp(-2 pi i p b / 8), and the
+    other is entry (a, q b) of the DFT matrix.
+    """
+    n, k = plan.n, np.arange(plan.n)
+    a, b = np.where(k % 2, -1, 1) * (2 * k + 1), 2 * k + 1
+    p, q = n % 8, pow(8, -1, n)
+    order = np.argsort(a % n)
+    index, sign = folded(q * b % n, n)
+    cos, sin = cos_sin(p * b, 8)
+    scale = Table.square_roots([4 * plan.scale_squared])
+    after = Term(index, cos * scale), Term(index, sin * scale * Table.exactly(sign), "imag")
+    return Stage((_alternating(Term(order), (a[order] - 1) // 4),)), Stage(after)
+
+
+_METHODS = {1: _type_1, 2: _type_2, 3: _type_3, 4: _type_4}

@@ -1,0 +1,53 @@
+"""The arithmetics with extra precision, for any kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._guards.float64 import x64_is_on
+from safenum._guards.kernel import Kernel, with_parts
+from safenum._guards.sharding import aval_of
+from safenum._kernels.arithmetic import in_precision
+from safenum._kernels.extended.interpreter import ELEMENTWISE_RULES, Rule, interpret, lifted, parts
+from safenum._kernels.extended.spectral import transform_rule
+
+
+@dataclass(frozen=True)
+class Wider:
+    """At least twice the result's precision, and no overflow or underflow on the way.
+
+    That is float64 for narrower types, and otherwise extended numbers: of float64 words, or of
+    float32 words on a platform that has no others.
+    """
+
+    always_extended: bool = False
+
+    def __call__(self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
+        types = [dtype, *(x.dtype for x in operands[kernel.verbatim :])]
+        narrow = all(jnp.finfo(t).bits < 64 for t in types if jnp.issubdtype(t, jnp.inexact))
+        if narrow and x64_is_on() and not self.always_extended:
+            return in_precision(np.dtype(np.float64), kernel, operands, dtype)
+        return self._in_extended(kernel, operands, dtype)
+
+    def rules(self) -> Mapping[str, Rule]:
+        return {**ELEMENTWISE_RULES, "safenum_wide": transform_rule}
+
+    def _in_extended(self, kernel: Kernel, operands: Sequence[Any], dtype: np.dtype) -> jax.Array:
+        word = np.dtype(np.float64 if x64_is_on() else np.float32)
+        verbatim, numbers = operands[: kernel.verbatim], operands[kernel.verbatim :]
+        avals = [
+            aval_of(x).update(dtype=with_parts(x.dtype, word), weak_type=False) for x in numbers
+        ]
+        jaxpr = jax.make_jaxpr(kernel)(*map(aval_of, verbatim), *avals)
+        values = [lifted(x, word, self.always_extended) for x in numbers]
+        (result,) = interpret(jaxpr, [*verbatim, *values], self.rules())
+        if dtype.kind != "c":
+            return parts(result).real.rounded(dtype)
+        return lax.complex(*(part.rounded(jnp.finfo(dtype).dtype) for part in parts(result)))

@@ -1,0 +1,101 @@
+"""Evenly spaced points and frequencies, from formulas with a single division."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._guards.float64 import x64_is_on
+from safenum._guards.kernel import Kernel
+
+
+def to_words(x: np.ndarray) -> np.ndarray:
+    """Doubles as uint32 words, which pass through `jit` unrounded while x64 is off.
+
+    Two more axes hold the real and any imaginary part, and the high and low word.
+    """
+    parts = np.stack([x.real, x.imag] if x.dtype.kind == "c" else [x], -1).view(np.uint64)
+    return np.stack([parts >> np.uint64(32), parts], -1).astype(np.uint32)
+
+
+def _from_words(words: Any) -> Any:
+    hi, lo = words[..., 0], words[..., 1]
+    if x64_is_on():
+        parts = lax.bitcast_convert_type(
+            hi.astype(np.uint64) << 32 | lo.astype(np.uint64), np.float64
+        )
+    else:  # as much of the double as a pair of float32 words can hold
+        exponent = ((hi >> 20) & 0x7FF).astype(np.int32) - 1023
+        scale = jnp.clip(exponent + 127, 0, 255).astype(np.uint32) << 23 | (hi >> 31 << 31)
+        upper, lower = (word.astype(np.float32) for word in ((hi & 0xFFFFF) | 0x100000, lo))
+        parts = (upper + lower * 2.0**-32) * 2.0**-20 * lax.bitcast_convert_type(scale, np.float32)
+    return parts[..., 0] if parts.shape[-1] == 1 else lax.complex(parts[..., 0], parts[..., 1])
+
+
+def _over(x: Any, divisor: Any) -> Any:
+    if x.dtype.kind == "c":
+        return lax.complex(x.real / divisor, x.imag / divisor)
+    return x / divisor
+
+
+@dataclass(frozen=True)
+class Linspace(Kernel):
+    """(start (steps - i) + stop i) / steps for i < count, along a new first axis.
+
+    With `count` None it is the step, (stop - start) / steps.
+    """
+
+    count: Any
+    steps: Any
+    in_words: tuple[bool, bool]
+
+    @property
+    def verbatim(self) -> int:
+        return sum(self.in_words)
+
+    def in_order(self, a: Any, b: Any) -> tuple[Any, Any]:
+        """Between (start, stop) and the order of the operands, where words come first."""
+        return (b, a) if self.in_words == (False, True) else (a, b)
+
+    def __call__(self, *operands: Any) -> Any:
+        ends = (_from_words(x) if i < self.verbatim else x for i, x in enumerate(operands))
+        start, stop = self.in_order(*ends)
+        dtype = np.result_type(start.dtype, stop.dtype)
+        shape = jnp.broadcast_shapes(start.shape, stop.shape)
+        start, stop = (jnp.broadcast_to(x.astype(dtype), shape) for x in (start, stop))
+        steps = jnp.asarray(self.steps, np.int32)
+        divisor = steps.astype(jnp.finfo(dtype).dtype)
+        if self.count is None:
+            return _over(stop - start, divisor)
+        i = lax.broadcasted_iota(np.int32, (self.count, *shape), 0)
+
+        def weighted(end: Any, weight: Any) -> Any:
+            """An infinite end point must not spoil the other one."""
+            return jnp.where(weight == 0, 0, end[None]) * weight.astype(dtype)
+
+        return _over(weighted(start, steps - i) + weighted(stop, i), divisor)
+
+
+@dataclass(frozen=True)
+class Frequencies(Kernel):
+    """k / (n d), for k in the order of a full or a half spectrum."""
+
+    n: int
+    half: bool
+    in_words: bool
+
+    @property
+    def verbatim(self) -> int:
+        return int(self.in_words)
+
+    def __call__(self, *operands: Any) -> Any:
+        d = _from_words(operands[0]) if self.in_words else operands[0]
+        k = lax.iota(np.int32, self.n // 2 + 1 if self.half else self.n)
+        if not self.half:
+            k = jnp.where(k < (self.n + 1) // 2, k, k - self.n)
+        with_rank = k.astype(d.dtype)[(None,) * (d.ndim - 1)]
+        return with_rank / (d * jnp.asarray(self.n, np.int32).astype(d.dtype))

@@ -1,0 +1,81 @@
+"""sin(pi x) / (pi x).
+
+With n the integer nearest to x and r = x - n, which is exact, it is (-1)^n (r / x) S(r^2), where S
+is the Taylor series of sinc. For n = 0 the quotient is left out, so derivatives at and near 0 are
+those of a polynomial, with no cancellation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._guards.float64 import x64_is_on
+from safenum._guards.kernel import Kernel
+from safenum._guards.pin import pin
+from safenum._kernels.arithmetic import converted, in_precision, rounded
+from safenum._kernels.pair import Pair, wordwise
+from safenum._kernels.tables import Table, pi
+
+_TERMS = 14  # the first one left out is below 2^-75 for |r| <= 1/2
+
+
+def _series() -> Table:
+    return Table.of((-(pi() ** 2)) ** k / math.factorial(2 * k + 1) for k in range(_TERMS))
+
+
+def _horner(t: Any, coefficients: Sequence[float]) -> Any:
+    total = coefficients[-1]
+    for c in coefficients[-2::-1]:
+        total = total * t + c
+    return total
+
+
+def _reduced(x: Any) -> tuple[Any, Any, Any]:
+    """r, whether n is 0, and (-1)^n x where it is not. At infinity, r is 0."""
+    n = jnp.rint(lax.stop_gradient(x.real))
+    odd = jnp.rint(n / 2) * 2 != n
+    r = jnp.where(jnp.isinf(n), 0, x - n.astype(x.dtype))
+    return r, n == 0, jnp.where(n == 0, 1, jnp.where(odd, -x, x))
+
+
+@dataclass(frozen=True)
+class Sinc(Kernel):
+    def __call__(self, *operands: Any) -> Any:
+        r, central, divisor = _reduced(operands[0])
+        # Only a complex r can lie beyond the reach of the series.
+        far = jnp.abs(lax.stop_gradient(r).imag) > 0.5
+        s = _horner(jnp.where(far, 0, r) ** 2, _series().hi.tolist())
+        if r.dtype.kind == "c":
+            angle = math.pi * jnp.where(far, r, 1)
+            s = jnp.where(far, jnp.sin(angle) / angle, s)
+        return jnp.where(central, s, r * s / divisor)
+
+    def batched(
+        self, operands: Sequence[jax.Array], axes: Sequence[Any]
+    ) -> tuple[Kernel, Sequence[jax.Array]]:
+        return self, [jnp.moveaxis(operands[0], axes[0], 0)]
+
+
+def sinc_arithmetic(kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
+    """The widest type; and if that is the result's own, pairs for the leading terms of a value."""
+    word = np.dtype(np.float64 if x64_is_on() else np.float32)
+    if isinstance(kernel, Sinc) and dtype == word:
+        return rounded(_compensated(pin(converted(operands[0], word))), dtype)
+    return in_precision(word, kernel, operands, dtype)
+
+
+def _compensated(x: jax.Array) -> jax.Array:
+    """Within 1 ulp: the terms left in working precision make up under a tenth of the sum."""
+    r, central, divisor = _reduced(x)
+    series, t = _series(), Pair(r) * Pair(r)
+    one, first = (wordwise(jnp.asarray, Pair.of_table(series[k], x.dtype)) for k in (0, 1))
+    s = one + t * (first + Pair(t.hi * _horner(t.hi, series.hi[2:].tolist())))
+    return jnp.where(central, s.hi, (s * Pair(r) / Pair(divisor)).hi)
