@@ -6,8 +6,14 @@ that is not defined here comes from `safenum.numpy`.
 
 from typing import TYPE_CHECKING
 
-from safenum import numpy as numpy, random as random, scipy as scipy
-from safenum._faces.error_free import fast_two_sum as fast_two_sum, two_sum as two_sum
+from safenum import numpy as numpy, ops as ops, random as random, scipy as scipy
+from safenum._faces.double_word import DoubleWord as DoubleWord
+from safenum._faces.error_free import (
+    fast_two_sum as fast_two_sum,
+    fma as fma,
+    two_prod as two_prod,
+    two_sum as two_sum,
+)
 from safenum._faces.forward import forward
 from safenum._faces.rounding import (
     stochastic_round as stochastic_round,
@@ -23,6 +29,14 @@ else:
     forward(
         globals(),
         numpy,
-        own=["fast_two_sum", "stochastic_round", "stochastic_round_bits", "two_sum"],
-        submodules=["numpy", "random", "reference", "scipy", "testing"],
+        own=[
+            "DoubleWord",
+            "fast_two_sum",
+            "fma",
+            "two_prod",
+            "stochastic_round",
+            "stochastic_round_bits",
+            "two_sum",
+        ],
+        submodules=["numpy", "ops", "random", "reference", "scipy", "testing"],
     )

@@ -1,4 +1,4 @@
-"""Measures of error against exact values, such as those of `safenum.reference`.
+"""Measures of error against exact values, and generators of hard inputs.
 
 `exact` may hold mpmath numbers, fractions, integers or floats of any width. Nothing is rounded
 before the subtraction.
@@ -16,7 +16,14 @@ import numpy as np
 from safenum.reference import round_nearest
 from safenum.reference._numbers import each, rational, ulp
 
-__all__ = ["assert_max_ulp", "correctly_rounded_share", "normwise_error", "ulp_error"]
+__all__ = [
+    "assert_max_ulp",
+    "correctly_rounded_share",
+    "ill_conditioned_dot",
+    "ill_conditioned_sum",
+    "normwise_error",
+    "ulp_error",
+]
 
 _LARGEST_DOUBLE = Fraction(np.finfo(np.float64).max)
 
@@ -97,6 +104,59 @@ def normwise_error(actual: Any, exact: Any, axis: int | tuple[int, ...] | None =
         each(is_finite, actual, exact, dtype=bool).all(axis),
         dtype=np.float64,
     )[()]
+
+
+def ill_conditioned_dot(
+    n: int, condition: float, dtype: Any = np.float32, *, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Vectors x and y of length n for which sum |x y| / |sum x y| is about `condition`.
+
+    Half of the terms are spread over the exponents. The others cancel the exact running total,
+    a few bits at a time. This follows GenDot in Ogita, Rump and Oishi, "Accurate sum and dot
+    product" (2005).
+    """
+    rng = np.random.default_rng(seed)
+    return _cancelling(rng.uniform(0.5, 1, n).astype(dtype), condition, rng)
+
+
+def ill_conditioned_sum(
+    n: int, condition: float, dtype: Any = np.float32, *, seed: int = 0
+) -> np.ndarray:
+    """A vector x of length n for which sum |x| / |sum x| is about `condition`."""
+    return _cancelling(np.ones(n, dtype), condition, np.random.default_rng(seed))[0]
+
+
+def _cancelling(
+    y: np.ndarray, condition: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    info, half = ml_dtypes.finfo(y.dtype), y.size // 2
+    bits = math.log2(max(condition, 1))
+    most = min(info.maxexp - info.minexp - 2 * y.size.bit_length(), (half - 1) * (info.nmant - 1))
+    if half < 2 or not condition >= 1 or bits > most:
+        raise ValueError(
+            f"safenum.testing: {y.size} {y.dtype} terms cannot have a condition number of "
+            f"{condition:g}. Use at least 4 terms and a condition between 1 and 2^{max(most, 0)}."
+        )
+    x = np.zeros_like(y)
+    x[:half] = rng.uniform(-1, 1, half) * np.exp2(
+        np.append(0.5, rng.uniform(-0.5, 0.5, half - 1)) * bits
+    )
+    products = each(lambda a, b: rational(a) * rational(b), x, y)
+    total, size = products.sum(), np.abs(products).sum()
+    for i, exponent in enumerate(np.linspace(0, -bits, y.size - half), half):
+        # The last few aim at the final value, so that their rounding errors cancel too.
+        settling = y.size - i <= bits / (info.nmant - 1) + 2
+        aim = (
+            size / Fraction(condition)
+            if settling
+            else Fraction(rng.uniform(-1, 1) * 2 ** (exponent + bits / 2))
+        )
+        weight = rational(float(y[i]))
+        x[i] = float((aim - total) / weight)
+        term = rational(float(x[i])) * weight
+        total, size = total + term, size + abs(term)
+    order = rng.permutation(y.size)
+    return x[order], y[order]
 
 
 def _checked(name: str, actual: Any, exact: Any) -> tuple[np.ndarray, np.ndarray, Any]:

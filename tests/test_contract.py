@@ -30,6 +30,13 @@ numeric_rows = pytest.mark.parametrize("row", [r for r in ROWS if not r.is_sampl
 
 BATCH = 8
 
+# We have the newest JAX's default, which means the same as the older ones.
+CHANGED_DEFAULTS = {
+    ("numpy.nanvar", "ddof"),
+    ("numpy.nanstd", "ddof"),
+    ("numpy.einsum", "optimize"),
+}
+
 
 def test_every_overridden_function_has_a_row():
     overridden = set()
@@ -60,7 +67,7 @@ def test_signature_extends_jax(row):
             assert mine.kind is not theirs.KEYWORD_ONLY, name
             assert mine.name == name or theirs.kind is theirs.POSITIONAL_ONLY
         # Older versions spell the default dtype `float`, and newer ones None.
-        if theirs.default is not theirs.empty and theirs.default is not float:
+        if theirs.default not in (theirs.empty, float) and (row.path, name) not in CHANGED_DEFAULTS:
             assert ours[name].default == theirs.default, name
     if "accuracy" in ours:
         accuracy = ours["accuracy"]

@@ -74,7 +74,7 @@ def test_convert_is_not_deleted(rng):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_divide_rounds_once(dtype, rng, x64_on):
+def test_divide_rounds_once(dtype, rng):
     x, d = draw(rng, 999, dtype), np.dtype(dtype).type(41)
     assert_same(jax.jit(lambda x: divide(x, 41))(x), x / d)
     assert_same(jax.jit(divide)(x, d), x / d)

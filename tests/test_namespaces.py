@@ -10,7 +10,16 @@ import pytest
 import safenum
 from tests.support import run_python
 
-DROP_INS = ["numpy", "numpy.fft", "numpy.linalg", "scipy", "scipy.fft", "scipy.signal", "random"]
+DROP_INS = [
+    "numpy",
+    "numpy.fft",
+    "numpy.linalg",
+    "scipy",
+    "scipy.fft",
+    "scipy.signal",
+    "random",
+    "ops",
+]
 SOURCE = Path(safenum.__file__).parent
 
 

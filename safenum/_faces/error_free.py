@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from safenum._faces.arguments import array_like
 from safenum._guards.pin import convert, pin
 from safenum._guards.sharding import aval_of
-from safenum._kernels import two_sum as kernel
+from safenum._kernels import fma as products, two_sum as kernel
 
 Pair = tuple[jax.Array, jax.Array]
 
@@ -74,3 +74,55 @@ def _sum_and_error(method: Callable[..., Pair], a: jax.Array, b: jax.Array) -> P
 def _sum_jvp(method: Callable[..., Pair], primals: Any, tangents: Any) -> tuple[Pair, Pair]:
     s, e = _sum_and_error(method, *primals)
     return (s, e), (tangents[0] + tangents[1], jnp.zeros_like(e))
+
+
+def two_prod(a: ArrayLike, b: ArrayLike) -> Pair:
+    """The rounded product p and its error e, with p + e = a * b exactly, for real operands.
+
+    Nothing overflows unless p does, and then e is 0. It is exact unless the error is finer than
+    the least subnormal. The tangent of p is that of the product; that of e is 0.
+    """
+    name = "safenum.two_prod"
+    return _two_prod(array_like(name, a), array_like(name, b))
+
+
+def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
+    """a * b + c rounded once, for real operands, over the whole range with its subnormals.
+
+    Examples:
+        >>> import safenum
+        >>> float(safenum.fma(1 + 2.0**-20, 1 - 2.0**-20, -1.0)) == -(2.0**-40)
+        True
+    """
+    return _fma(*(array_like("safenum.fma", x) for x in (a, b, c)))
+
+
+def _real(name: str, *operands: jax.Array) -> list[jax.Array]:
+    if any(jnp.iscomplexobj(x) for x in operands):
+        raise TypeError(f"{name} needs real operands. Apply it to the parts of a complex number.")
+    return promoted(name, *operands)
+
+
+@jax.jit
+def _two_prod(a: jax.Array, b: jax.Array) -> Pair:
+    return _product_and_error(*_real("safenum.two_prod", a, b))
+
+
+@jax.jit
+def _fma(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
+    return _fused(*_real("safenum.fma", a, b, c))
+
+
+_product_and_error = jax.custom_jvp(products.two_prod)
+_fused = jax.custom_jvp(products.fma)
+
+
+@_product_and_error.defjvp
+def _product_jvp(primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+    p, e = _product_and_error(*primals)
+    return (p, e), (jax.jvp(jnp.multiply, primals, tangents)[1], jnp.zeros_like(e))
+
+
+@_fused.defjvp
+def _fused_jvp(primals: Any, tangents: Any) -> Pair:
+    return _fused(*primals), jax.jvp(lambda a, b, c: a * b + c, primals, tangents)[1]

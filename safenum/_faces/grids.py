@@ -23,7 +23,7 @@ from safenum._kernels.extended.evaluate import Wider
 from safenum._kernels.grids import Frequencies, Linspace, to_words
 from safenum._kernels.sinc import Sinc, sinc_arithmetic
 
-_EXTENDED = Wider(always_extended=True)
+_EXTENDED = Wider("exact")
 
 
 @overload

@@ -1,8 +1,11 @@
-"""Division that rounds once."""
+"""Quotients and square roots that round once."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,28 +13,57 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.float64 import x64_is_on
+from safenum._guards.kernel import Elementwise, Kernel
 from safenum._guards.pin import convert, pin
+from safenum._guards.wide import evaluate
 
 
 def divide(a: jax.Array, d: jax.Array | float) -> jax.Array:
     """`a / d` for real `d`, correctly rounded.
 
     Stops `a / constant` becoming `a * (1 / constant)`, `a / b / c` becoming `a / (b * c)`, and
-    the GPU's approximate float32 quotient. The last needs float64, which every kernel has
-    where the platform does. Rounding twice is harmless for a quotient when the wide format has
-    at least 2p + 2 bits (Figueroa, "When is double rounding innocuous?", 1995).
+    the GPU's approximate float32 quotient.
     """
     if jnp.issubdtype(a.dtype, jnp.complexfloating):
         return lax.complex(divide(lax.real(a), d), divide(lax.imag(a), d))
-    if isinstance(d, int | float) and math.frexp(d)[0] == 0.5 and _is_normal(1 / d, a.dtype):
-        return a * (1 / d)
-    wide = np.dtype(np.float64 if x64_is_on() else np.float32)
-    dividend = pin(convert(a, wide))
-    divisor = convert(d, wide) if isinstance(d, jax.Array) else jnp.asarray(d, wide)
-    # A divisor that depends on each element is neither a constant nor a scalar to invert.
-    return convert(pin(dividend / jnp.where(dividend != dividend, dividend, divisor)), a.dtype)
+    if isinstance(d, int | float):
+        if math.frexp(d)[0] == 0.5 and jnp.finfo(a.dtype).tiny <= 1 / d <= jnp.finfo(a.dtype).max:
+            return a * (1 / d)
+        d = jnp.asarray(d, _widest_float())
+    operands = jnp.broadcast_arrays(a, d)
+    return evaluate(_Quotient(), *operands, arithmetic=_guarded, dtype=a.dtype)
 
 
-def _is_normal(value: float, dtype: np.dtype) -> bool:
-    info = jnp.finfo(dtype)
-    return float(info.tiny) <= value <= float(info.max)
+def square_root(x: jax.Array) -> jax.Array:
+    """Stops the GPU's approximate float32 root, and `a / sqrt(b)` becoming `a * rsqrt(b)`."""
+    return evaluate(_Root(), x, arithmetic=_guarded, dtype=x.dtype)
+
+
+@dataclass(frozen=True)
+class _Quotient(Elementwise):
+    def __call__(self, *operands: Any) -> Any:
+        return operands[0] / operands[1]
+
+
+@dataclass(frozen=True)
+class _Root(Elementwise):
+    def __call__(self, *operands: Any) -> Any:
+        return jnp.sqrt(operands[0])
+
+
+def _widest_float() -> np.dtype:
+    return np.dtype(np.float64 if x64_is_on() else np.float32)
+
+
+def _guarded(kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
+    """In float64, where every backend is exact.
+
+    Rounding a quotient or root twice is harmless when the wide format has 2p + 2 bits (Figueroa,
+    "When is double rounding innocuous?", 1995).
+    """
+    wide = [pin(x.astype(_widest_float()) if x.dtype.kind in "iu" else x) for x in operands]
+    wide = [x.astype(_widest_float()) for x in wide]
+    if isinstance(kernel, _Quotient):
+        # A divisor that depends on each element is neither a constant nor a scalar to invert.
+        wide[1] = jnp.where(wide[0] != wide[0], wide[0], wide[1])
+    return convert(pin(kernel(*wide)), dtype)

@@ -37,6 +37,11 @@ class Kernel:
         """Whether the result is linear in all the other operands together."""
         return False
 
+    @property
+    def only_moves(self) -> bool:
+        """Whether it just copies elements, and so needs no wider arithmetic."""
+        return False
+
     def __call__(self, *operands: Any) -> Any:
         raise NotImplementedError
 
@@ -70,6 +75,17 @@ class Kernel:
         return _Transposed(self, unknown, wanted)
 
 
+class Elementwise(Kernel):
+    """A kernel of operands that all have one shape. Batched, it is still itself."""
+
+    def batched(
+        self, operands: Sequence[jax.Array], axes: Sequence[int | None]
+    ) -> tuple[Kernel, Sequence[jax.Array]]:
+        pairs = zip(operands, axes, strict=True)
+        leading = (x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs)
+        return self, jnp.broadcast_arrays(*leading)
+
+
 @dataclass(frozen=True)
 class _Derived(Kernel):
     inner: Kernel
@@ -81,6 +97,10 @@ class _Derived(Kernel):
     @property
     def linear(self) -> bool:
         return self.inner.linear
+
+    @property
+    def only_moves(self) -> bool:
+        return self.inner.only_moves and not isinstance(self, _Transposed)
 
 
 @dataclass(frozen=True)

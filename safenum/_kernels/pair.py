@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.divide import divide
+from safenum._guards.divide import divide, square_root
 from safenum._guards.pin import pin, to_bits
 from safenum._kernels.tables import Table
 from safenum._kernels.two_sum import fast_two_sum, two_sum
@@ -86,7 +86,7 @@ class Pair:
 
     def sqrt(self) -> Pair:
         """One Newton step, within 25/8 u^2 (Lefevre et al., ACM TOMS 49, 2023, Algorithm 8)."""
-        root = pin(jnp.sqrt(pin(self.hi)))
+        root = square_root(self.hi)
         square, error = product_and_error(root, root)
         remainder = pin(pin(pin(self.hi) - square) - error) + self.dense().lo
         return normalised(root, jnp.where(root == 0, 0, divide(remainder, 2 * root)))
@@ -103,18 +103,23 @@ def normalised(big: jax.Array, small: jax.Array) -> Pair:
 
 
 def product_and_error(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Dekker's product of pinned operands: exact in float32, and to 2^-104 in float64.
+    """Dekker's exact product, of pinned operands.
 
-    Every partial product but the last is exact, so fusing them into FMAs changes nothing.
+    Significands are split with a mask, since Veltkamp's multiplication can overflow. With an odd
+    number of bits that leaves both low halves a bit too long, so one's last bit goes apart. Every
+    partial product is then exact, and fusing them into FMAs changes nothing.
     """
+    precision = jnp.finfo(a.dtype).nmant + 1
     p = pin(a * b)
-    (a1, a2), (b1, b2) = halves(a), halves(b)
-    return p, ((a1 * b1 - p) + a1 * b2 + a2 * b1) + a2 * b2
+    (a1, a2), (b1, b2) = (_split(x, (precision + 1) // 2) for x in (a, b))
+    error = (a1 * b1 - p) + a1 * b2 + a2 * b1
+    if precision % 2 == 0:
+        return p, error + a2 * b2
+    last = _split(b, 1)[1]
+    return p, (error + a2 * (b2 - last)) + a2 * last
 
 
-def halves(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Split the significand with a mask. Veltkamp's multiplication could overflow."""
-    low_bits = (jnp.finfo(x.dtype).nmant + 2) // 2
+def _split(x: jax.Array, low_bits: int) -> tuple[jax.Array, jax.Array]:
     head = lax.bitcast_convert_type(to_bits(x) >> low_bits << low_bits, x.dtype)
     return head, x - head
 

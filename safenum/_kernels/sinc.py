@@ -18,7 +18,7 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.float64 import x64_is_on
-from safenum._guards.kernel import Kernel
+from safenum._guards.kernel import Elementwise, Kernel
 from safenum._guards.pin import pin
 from safenum._kernels.arithmetic import converted, in_precision, rounded
 from safenum._kernels.pair import Pair, wordwise
@@ -47,7 +47,7 @@ def _reduced(x: Any) -> tuple[Any, Any, Any]:
 
 
 @dataclass(frozen=True)
-class Sinc(Kernel):
+class Sinc(Elementwise):
     def __call__(self, *operands: Any) -> Any:
         r, central, divisor = _reduced(operands[0])
         # Only a complex r can lie beyond the reach of the series.
@@ -57,11 +57,6 @@ class Sinc(Kernel):
             angle = math.pi * jnp.where(far, r, 1)
             s = jnp.where(far, jnp.sin(angle) / angle, s)
         return jnp.where(central, s, r * s / divisor)
-
-    def batched(
-        self, operands: Sequence[jax.Array], axes: Sequence[Any]
-    ) -> tuple[Kernel, Sequence[jax.Array]]:
-        return self, [jnp.moveaxis(operands[0], axes[0], 0)]
 
 
 def sinc_arithmetic(kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:

@@ -8,12 +8,77 @@ import safenum.numpy.fft as fft
 import safenum.numpy.linalg as linalg
 from safenum._faces.forward import forward
 from safenum._faces.grids import linspace as linspace, sinc as sinc
+from safenum._faces.products import (
+    dot as dot,
+    einsum as einsum,
+    inner as inner,
+    matmul as matmul,
+    matvec as matvec,
+    tensordot as tensordot,
+    vdot as vdot,
+    vecdot as vecdot,
+    vecmat as vecmat,
+)
+from safenum._faces.scatter import (
+    bincount as bincount,
+    histogram as histogram,
+    take as take,
+    take_along_axis as take_along_axis,
+)
+from safenum._faces.sums import (
+    average as average,
+    cumsum as cumsum,
+    cumulative_sum as cumulative_sum,
+    mean as mean,
+    nancumsum as nancumsum,
+    nanmean as nanmean,
+    nanstd as nanstd,
+    nansum as nansum,
+    nanvar as nanvar,
+    std as std,
+    sum as sum,
+    trace as trace,
+    var as var,
+)
 
 if TYPE_CHECKING:
     from jax.numpy import *  # type: ignore[no-redef, assignment]  # noqa: F403
 
+    # isort: split
     # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
-    from safenum.numpy import fft as fft  # isort: skip
-    from safenum.numpy import linalg as linalg  # isort: skip
+    from safenum._faces.grids import linspace as linspace, sinc as sinc
+    from safenum._faces.products import (
+        dot as dot,
+        einsum as einsum,
+        inner as inner,
+        matmul as matmul,
+        matvec as matvec,
+        tensordot as tensordot,
+        vdot as vdot,
+        vecdot as vecdot,
+        vecmat as vecmat,
+    )
+    from safenum._faces.scatter import (
+        bincount as bincount,
+        histogram as histogram,
+        take as take,
+        take_along_axis as take_along_axis,
+    )
+    from safenum._faces.sums import (
+        average as average,
+        cumsum as cumsum,
+        cumulative_sum as cumulative_sum,
+        mean as mean,
+        nancumsum as nancumsum,
+        nanmean as nanmean,
+        nanstd as nanstd,
+        nansum as nansum,
+        nanvar as nanvar,
+        std as std,
+        sum as sum,
+        trace as trace,
+        var as var,
+    )
+    from safenum.numpy import fft as fft, linalg as linalg
 else:
-    forward(globals(), jax.numpy)
+    forward(globals(), jax.numpy, own=["matvec", "vecmat"])

@@ -5,8 +5,29 @@ from typing import TYPE_CHECKING
 import jax.numpy
 
 from safenum._faces.forward import forward
+from safenum._faces.linalg import (
+    matmul as matmul,
+    matrix_norm as matrix_norm,
+    norm as norm,
+    tensordot as tensordot,
+    trace as trace,
+    vecdot as vecdot,
+    vector_norm as vector_norm,
+)
 
 if TYPE_CHECKING:
-    from jax.numpy.linalg import *  # noqa: F403
+    from jax.numpy.linalg import *  # type: ignore[assignment]  # noqa: F403
+
+    # isort: split
+    # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
+    from safenum._faces.linalg import (
+        matmul as matmul,
+        matrix_norm as matrix_norm,
+        norm as norm,
+        tensordot as tensordot,
+        trace as trace,
+        vecdot as vecdot,
+        vector_norm as vector_norm,
+    )
 else:
     forward(globals(), jax.numpy.linalg)

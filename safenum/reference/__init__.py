@@ -6,6 +6,18 @@ results are NumPy object arrays of `mpf` or `mpc`, good to `prec` bits, for
 dtype.
 """
 
+from safenum.reference._algebra import (
+    cumsum as cumsum,
+    dot as dot,
+    fma as fma,
+    mean as mean,
+    norm as norm,
+    segment_sum as segment_sum,
+    std as std,
+    sum as sum,
+    two_prod as two_prod,
+    var as var,
+)
 from safenum.reference._grids import (
     fftfreq as fftfreq,
     linspace as linspace,

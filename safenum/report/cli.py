@@ -10,12 +10,13 @@ import jax
 import numpy as np
 
 import safenum
-from safenum.report import error_free, rounding, samplers, transforms
+from safenum.report import error_free, reductions, rounding, samplers, transforms
 from safenum.report.check import Result, run
 
 FAMILIES = {
     "transforms": transforms.checks,
     "error-free": error_free.checks,
+    "reductions": reductions.checks,
     "rounding": rounding.checks,
     "samplers": samplers.checks,
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 import safenum
 from safenum import reference
-from safenum.report.check import WRONG, Check
+from safenum.report.check import MAX_ULP, WRONG, Check
 
 
 def textbook_two_sum(a: Any, b: Any) -> tuple[Any, Any]:
@@ -41,3 +41,15 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
         b,
         lambda a, b: (a * 999).astype(np.int32).astype(np.float32) * b,
     )
+    c = -(a * b)
+    yield Check(
+        "fma float32, cancelling",
+        MAX_ULP,
+        0.5,
+        (a, b, c),
+        reference.fma,
+        lambda a, b, c: a * b + c,
+        safenum.fma,
+    )
+    exact, ours = (lambda a, b, f=f: f(a, b)[1] for f in (reference.two_prod, safenum.two_prod))
+    yield Check("two_prod float32", WRONG, 0, (a * np.float32(2**120), b), exact, None, ours)

@@ -1,5 +1,5 @@
 """The table behind `test_contract.py`. A newly overridden function joins by adding a row."""
 
-from tests.contract import samplers, transforms
+from tests.contract import reductions, samplers, transforms
 
-ROWS = [*transforms.ROWS, *samplers.ROWS]
+ROWS = [*transforms.ROWS, *reductions.ROWS, *samplers.ROWS]

@@ -137,6 +137,7 @@ def _integer_power(x: Any, power: int) -> Any:
     if power == 1:
         return x
     root = _integer_power(x, power // 2)
+    root = root.rescaled() if isinstance(root, Extended) else root
     return multiply(multiply(root, root), x) if power % 2 else multiply(root, root)
 
 

@@ -50,7 +50,7 @@ class Extended:
 
     def dense(self) -> Extended:
         exponent = jnp.zeros_like(self.hi) if self.exponent is None else self.exponent
-        return Extended(self.pair.dense(), exponent)
+        return Extended(self.pair.dense(), jnp.broadcast_to(exponent, self.hi.shape))
 
     def unit(self) -> Extended:
         """The same number with its pair near 1, unless it is 0, Inf or NaN."""

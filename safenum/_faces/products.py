@@ -1,0 +1,231 @@
+"""Dot and matrix products. See `docs/reductions.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+
+from safenum._faces.arguments import Accuracy, array_like
+from safenum._faces.drop_in import SUMS, Arrays, Recipe, by_kernel, drop_in, frozen
+from safenum._kernels.call import Contraction
+from safenum._kernels.extended.evaluate import Wider
+
+_MATRICES = {"fast": SUMS["fast"], "high": Wider("matrix"), "highest": Wider("twice")}
+
+
+def contract(
+    function: Callable[..., Any], operands: Sequence[Any], accuracy: str, **options: Any
+) -> Recipe:
+    """A product of vectors is as accurate as a sum. One with a matrix has its own levels."""
+    kernel = Contraction(function, tuple(options.items()))
+    if not any(_multiplies_matrices(jax.make_jaxpr(kernel)(*operands).jaxpr)):
+        return by_kernel(kernel, operands, SUMS[accuracy])
+    dtypes = [x.dtype for x in operands]
+    is_16_bit = (
+        len(dtypes) == 2 and dtypes[0] == dtypes[1] and dtypes[0] in (jnp.bfloat16, np.float16)
+    )
+    widened = by_kernel(kernel, operands, _MATRICES[accuracy])
+
+    def recipe(like: Any) -> jax.Array:
+        if not is_16_bit or accuracy == "highest" or like.dtype.itemsize > 4:
+            return widened(like)
+        # The products are exact in float32, which is what matrix units accumulate in.
+        return kernel(*operands, preferred_element_type=np.float32).astype(like.dtype)
+
+    return recipe
+
+
+def _multiplies_matrices(jaxpr: Any) -> Iterator[bool]:
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            contracted, batched = equation.params["dimension_numbers"]
+            for side, operand in enumerate(equation.invars):
+                shared = (*contracted[side], *batched[side])
+                yield bool(contracted[side]) and any(
+                    n != 1 for i, n in enumerate(operand.aval.shape) if i not in shared
+                )
+        elif "jaxpr" in equation.params:
+            yield from _multiplies_matrices(equation.params["jaxpr"].jaxpr)
+
+
+@drop_in("numpy.dot", "a", "b")
+def dot(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+    reduction_order: Any = None,
+    accuracy: Accuracy = "high",
+) -> Recipe:
+    """`jax.numpy.dot`. Of vectors it is as accurate as `sum`, and otherwise as `matmul`."""
+    return contract(jnp.dot, (a, b), accuracy)
+
+
+@drop_in("numpy.matmul", "a", "b")
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+    reduction_order: Any = None,
+    accuracy: Accuracy = "high",
+) -> Recipe:
+    """`jax.numpy.matmul`, with at least 12 extra bits and rounded once.
+
+    `accuracy="highest"` is as if in twice the precision. `"fast"` is full working precision,
+    never TF32. An explicit `precision` hands the call to JAX.
+
+    Examples:
+        >>> import safenum.numpy as jnp
+        >>> jnp.matmul(jnp.ones(10**6), jnp.full((10**6, 2), 0.1)).tolist()
+        [100000.0, 100000.0]
+    """
+    return contract(jnp.matmul, (a, b), accuracy)
+
+
+@drop_in("numpy.vdot", "a", "b")
+def vdot(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    accuracy: Accuracy = "high",
+) -> Recipe:
+    """`jax.numpy.vdot`, as accurate as `sum`."""
+    return contract(jnp.vdot, (a, b), accuracy)
+
+
+@drop_in("numpy.inner", "a", "b")
+def inner(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    accuracy: Accuracy = "high",
+) -> Recipe:
+    """`jax.numpy.inner`, as accurate as `dot`."""
+    return contract(jnp.inner, (a, b), accuracy)
+
+
+@drop_in("numpy.vecdot", "x1", "x2")
+def vecdot(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    accuracy: Accuracy = "high",
+) -> Recipe:
+    """`jax.numpy.vecdot`, as accurate as `sum`."""
+    return dots_of_vectors(x1, x2, axis, accuracy)
+
+
+def dots_of_vectors(x1: Any, x2: Any, axis: int, accuracy: str) -> Recipe:
+    """Broadcasting makes a matrix product of them, but they keep the accuracy of sums."""
+    return by_kernel(Contraction(jnp.vecdot, (("axis", axis),)), (x1, x2), SUMS[accuracy])
+
+
+@drop_in("numpy.tensordot", "a", "b")
+def tensordot(
+    a: ArrayLike,
+    b: ArrayLike,
+    axes: Any = 2,
+    *,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+    accuracy: Accuracy = "high",
+) -> Recipe:
+    """`jax.numpy.tensordot`, as accurate as `dot`."""
+    return contract(jnp.tensordot, (a, b), accuracy, axes=axes)
+
+
+def _jax_matvec(x1: Any, x2: Any, **options: Any) -> jax.Array:
+    if x1.ndim < 2 or x2.ndim < 1:
+        raise ValueError(f"a matrix and a vector are needed, got shapes {x1.shape} and {x2.shape}.")
+    return jnp.matmul(x1, x2[..., None], **options)[..., 0]
+
+
+def _jax_vecmat(x1: Any, x2: Any, **options: Any) -> jax.Array:
+    return _jax_matvec(x2.swapaxes(-1, -2) if x2.ndim > 1 else x2, jnp.conj(x1), **options)
+
+
+@drop_in("numpy.matvec", "x1", "x2", stock=getattr(jnp, "matvec", _jax_matvec))
+def matvec(x1: ArrayLike, x2: ArrayLike, /, *, accuracy: Accuracy = "high") -> Recipe:
+    """Matrices times vectors, as accurate as `matmul`."""
+    return contract(_jax_matvec, (x1, x2), accuracy)
+
+
+@drop_in("numpy.vecmat", "x1", "x2", stock=getattr(jnp, "vecmat", _jax_vecmat))
+def vecmat(x1: ArrayLike, x2: ArrayLike, /, *, accuracy: Accuracy = "high") -> Recipe:
+    """Conjugated vectors times matrices, as accurate as `matmul`."""
+    return contract(_jax_vecmat, (x1, x2), accuracy)
+
+
+def einsum(
+    subscripts: Any,
+    /,
+    *operands: Any,
+    out: None = None,
+    optimize: Any = "auto",
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    _dot_general: Any = None,
+    out_sharding: Any = None,
+    reduction_order: Any = None,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`jax.numpy.einsum`, as accurate as `dot`. A chain of contractions is rounded only once."""
+    arguments = (subscripts, *operands)
+    last = len(arguments) - 1
+    slots = range(1, last + 1) if isinstance(subscripts, str) else range(0, last, 2)
+    arrays = Arrays(tuple(array_like("safenum.numpy.einsum", arguments[i]) for i in slots))
+    layout = tuple(None if i in slots else frozen(x) for i, x in enumerate(arguments))
+    custom = None if _dot_general is lax.dot_general else _dot_general
+    options = out, precision, preferred_element_type, custom, out_sharding, reduction_order
+    return _einsum(arrays, layout, optimize, *options, accuracy)
+
+
+def _jax_einsum(
+    *operands: Any, layout: tuple[Any, ...], optimize: Any, **options: Any
+) -> jax.Array:
+    """`layout` is the caller's arguments, with None in the place of each array."""
+    arrays = iter(operands)
+    arguments: Any = [next(arrays) if x is None else x for x in layout]
+    path = list(optimize) if isinstance(optimize, tuple) else optimize
+    return jnp.einsum(*arguments, optimize=path, **options)
+
+
+@drop_in(
+    "numpy.einsum",
+    stock=lambda a, layout, optimize, **k: _jax_einsum(
+        *a.operands, layout=layout, optimize=optimize, **k
+    ),
+)
+def _einsum(
+    arrays: Arrays,
+    layout: tuple[Any, ...],
+    optimize: Any,
+    out: None = None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+    _dot_general: Any = None,
+    out_sharding: Any = None,
+    reduction_order: Any = None,
+    accuracy: Accuracy = "high",
+) -> Recipe:
+    return contract(_jax_einsum, arrays.operands, accuracy, layout=layout, optimize=optimize)

@@ -1,0 +1,69 @@
+"""Sums, statistics and products of real arrays, in exact rational arithmetic.
+
+Results are fractions, except that a root is an mpmath number.
+"""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from safenum.reference._numbers import DEFAULT_PRECISION, each, exact, rational
+from safenum.reference._rounding import round_nearest
+
+Axis = int | tuple[int, ...] | None
+
+
+def sum(x: Any, axis: Axis = None) -> Any:
+    return each(rational, x).sum(axis)
+
+
+def cumsum(x: Any, axis: int | None = None) -> Any:
+    return each(rational, x).cumsum(axis)
+
+
+def mean(x: Any, axis: Axis = None) -> Any:
+    return sum(x, axis) / sum(np.ones(np.shape(x), int), axis)
+
+
+def var(x: Any, axis: Axis = None, ddof: int = 0) -> Any:
+    """Exactly, the mean square less the squared mean loses nothing."""
+    x, n = each(rational, x), sum(np.ones(np.shape(x), int), axis)
+    return ((x * x).sum(axis) - x.sum(axis) ** 2 / n) / (n - ddof)
+
+
+def std(x: Any, axis: Axis = None, ddof: int = 0, *, prec: int = DEFAULT_PRECISION) -> Any:
+    with mpmath.workprec(prec):
+        return each(mpmath.sqrt, exact(var(x, axis, ddof), prec=prec))
+
+
+def norm(x: Any, ord: float = 2, axis: Axis = None, *, prec: int = DEFAULT_PRECISION) -> Any:
+    """(sum |x|^ord)^(1/ord), of real or complex x."""
+    with mpmath.workprec(prec + 32):
+        return each(lambda z: abs(z) ** ord, exact(x)).sum(axis) ** (1 / mpmath.mpf(ord))
+
+
+def dot(a: Any, b: Any) -> Any:
+    """As `numpy.dot`."""
+    return np.dot(each(rational, a), each(rational, b))
+
+
+def segment_sum(data: Any, segment_ids: Any, num_segments: int) -> np.ndarray:
+    """Ids outside the range are dropped."""
+    data, ids = np.asarray(data), np.asarray(segment_ids)
+    return np.array([sum(data[ids == i], 0) for i in range(num_segments)], object)
+
+
+def fma(a: Any, b: Any, c: Any) -> np.ndarray:
+    return each(lambda x, y, z: rational(x) * rational(y) + rational(z), a, b, c)
+
+
+def two_prod(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The product rounded to the operands' dtype, and what that lost; 0 if it is not finite."""
+    product = fma(a, b, 0)
+    p = round_nearest(product, np.result_type(a, b))
+    return p, each(lambda t, r: t - rational(r) if math.isfinite(r) else Fraction(0), product, p)
