@@ -23,7 +23,7 @@ from safenum._faces.rounding import (
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from safenum import reference as reference, testing as testing
+    from safenum import export as export, reference as reference, testing as testing
     from safenum.numpy import *  # noqa: F403
 else:
     forward(
@@ -38,5 +38,5 @@ else:
             "stochastic_round_bits",
             "two_sum",
         ],
-        submodules=["numpy", "ops", "random", "reference", "scipy", "testing"],
+        submodules=["export", "numpy", "ops", "random", "reference", "scipy", "testing"],
     )

@@ -1,6 +1,10 @@
 """`python -m safenum`."""
 
 import dataclasses
+import json
+
+import jax
+import pytest
 
 from safenum.report import cli, transforms
 from tests.support import run_python
@@ -31,3 +35,41 @@ def test_an_exception_is_reported_as_a_miss(monkeypatch, capsys):
     with_first_check(monkeypatch, lambda check: lambda x: 1 / 0)
     assert cli.main([]) == 1
     assert "MISSED ZeroDivisionError" in capsys.readouterr().out
+
+
+def test_json_on_a_chosen_device(capsys, tmp_path):
+    device = jax.devices()[-1]
+    arguments = [
+        "--only",
+        "error-free",
+        "--device",
+        f"{device.platform}:{len(jax.devices()) - 1}",
+        "--json",
+    ]
+    assert cli.main(arguments) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["format"] == 1
+    assert f":{device.id} " in report["environment"]["device"]
+    fields = {
+        "family",
+        "name",
+        "unit",
+        "bound",
+        "stock",
+        "safenum",
+        "failure",
+        "stock_affected",
+        "passed",
+    }
+    assert all(set(row) == fields and row["family"] == "error-free" for row in report["results"])
+    assert cli.main([*arguments, str(tmp_path / "report.json")]) == 0
+    assert json.loads((tmp_path / "report.json").read_text()) == report
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--device", "abacus"], ["--only", "x"], ["--json", "no/such/x"]]
+)
+def test_bad_options(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(arguments)
+    assert arguments[0] in capsys.readouterr().err

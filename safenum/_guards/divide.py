@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.float64 import x64_is_on
+from safenum._guards.float64 import widest_float
 from safenum._guards.kernel import Elementwise, Kernel
 from safenum._guards.pin import convert, pin
 from safenum._guards.wide import evaluate
@@ -29,7 +29,7 @@ def divide(a: jax.Array, d: jax.Array | float) -> jax.Array:
     if isinstance(d, int | float):
         if math.frexp(d)[0] == 0.5 and jnp.finfo(a.dtype).tiny <= 1 / d <= jnp.finfo(a.dtype).max:
             return a * (1 / d)
-        d = jnp.asarray(d, _widest_float())
+        d = jnp.asarray(d, widest_float())
     operands = jnp.broadcast_arrays(a, d)
     return evaluate(_Quotient(), *operands, arithmetic=_guarded, dtype=a.dtype)
 
@@ -51,18 +51,14 @@ class _Root(Elementwise):
         return jnp.sqrt(operands[0])
 
 
-def _widest_float() -> np.dtype:
-    return np.dtype(np.float64 if x64_is_on() else np.float32)
-
-
 def _guarded(kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
     """In float64, where every backend is exact.
 
     Rounding a quotient or root twice is harmless when the wide format has 2p + 2 bits (Figueroa,
     "When is double rounding innocuous?", 1995).
     """
-    wide = [pin(x.astype(_widest_float()) if x.dtype.kind in "iu" else x) for x in operands]
-    wide = [x.astype(_widest_float()) for x in wide]
+    wide = [pin(x.astype(widest_float()) if x.dtype.kind in "iu" else x) for x in operands]
+    wide = [x.astype(widest_float()) for x in wide]
     if isinstance(kernel, _Quotient):
         # A divisor that depends on each element is neither a constant nor a scalar to invert.
         wide[1] = jnp.where(wide[0] != wide[0], wide[0], wide[1])

@@ -24,31 +24,38 @@ def x64(enabled: bool) -> AbstractContextManager[Any]:
     return owner.enable_x64(enabled)
 
 
+def widest_float() -> np.dtype:
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
 def x64_is_on() -> bool:
-    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+    return widest_float() == np.float64
 
 
 def lower_with_x64(
-    fun: Callable[..., jax.Array], ctx: mlir.LoweringRuleContext, operands: Sequence[Any]
+    enabled: bool,
+    fun: Callable[..., jax.Array],
+    ctx: mlir.LoweringRuleContext,
+    operands: Sequence[Any],
 ) -> Any:
-    """Lower `fun` with x64 on, into a module that is being lowered with x64 on or off."""
+    """Lower `fun` with x64 on or off, into a module that is being lowered with either."""
     lower = mlir.lower_fun(fun, multiple_results=False)
-    if x64_is_on():
+    if x64_is_on() == enabled:
         return lower(ctx, *operands)
     module = ctx.module_context
     caches: dict[str, Any] = {name: {} for name in LOWERING_CACHES if hasattr(module, name)}
     inner = dataclasses.replace(
         ctx,
         module_context=dataclasses.replace(module, **caches),
-        dim_var_values=[_to_int64(size) for size in ctx.dim_var_values],
+        dim_var_values=[_resized(size, 64 if enabled else 32) for size in ctx.dim_var_values],
     )
-    with x64(True):
+    with x64(enabled):
         results = lower(inner, *operands)
     ctx.tokens_out = inner.tokens_out
     return results
 
 
-def _to_int64(size: Any) -> Any:
-    """The value of a symbolic dimension, in the type that it has when x64 is on."""
-    int64 = mlir.ir.RankedTensorType.get((), mlir.ir.IntegerType.get_signless(64))
-    return mlir.ir.Operation.create("stablehlo.convert", results=[int64], operands=[size]).result
+def _resized(size: Any, bits: int) -> Any:
+    """The value of a symbolic dimension, in the type that it has inside the scope."""
+    integer = mlir.ir.RankedTensorType.get((), mlir.ir.IntegerType.get_signless(bits))
+    return mlir.ir.Operation.create("stablehlo.convert", results=[integer], operands=[size]).result

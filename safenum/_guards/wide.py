@@ -97,9 +97,13 @@ def _lower(
         lambda *arrays: arithmetic(kernel, arrays, dtype),
         result_sharding(ctx.avals_out[0], ctx.avals_in),
     )
-    if set(ctx.platforms or ctx.module_context.platforms) <= PLATFORMS_WITHOUT_FLOAT64:
-        return mlir.lower_fun(body, multiple_results=False)(ctx, *operands)
-    return lower_with_x64(body, ctx, operands)
+    has_float64 = (
+        not set(ctx.platforms or ctx.module_context.platforms) <= PLATFORMS_WITHOUT_FLOAT64
+    )
+    # Where there is no float64, only a caller who asked for it gets it, emulated.
+    avals: list[Any] = [*ctx.avals_in, *ctx.avals_out]
+    asked = any(aval.dtype in (np.float64, np.complex128) for aval in avals)
+    return lower_with_x64(has_float64 or asked, body, ctx, operands)
 
 
 def _batch(

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.float64 import x64_is_on
+from safenum._guards.float64 import widest_float
 from safenum._guards.kernel import Elementwise, Kernel
 from safenum._guards.pin import pin
 from safenum._kernels.arithmetic import converted, in_precision, rounded
@@ -61,7 +61,7 @@ class Sinc(Elementwise):
 
 def sinc_arithmetic(kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
     """The widest type; and if that is the result's own, pairs for the leading terms of a value."""
-    word = np.dtype(np.float64 if x64_is_on() else np.float32)
+    word = widest_float()
     if isinstance(kernel, Sinc) and dtype == word:
         return rounded(_compensated(pin(converted(operands[0], word))), dtype)
     return in_precision(word, kernel, operands, dtype)

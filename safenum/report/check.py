@@ -44,6 +44,7 @@ class Check:
     stock: Callable[..., Any] | None
     ours: Callable[..., Any]
     x64: bool = False
+    jit: bool = True
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ class Result:
     def passed(self) -> bool:
         return self.safenum <= self.bound
 
+    @property
+    def stock_affected(self) -> bool | None:
+        return None if self.stock is None else not self.stock <= self.bound
+
 
 def run(family: str, check: Check) -> Result:
     """An exception is a finding to report, so it does not end the run."""
@@ -70,7 +75,7 @@ def run(family: str, check: Check) -> Result:
     def score(fun: Callable[..., Any]) -> tuple[float, str | None]:
         try:
             with x64(check.x64):
-                actual = np.asarray(jax.jit(fun)(*check.operands))
+                actual = np.asarray((jax.jit(fun) if check.jit else fun)(*check.operands))
         except Exception as error:
             return math.inf, f"{type(error).__name__}: {error}".splitlines()[0]
         return float(check.measure.of(actual, exact)), None

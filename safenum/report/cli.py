@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import json
+import math
+import platform
+import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TextIO
 
 import jax
+import jaxlib
 import numpy as np
 
 import safenum
-from safenum.report import error_free, reductions, rounding, samplers, transforms
+from safenum.report import error_free, probes, reductions, rounding, samplers, transforms
 from safenum.report.check import Result, run
 
 FAMILIES = {
@@ -19,9 +26,52 @@ FAMILIES = {
     "reductions": reductions.checks,
     "rounding": rounding.checks,
     "samplers": samplers.checks,
+    "probes": probes.checks,
 }
+JSON_FORMAT = 1
 
-_ROW = "{:>7}  {:<40} {:>9} {:>9} {:>9}  {:<13} {}"
+_ROW = "{:>6}  {:<42} {:>9} {:>9} {:>9}  {:<13} {:<9} {}"
+_STOCK_VERDICTS = {None: "-", True: "affected", False: "ok"}
+
+
+def _device(text: str) -> jax.Device:
+    kind, _, index = text.partition(":")
+    try:
+        return jax.devices(kind)[int(index or 0)]
+    except (RuntimeError, IndexError, ValueError):
+        available = ", ".join(f"{d.platform}:{i}" for i, d in enumerate(jax.devices()))
+        raise argparse.ArgumentTypeError(f"no device {text!r}; JAX offers {available}") from None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m safenum",
+        description="Measure JAX and safenum against mpmath. Exits 1 if safenum misses a bound.",
+    )
+    parser.add_argument(
+        "--device", type=_device, help="such as cpu or gpu:1; JAX's default if left out"
+    )
+    parser.add_argument("--only", nargs="+", choices=FAMILIES, help="run just these sections")
+    parser.add_argument(
+        "--json",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="write the results as JSON too; without FILE to stdout, and the table to stderr",
+    )
+    return parser
+
+
+def _environment(device: jax.Device) -> dict[str, str]:
+    return {
+        "safenum": safenum.__version__,
+        "jax": jax.__version__,
+        "jaxlib": jaxlib.__version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "device": f"{device.platform}:{device.id} ({device.device_kind})",
+    }
 
 
 def _row(progress: str, result: Result) -> str:
@@ -29,29 +79,51 @@ def _row(progress: str, result: Result) -> str:
         "-" if x is None else f"{x:.3g}" for x in (result.stock, result.safenum, result.bound)
     )
     verdict = "ok" if result.passed else f"MISSED {result.failure or ''}".strip()
-    return _ROW.format(progress, result.name, *errors, result.unit, verdict)
+    stock = _STOCK_VERDICTS[result.stock_affected]
+    return _ROW.format(progress, result.name, *errors, result.unit, stock, verdict)
+
+
+def _run_all(names: Sequence[str], out: TextIO) -> list[Result]:
+    families = {name: list(FAMILIES[name](np.random.default_rng(0))) for name in names}
+    total, results = sum(map(len, families.values())), []
+    for family, checks in families.items():
+        columns = "JAX", "safenum", "bound", "unit", "JAX", "safenum"
+        print("\n" + _ROW.format("", family.upper(), *columns), file=out)
+        for check in checks:
+            results.append(run(family, check))
+            print(_row(f"{len(results)}/{total}", results[-1]), file=out, flush=True)
+    return results
+
+
+def _as_json(result: Result) -> dict[str, Any]:
+    fields = {**vars(result), "stock_affected": result.stock_affected, "passed": result.passed}
+    return {
+        k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields.items()
+    }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 1 if safenum missed a bound."""
-    parser = argparse.ArgumentParser(
-        prog="python -m safenum",
-        description="Measure stock JAX and safenum against mpmath on the current device.",
-    )
-    parser.add_argument("--only", nargs="+", choices=FAMILIES, help="run just these sections")
-    chosen = parser.parse_args(argv).only or FAMILIES
-    start, device = time.perf_counter(), jax.devices()[0]
-    print(f"safenum {safenum.__version__}, JAX {jax.__version__}, {device.device_kind}")
-    print("Errors under jit against mpmath; lower is better. '-': JAX cannot do it.", flush=True)
-    families = {name: list(FAMILIES[name](np.random.default_rng(0))) for name in chosen}
-    total, results = sum(map(len, families.values())), []
-    for family, checks in families.items():
-        print("\n" + _ROW.format("", family.upper(), "JAX", "safenum", "bound", "unit", "verdict"))
-        for check in checks:
-            results.append(run(family, check))
-            print(_row(f"{len(results)}/{total}", results[-1]), flush=True)
-    missed = sum(not result.passed for result in results)
+    """Returns the exit status."""
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.json and not Path(options.json).parent.is_dir():
+        parser.error(f"argument --json: no folder {Path(options.json).parent}")
+    start, device = time.perf_counter(), options.device or jax.local_devices()[0]
+    out, environment = sys.stderr if options.json == "-" else sys.stdout, _environment(device)
+    print(", ".join(f"{name} {value}" for name, value in environment.items()), file=out)
     print(
-        f"\nsafenum met {total - missed} of {total} bounds, in {time.perf_counter() - start:.0f} s."
+        "Errors under jit against mpmath; lower is better. '-': not in JAX.", file=out, flush=True
     )
-    return int(missed > 0)
+    with jax.default_device(device):
+        results = _run_all(options.only or list(FAMILIES), out)
+    met, seconds = sum(result.passed for result in results), time.perf_counter() - start
+    print(f"\nsafenum met {met} of {len(results)} bounds, in {seconds:.0f} s.", file=out)
+    if options.json:
+        report = {
+            "format": JSON_FORMAT,
+            "environment": environment,
+            "results": list(map(_as_json, results)),
+        }
+        text = json.dumps(report, indent=2) + "\n"
+        (sys.stdout.write if options.json == "-" else Path(options.json).write_text)(text)
+    return int(met < len(results))

@@ -22,7 +22,9 @@ def normwise_bound(n: int, dtype: Any) -> float:
     return (2 + math.log2(n) / 2) * float(np.finfo(dtype).eps) / 2
 
 
-def _check(name: str, dtype: Any, n: int, accuracy: str, rng: np.random.Generator) -> Check:
+def transform_check(
+    name: str, dtype: Any, n: int, accuracy: str, rng: np.random.Generator
+) -> Check:
     x = rng.standard_normal((max(4000 // n, 1) if n > 100 else 15, n)).astype(dtype)
     if name in ("fft", "ifft", "irfft"):
         x = x + 1j * rng.standard_normal(x.shape).astype(dtype)
@@ -47,13 +49,13 @@ def _check(name: str, dtype: Any, n: int, accuracy: str, rng: np.random.Generato
 def checks(rng: np.random.Generator) -> Iterator[Check]:
     names = ("fft", "ifft", "rfft", "irfft", "dct", "idct")
     for name in names:
-        yield _check(name, np.float32, 1024, "high", rng)
-    yield _check("fft", np.float32, 4099, "high", rng)
-    yield _check("dct", np.float32, 1024, "fast", rng)
+        yield transform_check(name, np.float32, 1024, "high", rng)
+    yield transform_check("fft", np.float32, 4099, "high", rng)
+    yield transform_check("dct", np.float32, 1024, "fast", rng)
     for name in names:
-        yield _check(name, np.float64, 31, "high", rng)
+        yield transform_check(name, np.float64, 31, "high", rng)
     for name, n in (("fft", 1009), ("irfft", 4096), ("dct", 1000), ("dst", 1000)):
-        yield _check(name, np.float64, n, "highest", rng)
+        yield transform_check(name, np.float64, n, "highest", rng)
     a, b = rng.standard_normal((2, 100)).astype(np.float32)
     convolutions = jax.scipy.signal.fftconvolve, safenum.scipy.signal.fftconvolve
     yield Check("fftconvolve float32", MISROUNDED, 0.1, (a, b), reference.convolve, *convolutions)

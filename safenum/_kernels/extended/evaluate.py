@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.float64 import x64_is_on
+from safenum._guards.float64 import widest_float, x64_is_on
 from safenum._guards.kernel import Kernel, with_parts
 from safenum._guards.sharding import aval_of
 from safenum._guards.wide import wide_p
@@ -57,7 +57,7 @@ class Wider:
         return interpret(jaxpr, operands, self.rules())
 
     def _in_extended(self, kernel: Kernel, operands: Sequence[Any], dtype: np.dtype) -> jax.Array:
-        word = np.dtype(np.float64 if x64_is_on() else np.float32)
+        word = widest_float()
         verbatim, numbers = operands[: kernel.verbatim], operands[kernel.verbatim :]
         avals = [
             aval_of(x).update(dtype=with_parts(x.dtype, word), weak_type=False) for x in numbers

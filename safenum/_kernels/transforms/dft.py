@@ -16,6 +16,7 @@ from jax import lax
 from safenum._kernels.pair import Pair, wordwise
 from safenum._kernels.transforms.bluestein import split_dft
 from safenum._kernels.transforms.lengths import is_smooth
+from safenum._kernels.transforms.pease import pair_dft
 from safenum._kernels.transforms.stage import take
 
 _MAX_BACKEND_AXES = 3
@@ -29,7 +30,7 @@ def dft(x: Any, rank: int = 1) -> Any:
     """
     n, is_real = x.shape[-1], x.dtype.kind != "c"
     if isinstance(x, Pair):
-        y = split_dft(as_complex(x))
+        y = (split_dft if jnp.finfo(x.dtype).bits == 64 else pair_dft)(as_complex(x))
         return dft_before(
             wordwise(lambda w: w[..., : n // 2 + 1], y) if is_real else y, rank - 1, 1
         )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.float64 import x64_is_on
+from safenum._guards.float64 import widest_float, x64_is_on
 from safenum._guards.pin import pin, to_bits
 from safenum._kernels.arithmetic import converted, paired, rounded
 from safenum._kernels.pair import Pair, by_parts, wordwise
@@ -24,15 +24,11 @@ _LOW_WORD_BITS_KEPT = 13
 
 
 def rounded_once(transform: Transform, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
-    """Run in float64 for a result of up to 32 bits, and in pairs of floats otherwise."""
+    """Run in float64 for a result of up to 32 bits, and otherwise in pairs of the widest float."""
     (x,) = operands
-    if jnp.finfo(dtype).bits == 64:
-        return rounded(_in_pairs(transform, paired(x, np.dtype(np.float64))), dtype)
-    if not x64_is_on():
-        raise NotImplementedError(
-            'safenum: accuracy="high" needs float64, which this platform lacks. '
-            'Pass accuracy="fast".'
-        )
+    if jnp.finfo(dtype).bits == 64 or not x64_is_on():
+        word = widest_float()
+        return rounded(_in_pairs(transform, paired(x, word)), dtype)
     y = transform(converted(x, np.dtype(np.float64)))
     return rounded(by_parts(lambda part: _shortened(part, _FLOAT64_BITS_KEPT), y), dtype)
 

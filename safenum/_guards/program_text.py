@@ -1,0 +1,36 @@
+"""Program text with its constants in it.
+
+`Lowered.as_text` prints a constant of over 10 elements as `{...}` in HLO on older versions, and
+JAX 0.12 turns one of over 1,024 bytes into an extra argument. `jax.export` keeps them in place.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.export
+
+_SIGNS_OF_LOSS = ("constant({...})", "__elided__", "jax.const ")
+
+
+def exported(fun: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    return jax.export.export(jax.jit(fun, keep_unused=True))(*arguments)
+
+
+def stablehlo_text(program: Any) -> str:
+    return program.mlir_module()
+
+
+def hlo_text(program: Any, arguments: Sequence[Any]) -> str:
+    """Calling an exported program inlines its module as it is, constants and all."""
+    lowered: Any = jax.jit(program.call, keep_unused=True).lower(*arguments)
+    options = importlib.import_module("jaxlib.xla_client")._xla.HloPrintOptions.short_parsable()
+    options.print_large_constants = True
+    return lowered.compiler_ir("hlo").get_hlo_module().to_string(options)
+
+
+def has_lost_a_constant(text: str) -> bool:
+    return any(sign in text for sign in _SIGNS_OF_LOSS)

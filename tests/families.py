@@ -1,0 +1,32 @@
+"""One call from each kernel family, on a raw key and a float32 matrix."""
+
+import numpy as np
+
+import safenum
+from tests.support import draw
+
+FAMILIES = {
+    "fft": lambda key, x: safenum.fft.irfftn(safenum.fft.rfftn(x)),
+    "dct": lambda key, x: safenum.scipy.fft.idct(x, 4),
+    "fftconvolve": lambda key, x: safenum.scipy.signal.fftconvolve(x[0], x[1]),
+    "linspace": lambda key, x: safenum.linspace(x[0], 0.1, 5),
+    "sinc": lambda key, x: safenum.sinc(x),
+    "two_sum": lambda key, x: safenum.two_sum(x, 1.0)[1],
+    "fma": lambda key, x: safenum.fma(x, x, 1.0),
+    "double_word": lambda key, x: (safenum.DoubleWord(x) / 3).lo,
+    "std": lambda key, x: safenum.std(x, 1),
+    "cumsum": lambda key, x: safenum.cumsum(x, 1),
+    "exact_sum": lambda key, x: safenum.sum(x, 0, accuracy="highest"),
+    "matmul": lambda key, x: safenum.matmul(x, x.T),
+    "segment_sum": lambda key, x: safenum.ops.segment_sum(x, np.arange(8, dtype="i4") % 3, 3),
+    "rounding": lambda key, x: safenum.stochastic_round(key, x),
+    "normal": lambda key, x: safenum.random.normal(key, x.shape, x.dtype),
+    "truncated_normal": lambda key, x: safenum.random.truncated_normal(
+        key, x, x + 1, dtype=x.dtype
+    ),
+    "categorical": lambda key, x: safenum.random.categorical(key, x),
+}
+
+
+def family_operands(rng):
+    return np.array([1, 2], "u4"), draw(rng, (8, 16), "float32")
