@@ -11,25 +11,58 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._faces.arguments import array_like, single_key, uint32_bits
+from safenum._guards.dtypes import can_hold, can_read
 from safenum._guards.sharding import aval_of, explicit_sharding, partitioned_by_compiler
-from safenum._kernels.formats import Format, format_of
-from safenum._kernels.rounding import Pattern, pattern_of, round_pattern
-from safenum._kernels.threefry import Purpose, random_words, stream_keys
+from safenum._kernels.formats import Format, format_of, is_format
+from safenum._kernels.pattern_sum import pattern_sum
+from safenum._kernels.patterns import Pattern, as_float, pattern_of
+from safenum._kernels.rounding import round_pattern
+from safenum._kernels.threefry import Purpose, Words, random_words, stream_keys
+
+# An array, or the pattern of a double on the host, which `jit` might narrow to float32.
+Source = Any
+
+
+def round_nearest(x: ArrayLike, dtype: DTypeLike, *, saturate: bool = False) -> jax.Array:
+    """Round floats or integers to the nearest number in `dtype`, once, with ties to even.
+
+    Unlike a cast, it never rounds twice or flushes a subnormal, and `jit` cannot delete it. NaN,
+    Inf and -0 are kept where the format has them. The gradient is that of a cast.
+
+    Args:
+        x: The numbers to round. Python and NumPy numbers are read exactly, with x64 off too.
+        dtype: float32, bfloat16, float16, or a signed float8, float6 or float4 type.
+        saturate: Clamp to the finite range, Inf included. Otherwise overflow gives what a cast in
+            ml_dtypes does: Inf, or failing that NaN, or failing that the largest number.
+
+    Examples:
+        >>> import jax.numpy as jnp, safenum
+        >>> float(safenum.round_nearest(1 + 2**-8 + 2**-30, jnp.bfloat16))  # a cast gives 1
+        1.0078125
+        >>> float(safenum.round_nearest(500, jnp.float8_e4m3fn, saturate=True))
+        448.0
+    """
+    name = "safenum.round_nearest"
+    target, x = _target(name, dtype), _array(name, "x", x)
+    if jnp.issubdtype(x.dtype, jnp.integer) or x.dtype == bool:
+        x = (_as_float if isinstance(x, jax.Array) else as_float)(x, target.fraction_bits)
+    return _round(None, _source(name, "x", x), target, saturate)
 
 
 def stochastic_round(
-    key: ArrayLike, x: ArrayLike, dtype: DTypeLike = jnp.bfloat16, *, saturate: bool = False
-) -> jax.Array:
+    key: ArrayLike, x: Any, dtype: DTypeLike = jnp.bfloat16, *, saturate: bool = False
+) -> Any:
     """Round each element to one of its two neighbours in `dtype`, so that its mean is unchanged.
 
-    Representable values, NaN, Inf and -0 are kept, and subnormals are handled exactly. The
-    gradient is that of a cast.
+    Probabilities are exact to 2^-32, for subnormals too. Representable values are kept. NaN, Inf
+    and anything beyond the largest finite number give what `round_nearest` does. The gradient is
+    that of a cast.
 
     Args:
         key: A JAX key of any implementation.
-        x: The numbers to round.
-        dtype: The format to round into.
-        saturate: Clamp to the finite range. Otherwise a value beyond it rounds to nearest.
+        x: An array of floats, or a pytree of them. Each leaf gets independent bits.
+        dtype: float32, bfloat16, float16, or a signed float8, float6 or float4 type.
+        saturate: Clamp to the finite range.
 
     Examples:
         >>> import jax, jax.numpy as jnp, safenum
@@ -38,7 +71,10 @@ def stochastic_round(
         1.001
     """
     name = "safenum.stochastic_round"
-    return _round_with_key(single_key(name, key), _source(name, x), _target(name, dtype), saturate)
+    key, target = single_key(name, key), _target(name, dtype)
+    leaves, structure = jax.tree_util.tree_flatten_with_path(x)
+    sources = [_source(name, _label("x", path), leaf) for path, leaf in leaves]
+    return jax.tree.unflatten(structure, _round_leaves(key, sources, target, saturate))
 
 
 def stochastic_round_bits(
@@ -49,57 +85,162 @@ def stochastic_round_bits(
     The magnitude rounds up where bits / 2^32 plus the discarded fraction of an ulp reaches 1.
     """
     name = "safenum.stochastic_round_bits"
-    bits, source = uint32_bits(name, bits), _source(name, x)
-    if np.shape(bits) != np.shape(x):
+    bits, source = uint32_bits(name, bits), _source(name, "x", x)
+    if np.shape(bits) != _shape(source):
         raise ValueError(
-            f"{name}: bits has shape {np.shape(bits)} but x has shape {np.shape(x)}. "
+            f"{name}: bits has shape {np.shape(bits)} but x has shape {_shape(source)}. "
             "Give each element its own bits."
         )
-    return _round_with_bits(bits, source, _target(name, dtype), saturate)
+    return _round(bits, source, _target(name, dtype), saturate)
 
 
-def _target(name: str, dtype: DTypeLike) -> Format:
-    if np.dtype(dtype) != jnp.bfloat16:
-        raise ValueError(f"{name}: cannot round into {np.dtype(dtype)}; dtype should be bfloat16.")
-    return format_of(np.dtype(dtype))
+def stochastic_add(key: ArrayLike, a: Any, b: Any) -> Any:
+    """`stochastic_round` of the exact sum `a + b`, into the dtype of `a`.
+
+    The bias is below 2^-32 ulp, however small `b` is. Subnormals are exact, and zeros, Inf and
+    NaN add as in IEEE 754. The gradient is that of a sum and a cast.
+
+    Args:
+        key: A JAX key of any implementation.
+        a: An array in a format that `stochastic_round` can give, or a pytree of them.
+        b: Floats of any width, in the same tree structure. Leaves broadcast against those of `a`.
+
+    Examples:
+        >>> import jax, jax.numpy as jnp, safenum
+        >>> y = safenum.stochastic_add(jax.random.key(0), jnp.ones(10**6, jnp.bfloat16), 0.001)
+        >>> round(float(y.astype(jnp.float32).mean()), 4)
+        1.001
+    """
+    name = "safenum.stochastic_add"
+    key = single_key(name, key)
+    leaves, structure = jax.tree_util.tree_flatten_with_path(a)
+    if structure != jax.tree.structure(b):
+        raise ValueError(
+            f"{name}: a has the structure {structure} but b has {jax.tree.structure(b)}. "
+            "Give b one leaf for each leaf of a."
+        )
+    pairs = [_addends(name, *x, y) for x, y in zip(leaves, jax.tree.leaves(b), strict=True)]
+    return jax.tree.unflatten(structure, _add_leaves(key, pairs))
 
 
-def _source(name: str, x: Any) -> Any:
-    """`x`, or its pattern if it is a double on the host, which `jit` might narrow to float32."""
+def _target(name: str, dtype: DTypeLike, parameter: str = "dtype") -> Format:
+    dtype = np.dtype(dtype)
+    if not is_format(dtype):
+        raise ValueError(
+            f"{name}: cannot round into {dtype}; {parameter} should be float32, bfloat16, float16, "
+            "or a signed float8, float6 or float4 type."
+        )
+    if not can_hold(dtype):
+        raise ValueError(
+            f"{name}: JAX {jax.__version__} has no {dtype} arrays on this backend. "
+            "Upgrade JAX, or choose another format."
+        )
+    return format_of(dtype)
+
+
+def _label(parameter: str, path: Any) -> str:
+    return parameter + jax.tree_util.keystr(path)
+
+
+def _array(name: str, label: str, x: Any) -> Any:
+    """A JAX array, or a NumPy one that holds every bit of `x`."""
     x = array_like(name, x)
-    dtype = x.dtype if hasattr(x, "dtype") else np.dtype(type(x))
-    if not jnp.issubdtype(dtype, jnp.floating):
-        raise TypeError(f"{name}: x must be real floating-point, got {dtype}. Cast it first.")
-    if dtype != np.float64 or isinstance(x, jax.Array):
-        return x
-    bits = np.asarray(x).view(np.uint64)
-    return Pattern((bits >> np.uint64(32)).astype(np.uint32), bits.astype(np.uint32))
+    if isinstance(x, int) and not -(2**63) <= x < 2**64:
+        raise OverflowError(f"{name}: {label} = {x} does not fit in 64 bits. Pass it as a float.")
+    return x if isinstance(x, jax.Array) else np.asarray(x)
+
+
+def _source(name: str, label: str, x: Any) -> Source:
+    x = _array(name, label, x)
+    if x.dtype == np.float64:
+        return x if isinstance(x, jax.Array) else pattern_of(x)
+    if not is_format(x.dtype):
+        raise TypeError(
+            f"{name}: {label} must be signed real floating-point, got {x.dtype}. Cast it first."
+        )
+    if not can_read(x.dtype):
+        raise TypeError(
+            f"{name}: JAX {jax.__version__} cannot compute with {label}, of type {x.dtype}, on "
+            "this backend. Widen it on the host, with np.asarray(x, np.float32)."
+        )
+    return x
+
+
+def _shape(x: Source) -> tuple[Any, ...]:
+    return np.shape(x.hi if isinstance(x, Pattern) else x)
+
+
+def _addends(name: str, path: Any, a: Any, b: Any) -> tuple[jax.Array, Source]:
+    left, right = _label("a", path), _label("b", path)
+    a, b = _array(name, left, a), _source(name, right, b)
+    _target(name, a.dtype, f"the dtype of {left}")
+    try:
+        jnp.broadcast_shapes(a.shape, _shape(b))
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{name}: {left} has shape {a.shape} but {right} has shape {_shape(b)}. "
+            "Give them shapes that broadcast."
+        ) from None
+    return _source(name, left, a), b
+
+
+_as_float = jax.jit(as_float, static_argnums=1)
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _round_with_key(key: jax.Array, x: Any, target: Format, saturate: bool) -> jax.Array:
-    (stream,) = stream_keys(key, Purpose.ROUNDING)
-    aval = aval_of(x.hi if isinstance(x, Pattern) else x)
-    draw = partitioned_by_compiler(
+def _round(bits: jax.Array | None, x: Source, target: Format, saturate: bool) -> jax.Array:
+    rounded = round_pattern(pattern_of(x), bits, target, saturate)
+    return rounded if isinstance(x, Pattern) else _with_tangent_of(x, rounded)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def round_with_stream(stream: Words, x: Source, target: Format, saturate: bool) -> jax.Array:
+    """One leaf of `stochastic_round`. Jitted, so that leaves of one shape are traced once."""
+    return _round(_bits_for(pattern_of(x), stream), x, target, saturate)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _round_leaves(
+    key: jax.Array, leaves: list[Source], target: Format, saturate: bool
+) -> list[jax.Array]:
+    streams = stream_keys(key, Purpose.ROUNDING, len(leaves))
+    return [round_with_stream(s, x, target, saturate) for s, x in zip(streams, leaves, strict=True)]
+
+
+@jax.jit
+def _add_with_stream(stream: Words, a: jax.Array, b: Source) -> jax.Array:
+    target = format_of(a.dtype)
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        # In float32 the whole low word is the fraction, and a tie overflows as a larger sum would.
+        total = pattern_sum(pattern_of(a), pattern_of(b), sticky=target.width < 32)
+        plain = a.astype(np.float32)
+        if not isinstance(b, Pattern):
+            plain += b if b.dtype == np.float64 else b.astype(np.float32)
+    return _with_tangent_of(plain, round_pattern(total, _bits_for(total, stream), target, False))
+
+
+@jax.jit
+def _add_leaves(key: jax.Array, pairs: list[tuple[jax.Array, Source]]) -> list[jax.Array]:
+    streams = stream_keys(key, Purpose.ROUNDING, len(pairs))
+    return [_add_with_stream(s, *pair) for s, pair in zip(streams, pairs, strict=True)]
+
+
+def _bits_for(x: Pattern, stream: Words) -> jax.Array:
+    aval = aval_of(x.hi)
+    return partitioned_by_compiler(
         lambda words: random_words(words, aval.shape)[0], explicit_sharding(aval)
-    )
-    return _round_with_bits(draw(stream), x, target, saturate)
+    )(stream)
 
 
-@partial(jax.jit, static_argnums=(2, 3))
-def _round_with_bits(bits: jax.Array, x: Any, target: Format, saturate: bool) -> jax.Array:
-    if isinstance(x, Pattern):
-        return round_pattern(x, bits, target, saturate)
-    return _round_as_a_cast(target, saturate, x, bits)
+@jax.custom_jvp
+def _with_tangent_of(x: jax.Array, rounded: jax.Array) -> jax.Array:
+    """`rounded`, differentiated as a cast of `x`."""
+    return rounded
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _round_as_a_cast(target: Format, saturate: bool, x: jax.Array, bits: jax.Array) -> jax.Array:
-    return round_pattern(pattern_of(x), bits, target, saturate)
-
-
-@_round_as_a_cast.defjvp
-def _cast_jvp(
-    target: Format, saturate: bool, primals: Any, tangents: Any
-) -> tuple[jax.Array, jax.Array]:
-    return _round_as_a_cast(target, saturate, *primals), tangents[0].astype(target.dtype)
+@_with_tangent_of.defjvp
+def _cast_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    rounded, tangent = _with_tangent_of(*primals), tangents[0]
+    # Selecting spreads the tangent over the shape of the result, and its axes in `shard_map`.
+    spread = jnp.where(jnp.ones_like(rounded, bool), tangent, 0)
+    return rounded, spread.astype(rounded.dtype)

@@ -19,8 +19,14 @@ class Format:
     bias: int
     largest: int  # the code of the largest finite number
     overflow: int  # the code that a cast gives for +Inf: Inf, else NaN, else `largest`
-    nan: int  # the code that a cast gives for NaN
+    nan: int  # the code that a cast gives for NaN: that of -0 if the format has none
     has_negative_zero: bool
+
+
+def is_format(dtype: np.dtype) -> bool:
+    """Whether `dtype` is a signed floating-point type of at most 32 bits."""
+    real = dtype.name.startswith(("float", "bfloat"))
+    return real and dtype.itemsize <= 4 and float(ml_dtypes.finfo(dtype).min) < 0
 
 
 @functools.cache

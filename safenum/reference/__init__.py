@@ -8,7 +8,13 @@ dtype.
 
 from safenum.reference._numbers import exact
 from safenum.reference._quantile import normal_from_bits
-from safenum.reference._rounding import neighbours, round_nearest, stochastic_round_bits, two_sum
+from safenum.reference._rounding import (
+    neighbours,
+    round_nearest,
+    stochastic_add_bits,
+    stochastic_round_bits,
+    two_sum,
+)
 from safenum.reference._transforms import dct, fft, idct, ifft, irfft, rfft
 
 __all__ = [
@@ -22,6 +28,7 @@ __all__ = [
     "normal_from_bits",
     "rfft",
     "round_nearest",
+    "stochastic_add_bits",
     "stochastic_round_bits",
     "two_sum",
 ]

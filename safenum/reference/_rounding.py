@@ -35,6 +35,17 @@ def stochastic_round_bits(
     return _round(lambda ulps, k: math.floor(ulps + Fraction(k, 2**32)), dtype, saturate, x, bits)
 
 
+def stochastic_add_bits(bits: Any, a: Any, b: Any) -> np.ndarray:
+    """`stochastic_round_bits` of the exact sum, into the dtype of `a`."""
+
+    def add(x: Any, y: Any) -> Fraction | float:
+        if not (math.isfinite(x) and math.isfinite(y)) or x == -y:
+            return x + y  # exact, with IEEE 754's sign of zero
+        return rational(x) + rational(y)
+
+    return stochastic_round_bits(bits, each(add, a, b), np.asarray(a).dtype)
+
+
 def two_sum(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sum of real arrays rounded to their dtype, and what that lost; 0 if it is not finite."""
     total = each(lambda x, y: rational(x) + rational(y), a, b)

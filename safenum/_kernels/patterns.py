@@ -1,0 +1,100 @@
+"""Numbers as uint32 words, which no backend flushes and which need no 64-bit types."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from safenum._guards.pin import convert, to_bits
+
+SIGN = np.uint32(1 << 31)
+
+
+class Pattern(NamedTuple):
+    """The bits of a float32, and perhaps a low word that lengthens its fraction."""
+
+    hi: Any
+    lo: Any = None
+
+    @property
+    def fraction_bits(self) -> int:
+        """How many lie in the high word."""
+        return 23
+
+    @property
+    def bias(self) -> int:
+        return 127
+
+    @property
+    def infinity(self) -> np.uint32:
+        """The high word of +Inf."""
+        return np.uint32((2 * self.bias + 1) << self.fraction_bits)
+
+    def is_nan(self) -> jax.Array:
+        magnitude = self.hi & ~SIGN
+        if self.lo is not None:
+            magnitude |= (self.lo != 0).astype(np.uint32)
+        return magnitude > self.infinity
+
+
+class DoublePattern(Pattern):
+    """The bits of a float64."""
+
+    @property
+    def fraction_bits(self) -> int:
+        return 20
+
+    @property
+    def bias(self) -> int:
+        return 1023
+
+
+def pattern_of(x: Any) -> Pattern:
+    """The same number as a float32 or float64. A NumPy float64 is split on the host."""
+    if isinstance(x, Pattern):
+        return x
+    if x.dtype == np.float64:
+        bits = to_bits(x) if isinstance(x, jax.Array) else x.view(np.uint64)
+        return DoublePattern((bits >> np.uint64(32)).astype(np.uint32), bits.astype(np.uint32))
+    if x.dtype == jnp.bfloat16:  # a cast would flush subnormals
+        return Pattern(to_bits(x).astype(np.uint32) << 16)
+    return Pattern(to_bits(convert(x, np.float32)))
+
+
+def as_float(n: Any, fraction_bits: int) -> Any:
+    """Floats whose nearest numbers with `fraction_bits` <= 23 are those of the integers `n`.
+
+    An integer too long for the float loses its last bits by rounding to odd, after which rounding
+    to a format two bits shorter is as good as rounding once (Boldo and Melquiond, "Emulation of
+    FMA and correctly rounded sums: proved algorithms using rounding to odd", 2008).
+    """
+    dtype = np.dtype(np.float64 if n.dtype.itemsize == 8 else np.float32)
+    precision = np.finfo(dtype).nmant + 1
+    excess = 8 * n.dtype.itemsize - precision
+    if excess <= 0 or fraction_bits + 1 == precision:
+        return n.astype(dtype)
+    mask = n.dtype.type((1 << excess) - 1)
+    odd = (n | ((n & mask) + mask)) & ~mask
+    where = jnp.where if isinstance(n, jax.Array) else np.where
+    return where(abs(n.astype(dtype)) < 2.0**precision, n, odd).astype(dtype)
+
+
+def shifted(word: jax.Array, right: Any) -> jax.Array:
+    """floor(word / 2^right) mod 2^32, for either sign. XLA defines a shift past 31 as giving 0."""
+    return (word >> right.astype(np.uint32)) | (word << (-right).astype(np.uint32))
+
+
+def any_below(word: jax.Array, position: Any) -> jax.Array:
+    """Whether a shift to the right by `position` would drop a one."""
+    return (word << jnp.clip(32 - position, 0, 32).astype(np.uint32)) != 0
+
+
+def shifted_pair(hi: jax.Array, lo: Any, right: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`shifted` for a number of two words, and `any_below`. A low word of None is zero."""
+    upper, lower, lost = shifted(hi, right), shifted(hi, right - 32), any_below(hi, right - 32)
+    if lo is None:
+        return upper, lower, lost
+    return upper | shifted(lo, right + 32), lower | shifted(lo, right), lost | any_below(lo, right)
