@@ -4,6 +4,7 @@ python examples/bfloat16_training.py training.png  # needs safenum[optim,plot]
 """
 
 import argparse
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -39,7 +40,7 @@ def train(method: str, seed: int = 0) -> tuple[np.ndarray, float]:
     rng = np.random.default_rng(seed)
     params = [
         {"w": rng.normal(0, m**-0.5, (m, n)).astype(dtype), "b": np.zeros((1, n), dtype)}
-        for m, n in zip(WIDTHS, WIDTHS[1:], strict=False)
+        for m, n in pairwise(WIDTHS)
     ]
     directions = rng.normal(0, WIDTHS[0] ** -0.5, (WIDTHS[0], 4))
 
@@ -57,7 +58,7 @@ def train(method: str, seed: int = 0) -> tuple[np.ndarray, float]:
         carry, _ = jax.lax.scan(step, carry, batches)
         return carry, loss(carry[0], *held_out)
 
-    carry, held_out, losses = (params, tx.init(params)), examples(4096), []
+    carry, held_out, losses = (params, jax.jit(tx.init)(params)), examples(4096), []
     for _ in range(STEPS // STEPS_PER_POINT):
         carry, value = advance(carry, examples(STEPS_PER_POINT, BATCH), held_out)
         losses.append(value)

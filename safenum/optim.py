@@ -22,10 +22,10 @@ except ModuleNotFoundError as error:
     ) from error
 
 from safenum._faces.mirrors import find_mirrors, is_narrow
-from safenum._faces.rounding import round_with_stream
+from safenum._faces.rounding import leaf_streams, round_with_stream
 from safenum._guards.pin import convert, pin
 from safenum._kernels.formats import format_of
-from safenum._kernels.threefry import Purpose, stream_keys, threefry
+from safenum._kernels.threefry import threefry
 
 __all__ = ["KahanState", "StochasticRoundingState", "kahan", "stochastic_rounding"]
 
@@ -92,7 +92,7 @@ def stochastic_rounding(
 
         words = jnp.stack(threefry((state.seed[0], state.seed[1]), (np.uint32(0), state.step)))
         key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        streams = stream_keys(key, Purpose.ROUNDING, slots.count)
+        streams = leaf_streams(key, slots.count)
 
         def rounded(x: jax.Array, dtype: np.dtype) -> jax.Array:
             return round_with_stream(streams.pop(0), x, format_of(dtype), False)

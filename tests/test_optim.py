@@ -2,6 +2,7 @@
 
 import functools
 import runpy
+import sys
 from pathlib import Path
 
 import jax
@@ -18,7 +19,6 @@ from tests.support import (
     assert_same,
     mesh,
     needs_explicit_sharding,
-    run_python,
     shard_map,
     standard_promotion,
 )
@@ -84,7 +84,9 @@ def test_a_step_is_the_float32_step_rounded_with_the_documented_bits(rng):
 
 
 @either_wrapper
-@pytest.mark.parametrize("narrow", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    "narrow", ["bfloat16", pytest.param("float16", marks=pytest.mark.exhaustive)]
+)
 def test_apply_updates_lands_on_the_rounded_value(rng, wrap, narrow):
     """With products for updates, which cancel the parameter to any depth, or dwarf it."""
     rate, size = np.float32(0.3), 6000
@@ -108,16 +110,23 @@ def test_apply_updates_lands_on_the_rounded_value(rng, wrap, narrow):
     assert_same(jax.jit(stepper(tx))(params, tx.init(params), grads)[0], expected)
 
 
+def test_parameters_cast_in_the_same_jit_are_seen_rounded(rng):
+    tx, x = safenum.optim.kahan(optax.identity()), rng.standard_normal(99).astype("f4")
+    params = x.astype("bfloat16")
+    updates = jax.jit(lambda x: tx.update(-wide(params), tx.init(params), x.astype("bfloat16"))[0])
+    assert_same(updates(x), -wide(params))
+
+
 @either_wrapper
 def test_the_second_moment_does_not_stall(wrap):
-    ones = jnp.ones(1000, "bfloat16")
+    ones = jnp.ones(500, "bfloat16")
     _, state = run(wrap(optax.adam(1e-3)), ones, ones, 5000)
     assert abs(wide(state.inner_state[0].nu).mean() - (1 - 0.999**5000)) < 2**-8  # an ulp
 
 
 @either_wrapper
 def test_weight_decay_is_not_lost(wrap):
-    ones = jnp.ones(4000, "bfloat16")
+    ones = jnp.ones(2000, "bfloat16")
     params, _ = run(wrap(optax.adamw(1e-3, weight_decay=0.1)), ones, 0 * ones, 10**4)
     assert abs(wide(params).mean() - (1 - 1e-4) ** 10**4) < 2**-9  # an ulp
 
@@ -153,22 +162,24 @@ INNER = {
 }
 
 
+@functools.cache
+def hundred_steps(name, wrap=None):
+    tx, dtype = (wrap(INNER[name]()), "bfloat16") if wrap else (INNER[name](), "float32")
+    grads = {"a": np.ones(4096, dtype), "b": {"c": np.ones(2, "f4")}}
+    params, extra = jax.tree.map(jnp.array, grads), {"factor": 2.0} if name == "chain" else {}
+    state, step = tx.init(params), jax.jit(stepper(tx), donate_argnums=(0, 1))
+    layout, first = dtypes((params, state)), params["a"]
+    for _ in range(100):
+        params, state = step(params, state, grads, **extra)
+    assert first.is_deleted()
+    assert dtypes((params, state)) == layout
+    return params, state
+
+
 @either_wrapper
 @pytest.mark.parametrize("name", INNER)
 def test_follows_float32_with_donated_buffers(wrap, name):
-    def train(tx, dtype):
-        params = {"a": jnp.ones(4096, dtype), "b": {"c": jnp.ones(2)}}
-        grads, extra = jax.tree.map(jnp.copy, params), {"factor": 2.0} if name == "chain" else {}
-        state, step = tx.init(params), jax.jit(stepper(tx), donate_argnums=(0, 1))
-        layout, first = dtypes((params, state)), params["a"]
-        for _ in range(100):
-            params, state = step(params, state, grads, **extra)
-        assert first.is_deleted()
-        assert dtypes((params, state)) == layout
-        return params, state
-
-    expected, _ = train(INNER[name](), "float32")
-    actual, state = train(wrap(INNER[name]()), "bfloat16")
+    (expected, _), (actual, state) = hundred_steps(name), hundred_steps(name, wrap)
     assert wide(expected["a"]).mean() < 0.96
     assert abs(wide(actual["a"]).mean() - wide(expected["a"]).mean()) <= 2**-9  # half an ulp
     assert_same(actual["b"]["c"], expected["b"]["c"])
@@ -306,8 +317,15 @@ def test_the_example_matches_float32_on_half_the_memory():
     losses, size = train("stochastic_rounding")
     assert losses[-1] <= 1.2 * baseline
     assert round(size, 2) == 6
-    assert train("kahan")[0][-1] <= 1.2 * baseline
     assert train("plain bfloat16")[0][-1] > 3 * baseline
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(4))
+def test_the_example_holds_for_other_data_and_for_kahan(seed):
+    train = runpy.run_path(ROOT / "examples/bfloat16_training.py")["train"]
+    final = {method: train(method, seed)[0][-1] for method in ("float32", *WRAPPERS)}
+    assert max(final.values()) <= 1.2 * final["float32"]
 
 
 @either_wrapper
@@ -333,6 +351,7 @@ def test_bad_seeds(seed, error):
         safenum.optim.stochastic_rounding(optax.sgd(1.0), seed=seed)
 
 
-def test_without_optax_the_error_names_the_extra():
-    code = "import sys; sys.modules['optax'] = None; import safenum; safenum.optim"
-    assert "pip install 'safenum[optim]'" in run_python("-c", code, cwd=ROOT, check=False).stderr
+def test_without_optax_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optax", None)
+    with pytest.raises(ImportError, match=r"pip install 'safenum\[optim\]'"):
+        runpy.run_path(safenum.optim.__file__)

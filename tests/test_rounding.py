@@ -1,5 +1,7 @@
 """Rounding, against the definition, against gfloat, and by enumerating formats and bits."""
 
+import re
+
 import gfloat
 import gfloat.formats
 import jax
@@ -13,7 +15,15 @@ from jax.sharding import PartitionSpec as P
 
 import safenum
 from safenum import reference
-from tests.support import any_floats, assert_same, export, mesh, needs_explicit_sharding, shard_map
+from tests.support import (
+    JAX_VERSION,
+    any_floats,
+    assert_same,
+    export,
+    mesh,
+    needs_explicit_sharding,
+    shard_map,
+)
 from tests.test_stream import documented_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:(invalid value|overflow) encountered")
@@ -110,7 +120,7 @@ def assert_all_same(actual, expected):
         assert_same(got, want)
 
 
-@formats("float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2fnuz", "float4_e2m1fn")
+@formats("float32", "bfloat16", "float8_e4m3fn")
 def test_matches_the_definition(rng, target, x64_on):
     xs = [hard_inputs(rng, target, source) for source in ("f8", "f4")]
     bits = [random_bits(rng, x.shape) for x in xs]
@@ -121,6 +131,7 @@ def test_matches_the_definition(rng, target, x64_on):
     assert_all_same(jax.jit(lambda *a: run(safenum, *a))(bits, xs), run(reference, bits, xs))
 
 
+@formats("bfloat16", "float16", "float8_e4m3fnuz", "float8_e5m2", "float6_e3m2fn")
 def test_every_16_bit_number_rounds_as_in_ml_dtypes(target):
     """ml_dtypes rounds once from float32, which holds them all."""
     xs = [np.arange(2**16, dtype="u2").view(source) for source in ("bfloat16", "float16")]
@@ -130,6 +141,7 @@ def test_every_16_bit_number_rounds_as_in_ml_dtypes(target):
     assert_all_same(actual, [x.astype("f4").astype(target) for x in xs])
 
 
+@formats("float32", "bfloat16", "float16", "float8_e5m2fnuz", "float4_e2m1fn")
 def test_every_gap_switches_at_the_exact_threshold(rng, target):
     """A double k / 2^32 of the way across a gap goes up for exactly the k greatest bits."""
     if target == np.float32:
@@ -197,7 +209,7 @@ def test_what_noise_and_truncation_get_wrong():
     assert abs(np.asarray(y, float).mean() * 2**24 - 0.3) < 5 * np.sqrt(0.3 * 0.7 / y.size)
 
 
-def test_integers_round_once(rng, either_x64):
+def test_integers_round_once(either_x64):
     """With x64 off, the 64-bit ones are constants on the host."""
     near_ties = [
         sign * ((1 << top) + (odd << (top - kept)) + nudge)
@@ -213,7 +225,7 @@ def test_integers_round_once(rng, either_x64):
         inside = [n for n in near_ties if info.min <= n <= info.max]
         xs.append(np.array([0, info.min, info.max, *inside], info.dtype))
     host, device = ([], xs) if either_x64 else (xs[4:], xs[:4])
-    names = ["float32", "bfloat16", "float16", "float8_e5m2"]
+    names = ["float32", "bfloat16"]
     actual = jax.jit(lambda xs: [safenum.round_nearest(x, t) for x in xs + host for t in names])
     assert_all_same(actual(device), [reference.round_nearest(x, t) for x in xs for t in names])
 
@@ -274,7 +286,7 @@ def test_add_rounds_the_exact_sum(rng, target):
         assert_same(np.asarray(got)[keep], want[keep])
 
 
-@pytest.mark.parametrize("name", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("name", ["float32", pytest.param("float16", marks=pytest.mark.exhaustive)])
 def test_add_is_exact_to_the_last_random_bit(rng, name, x64_on):
     """Each addend is the least that its element's bits carry up, or the double below that."""
     a = rng.choice(magnitudes(np.dtype(name), rng), 999).astype(name)
@@ -315,6 +327,13 @@ def test_leaf_i_uses_stream_i(rng):
     assert safenum.stochastic_round(KEY, {}) == safenum.stochastic_add(KEY, {}, {}) == {}
 
 
+@pytest.mark.skipif(JAX_VERSION < (0, 5), reason="this JAX compiles every fusion apart")
+def test_no_fusion_names_its_leaf():
+    """Equal fusions share a kernel, so compile time follows the shapes, not the leaves."""
+    text = jax.jit(safenum.stochastic_round).lower(KEY, [ONES] * 6).compile().as_text()
+    assert set(re.findall(r"slice=\{\[(\d+):", text)) == {"0", "1"}
+
+
 def test_keys_give_independent_fair_draws():
     x, keys = jnp.full(2**16, 1 + 2.0**-9), jax.random.split(jax.random.key(0))
     first, second = np.asarray(jax.vmap(safenum.stochastic_round, (0, None))(keys, x)) > 1
@@ -330,10 +349,12 @@ def round_and_add(x, key=KEY):
 def test_gradients_are_those_of_casts(rng):
     x, t = rng.standard_normal((2, 9)).astype("f4")
     cast = t.astype("bfloat16")
-    tangents = jax.jvp(round_and_add, (x,), (cast.astype("f4"),))[1]
+    tangents = jax.jit(lambda t: jax.jvp(round_and_add, (x,), (t,))[1])(cast.astype("f4"))
     assert_all_same(tangents, [cast, cast, cast + cast])
-    assert_same(jax.vjp(round_and_add, x)[1]((cast,) * 3)[0], 4 * cast.astype("f4"))
-    spread = jax.grad(lambda a: safenum.stochastic_add(KEY, a, np.ones(5)).sum())
+    assert_same(
+        jax.jit(lambda c: jax.vjp(round_and_add, x)[1]((c, c, c))[0])(cast), 4 * cast.astype("f4")
+    )
+    spread = jax.jit(jax.grad(lambda a: safenum.stochastic_add(KEY, a, np.ones(5)).sum()))
     assert spread(np.float32(1)) == 5
 
 

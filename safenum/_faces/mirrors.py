@@ -30,6 +30,7 @@ def find_mirrors(state: Any, params: Any) -> tuple[list[bool], list[Any]]:
 
     def twins(node: Any) -> Any:
         """Flags in the structure of `node`, or None if it is no mirror."""
+        outline: Any
         entries, outline = jax.tree.flatten(node, is_leaf=_is_masked)
         try:
             partners = outline.flatten_up_to(positions)

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 from safenum._faces.arguments import array_like, single_key, uint32_bits
 from safenum._guards.dtypes import can_hold, can_read
 from safenum._guards.sharding import aval_of, explicit_sharding, partitioned_by_compiler
+from safenum._guards.unstack import anonymous
 from safenum._kernels.formats import Format, format_of, is_format
 from safenum._kernels.pattern_sum import pattern_sum
 from safenum._kernels.patterns import Pattern, as_float, pattern_of
@@ -113,6 +114,7 @@ def stochastic_add(key: ArrayLike, a: Any, b: Any) -> Any:
     """
     name = "safenum.stochastic_add"
     key = single_key(name, key)
+    structure: Any
     leaves, structure = jax.tree_util.tree_flatten_with_path(a)
     if structure != jax.tree.structure(b):
         raise ValueError(
@@ -203,7 +205,7 @@ def round_with_stream(stream: Words, x: Source, target: Format, saturate: bool) 
 def _round_leaves(
     key: jax.Array, leaves: list[Source], target: Format, saturate: bool
 ) -> list[jax.Array]:
-    streams = stream_keys(key, Purpose.ROUNDING, len(leaves))
+    streams = leaf_streams(key, len(leaves))
     return [round_with_stream(s, x, target, saturate) for s, x in zip(streams, leaves, strict=True)]
 
 
@@ -221,8 +223,12 @@ def _add_with_stream(stream: Words, a: jax.Array, b: Source) -> jax.Array:
 
 @jax.jit
 def _add_leaves(key: jax.Array, pairs: list[tuple[jax.Array, Source]]) -> list[jax.Array]:
-    streams = stream_keys(key, Purpose.ROUNDING, len(pairs))
+    streams = leaf_streams(key, len(pairs))
     return [_add_with_stream(s, *pair) for s, pair in zip(streams, pairs, strict=True)]
+
+
+def leaf_streams(key: jax.Array, count: int) -> list[Words]:
+    return anonymous(stream_keys(key, Purpose.ROUNDING, count))
 
 
 def _bits_for(x: Pattern, stream: Words) -> jax.Array:

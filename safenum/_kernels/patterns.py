@@ -71,8 +71,7 @@ def as_float(n: Any, fraction_bits: int) -> Any:
     to a format two bits shorter is as good as rounding once (Boldo and Melquiond, "Emulation of
     FMA and correctly rounded sums: proved algorithms using rounding to odd", 2008).
     """
-    dtype = np.dtype(np.float64 if n.dtype.itemsize == 8 else np.float32)
-    precision = np.finfo(dtype).nmant + 1
+    dtype, precision = (np.float64, 53) if n.dtype.itemsize == 8 else (np.float32, 24)
     excess = 8 * n.dtype.itemsize - precision
     if excess <= 0 or fraction_bits + 1 == precision:
         return n.astype(dtype)

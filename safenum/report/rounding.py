@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -12,6 +13,8 @@ from jax import lax
 import safenum
 from safenum import reference
 from safenum.report.check import WRONG, Check, Measure
+
+_DRAWS = 2**16
 
 
 def noise_and_truncate(bits: Any, x: Any) -> Any:
@@ -28,6 +31,10 @@ def _for_all_bits(round_bits: Callable[..., Any]) -> Callable[..., Any]:
     """Only the upper 16 random bits matter between float32 and bfloat16."""
     bits = np.arange(2**16, dtype=np.uint32)[:, None] << 16
     return lambda x: round_bits(jnp.tile(bits, (1, x.size)), jnp.tile(x, (2**16, 1)))
+
+
+def _repeated(add: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, b: add(jnp.tile(a, (_DRAWS, 1)), jnp.tile(b, (_DRAWS, 1)))
 
 
 def checks(rng: np.random.Generator) -> Iterator[Check]:
@@ -50,4 +57,33 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
         lambda x: x,
         _for_all_bits(noise_and_truncate),
         _for_all_bits(safenum.stochastic_round_bits),
+    )
+    yield Check(
+        "stochastic_add, mean of 65536 draws",
+        Measure("ulp of bias", _bias),
+        5 * 0.5 / _DRAWS**0.5,  # five standard errors, at the most
+        (rng.uniform(1, 2, 32).astype(jnp.bfloat16), rng.uniform(0, 2**-7, 32).astype(np.float32)),
+        lambda a, b: a.astype(np.float64) + b,
+        _repeated(lambda a, b: (a.astype(b.dtype) + b).astype(a.dtype)),
+        _repeated(lambda a, b: safenum.stochastic_add(jax.random.key(0), a, b)),
+    )
+    midpoints = (2 * rng.integers(128, 256, 2000) + 1) * 2.0 ** rng.integers(-145, 100, 2000)
+    yield Check(
+        "round_nearest, float64 to bfloat16",
+        WRONG,
+        0,
+        (midpoints * (1 + rng.uniform(-1, 1, 2000) * 2**-23),),
+        lambda x: reference.round_nearest(x, jnp.bfloat16),
+        lambda x: x.astype(jnp.bfloat16),
+        lambda x: safenum.round_nearest(x, jnp.bfloat16),
+        x64=True,
+    )
+    yield Check(
+        "round_nearest to float8, saturating",
+        WRONG,
+        0,
+        (300 * rng.standard_normal(2000).astype(np.float32),),
+        lambda x: reference.round_nearest(x, jnp.float8_e4m3fn, saturate=True),
+        lambda x: x.astype(jnp.float8_e4m3fn),
+        lambda x: safenum.round_nearest(x, jnp.float8_e4m3fn, saturate=True),
     )
