@@ -192,7 +192,7 @@ _as_float = jax.jit(as_float, static_argnums=1)
 @partial(jax.jit, static_argnums=(2, 3))
 def _round(bits: jax.Array | None, x: Source, target: Format, saturate: bool) -> jax.Array:
     rounded = round_pattern(pattern_of(x), bits, target, saturate)
-    return rounded if isinstance(x, Pattern) else _with_tangent_of(x, rounded)
+    return rounded if isinstance(x, Pattern) else _differentiable(rounded, x, bits)
 
 
 @partial(jax.jit, static_argnums=(2, 3))
@@ -218,7 +218,8 @@ def _add_with_stream(stream: Words, a: jax.Array, b: Source) -> jax.Array:
         plain = a.astype(np.float32)
         if not isinstance(b, Pattern):
             plain += b if b.dtype == np.float64 else b.astype(np.float32)
-    return _with_tangent_of(plain, round_pattern(total, _bits_for(total, stream), target, False))
+    bits = _bits_for(total, stream)
+    return _differentiable(round_pattern(total, bits, target, False), plain, bits)
 
 
 @jax.jit
@@ -238,15 +239,19 @@ def _bits_for(x: Pattern, stream: Words) -> jax.Array:
     )(stream)
 
 
+def _differentiable(rounded: jax.Array, x: jax.Array, bits: jax.Array | None) -> jax.Array:
+    """`rounded`, with the derivative of a cast of `x`."""
+    if bits is not None:
+        # Always true, but it spreads x over the shape of the bits, and their axes in `shard_map`.
+        x = jnp.where(bits >= 0, x, jnp.zeros((), x.dtype))
+    return _with_tangent_of(x, rounded)
+
+
 @jax.custom_jvp
 def _with_tangent_of(x: jax.Array, rounded: jax.Array) -> jax.Array:
-    """`rounded`, differentiated as a cast of `x`."""
     return rounded
 
 
 @_with_tangent_of.defjvp
 def _cast_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    rounded, tangent = _with_tangent_of(*primals), tangents[0]
-    # Selecting spreads the tangent over the shape of the result, and its axes in `shard_map`.
-    spread = jnp.where(jnp.ones_like(rounded, bool), tangent, 0)
-    return rounded, spread.astype(rounded.dtype)
+    return _with_tangent_of(*primals), tangents[0].astype(primals[1].dtype)
