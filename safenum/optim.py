@@ -193,7 +193,7 @@ def _carry_param(param: jax.Array, tail: jax.Array, update: jax.Array) -> tuple[
 
 @jax.jit
 def _carry_state(head: jax.Array, old: jax.Array, new: jax.Array) -> tuple[Any, Any]:
-    new = pin(_widen(new))  # or the head and the tail might each see it rounded differently
+    new = _widen(new)
     head = jnp.where(new == old, head, convert(new, _STATE_DTYPE))
     return head, _remainder(new, head)
 

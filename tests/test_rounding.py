@@ -251,6 +251,13 @@ def test_computed_operand_and_widened_result(rng, source):
     assert_all_same(jax.jit(lambda *x: run(safenum, *x))(a, b), run(reference, a, b))
 
 
+@pytest.mark.parametrize("source", ["bfloat16", "float16", "float8_e4m3fn"])
+def test_an_operand_cast_in_the_same_jit_is_seen_rounded(rng, source):
+    x = rng.standard_normal(99).astype("f4")
+    actual = jax.jit(lambda x: safenum.round_nearest(x.astype(source), "f4"))(x)
+    assert_same(actual, x.astype(source).astype("f4"))
+
+
 def addends(rng, target, wide):
     """Pairs that cancel, that lie any distance apart, and that straddle each edge of the range."""
     a = rng.choice(magnitudes(target, rng), 1500) * rng.choice([-1, 1], 1500)
