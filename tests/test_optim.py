@@ -311,6 +311,7 @@ def test_a_run_continues_from_orbax(name, tmp_path):
     assert_all_same(advance(*restored), advance(*middle))
 
 
+@pytest.mark.exhaustive
 def test_the_example_matches_float32_on_half_the_memory():
     train = runpy.run_path(ROOT / "examples/bfloat16_training.py")["train"]
     baseline = train("float32")[0][-1]

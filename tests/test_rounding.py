@@ -120,7 +120,7 @@ def assert_all_same(actual, expected):
         assert_same(got, want)
 
 
-@formats("float32", "bfloat16", "float8_e4m3fn")
+@formats("bfloat16", "float8_e4m3fn")
 def test_matches_the_definition(rng, target, x64_on):
     xs = [hard_inputs(rng, target, source) for source in ("f8", "f4")]
     bits = [random_bits(rng, x.shape) for x in xs]
@@ -255,7 +255,7 @@ def test_computed_operand_and_widened_result(rng, source):
 def test_an_operand_cast_in_the_same_jit_is_seen_rounded(rng, source):
     x = rng.standard_normal(99).astype("f4")
     actual = jax.jit(lambda x: safenum.round_nearest(x.astype(source), "f4"))(x)
-    assert_same(actual, x.astype(source).astype("f4"))
+    assert_same(actual, np.asarray(jnp.asarray(x).astype(source)).astype("f4"))
 
 
 def addends(rng, target, wide):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from safenum._guards.pin import convert, to_bits
 
@@ -61,6 +62,9 @@ def pattern_of(x: Any) -> Pattern:
         return DoublePattern((bits >> np.uint64(32)).astype(np.uint32), bits.astype(np.uint32))
     if x.dtype == jnp.bfloat16:  # a cast would flush subnormals
         return Pattern(to_bits(x).astype(np.uint32) << 16)
+    if jnp.finfo(x.dtype).bits == 8:  # `pin` skips these; a select on the bits stops cast deletion
+        bits = to_bits(x)
+        x = lax.bitcast_convert_type(jnp.where(bits == 0, np.uint8(0), bits), x.dtype)
     return Pattern(to_bits(convert(x, np.float32)))
 
 
