@@ -16,6 +16,8 @@ from safenum._faces.error_free import (
 )
 from safenum._faces.forward import forward
 from safenum._faces.rounding import (
+    round_nearest as round_nearest,
+    stochastic_add as stochastic_add,
     stochastic_round as stochastic_round,
     stochastic_round_bits as stochastic_round_bits,
 )
@@ -23,7 +25,7 @@ from safenum._faces.rounding import (
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from safenum import export as export, reference as reference, testing as testing
+    from safenum import export as export, optim as optim, reference as reference, testing as testing
     from safenum.numpy import *  # noqa: F403
 else:
     forward(
@@ -33,10 +35,12 @@ else:
             "DoubleWord",
             "fast_two_sum",
             "fma",
+            "round_nearest",
+            "stochastic_add",
             "two_prod",
             "stochastic_round",
             "stochastic_round_bits",
             "two_sum",
         ],
-        submodules=["export", "numpy", "ops", "random", "reference", "scipy", "testing"],
+        submodules=["export", "numpy", "ops", "optim", "random", "reference", "scipy", "testing"],
     )

@@ -29,6 +29,7 @@ from safenum.reference._quantile import normal_from_bits as normal_from_bits
 from safenum.reference._rounding import (
     neighbours as neighbours,
     round_nearest as round_nearest,
+    stochastic_add_bits as stochastic_add_bits,
     stochastic_round_bits as stochastic_round_bits,
     two_sum as two_sum,
 )

@@ -65,6 +65,8 @@ def _sharding():
 def compile_for_h100(fun, *operands):
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=_sharding()) for x in operands]
     with tempfile.TemporaryDirectory() as folder:
-        compiled = jax.jit(fun).lower(*specs).compile({"xla_dump_to": folder, "xla_dump_emitter_re": ".*"})
+        compiled = (
+            jax.jit(fun).lower(*specs).compile({"xla_dump_to": folder, "xla_dump_emitter_re": ".*"})
+        )
         ptx = "\n".join(path.read_text() for path in Path(folder).glob("*.ptx"))
     return Code(compiled.as_text(), ptx)
