@@ -1,5 +1,8 @@
 """A pytest plugin that runs SciPy's own `scipy.fft` tests through safenum's backend."""
 
+import functools
+import multiprocessing
+
 import scipy.fft
 
 from safenum.scipy.fft import backend
@@ -15,9 +18,17 @@ class Counting:
         return result
 
 
-def pytest_runtest_setup(item):
+def install():
     scipy.fft.register_backend("scipy")  # for what ours declines
     scipy.fft.set_global_backend(Counting())
+
+
+def pytest_runtest_setup(item):
+    install()
+    # Worker processes need the backend too, and JAX does not survive a fork.
+    multiprocessing.Pool = functools.partial(
+        multiprocessing.get_context("spawn").Pool, initializer=install
+    )
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -99,7 +99,11 @@ def test_shape_dtype_and_weak_type_are_jaxs(row, rng, either_x64):
             and dtype in ("weak", "float64", "complex64")
         ):
             continue  # JAX dropped to float32 or dropped the imaginary part: bugs, not contracts
-        assert result_types(row.ours, operands, dtype == "weak") == expected, dtype
+        try:
+            assert result_types(row.ours, operands, dtype == "weak") == expected, dtype
+        except ValueError as refusal:  # strict promotion may refuse only what it refuses in JAX
+            with pytest.raises(type(refusal), match="strict"):
+                result_types(row.stock, operands, dtype == "weak")
         compared += 1
     assert compared >= 2
 
@@ -169,10 +173,14 @@ def test_derivatives_to_second_order(row, rng):
         def pull_back(cotangent, *operands):
             return jax.vjp(jax.checkpoint(fun), *operands)[1](cotangent)
 
+        def first_gradient(*arrays):
+            """Of one operand: JAX itself would add up, in float32, the shares from several."""
+            return pull_back(*arrays)[0]
+
         results = {
             "jvp": jax.jvp(fun, operands, tangents)[1],
             "grad": pull_back(cotangent, *operands),
-            "grad of grad": jax.vjp(pull_back, cotangent, *operands)[1](tangents),
+            "grad of grad": jax.vjp(first_gradient, cotangent, *operands)[1](tangents[0]),
         }
         if row.linear:
             results["transpose"] = jax.linear_transpose(fun, *operands)(cotangent)

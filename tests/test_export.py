@@ -18,7 +18,11 @@ both_dialects = pytest.mark.parametrize("dialect", ["stablehlo", "hlo"])
 def run_text(text, dialect, *arguments):
     xla, device = xla_client._xla, jax.devices()[0]
     if dialect == "hlo":
-        proto = xla.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+        proto = (
+            getattr(xla_client, "hlo", xla)
+            .hlo_module_from_text(text)
+            .as_serialized_hlo_module_proto()
+        )
         text = xla.mlir.xla_computation_to_mlir_module(xla_client.XlaComputation(proto))
     if hasattr(device.client, "compile_and_load"):
         executable = device.client.compile_and_load(text, xla.DeviceList((device,)))

@@ -62,8 +62,8 @@ def test_matches_the_fftw_tables(name, type):
 
 @pytest.mark.exhaustive
 def test_scipys_own_tests_pass(tmp_path, pytestconfig):
-    pytest.importorskip("hypothesis")
     env = {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath)}
+    env["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # thousands of tiny programs
     arguments = [
         "-q",
         "-p",

@@ -175,7 +175,7 @@ CALLS = [
     lambda m, x: m.nancumsum(x.at[0, 1].set(np.nan), 1),
     lambda m, x: m.var(x, correction=1.5, keepdims=True),
     lambda m, x: m.mean(x, where=MASK[0]),
-    lambda m, x: m.average(x, 0, x[:, 0] ** 2),
+    lambda m, x: m.stack(m.average(x, 0, x[:, 0] ** 2, returned=True)),
     lambda m, x: m.sum(x, ()),
     lambda m, x: m.sum(x[:0], 0),
     lambda m, x: m.mean(x[:0], 0),

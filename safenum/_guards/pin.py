@@ -30,8 +30,8 @@ def pin(x: jax.Array) -> jax.Array:
     """
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
         return lax.complex(pin(lax.real(x)), pin(lax.imag(x)))
-    if not jnp.issubdtype(x.dtype, jnp.floating) or x.dtype.itemsize == 1:
-        return x
+    if not jnp.issubdtype(x.dtype, jnp.floating) or jnp.finfo(x.dtype).bits < 16:
+        return x  # the narrowest formats have no NaN to spare
     bits = to_bits(x)
     marked_nan = bits.dtype.type(np.iinfo(bits.dtype).max - 2)
     return lax.select(bits == marked_nan, lax.full_like(x, np.nan), x)

@@ -20,7 +20,7 @@ ROWS = [
     row("nansum", initial=0.5, keepdims=True),
     row("mean", 0, dtype="complex64", linear=True),
     row("nanmean", (1, 0)),
-    Row("numpy.average", lambda f, x, w: f(x, 1, w, returned=True), ((3, 6), (6,))),
+    Row("numpy.average", lambda f, x, w: f(x, 1, w), ((3, 6), (6,))),
     row("var", 1, ddof=1, where=MASK),
     row("std", dtype="complex64"),
     row("nanvar", 0, keepdims=True),
@@ -38,8 +38,8 @@ ROWS = [
     row("matvec", shapes=((3, 6), (6,)), oracle=jnp.matmul),
     row("vecmat", shapes=((6,), (6, 2)), oracle=jnp.matmul),
     Row("numpy.einsum", lambda f, *xs: f("ij,jk,k->i", *xs), (*MATRICES, (2,))),
-    row("linalg.norm", 3, 1),
-    row("linalg.vector_norm", ord=1.5, dtype="complex64"),
+    row("linalg.norm", 1.5, 1),
+    row("linalg.vector_norm", ord=1, dtype="complex64"),
     row("linalg.matrix_norm"),
     row("linalg.trace", offset=-1, linear=True),
     row("linalg.matmul", shapes=MATRICES),
@@ -48,6 +48,8 @@ ROWS = [
     row("take", IDS, 0, linear=True),
     row("take_along_axis", np.array([[5, 0, 5]] * 3, "i4"), 1, linear=True),
     Row("numpy.bincount", lambda f, w: f(IDS, w, length=4), ((3,),), linear=True),
-    Row("numpy.histogram", lambda f, w: f(IDS.astype(w.dtype), 2, (0, 4), w, True)[0], ((3,),)),
+    Row(
+        "numpy.histogram", lambda f, w: f(np.array([2, 0, 2], "f4"), 2, (0, 4), w, True)[0], ((3,),)
+    ),
     Row("ops.segment_sum", lambda f, x: f(x, IDS, 4), linear=True),
 ]

@@ -178,15 +178,21 @@ def exact_sum(x: Extended, groups: Groups) -> Extended:
     words = [Extended(Pair(w), x.exponent).rescaled() for w in (x.hi, x.pair.lo) if w is not None]
     terms = [jnp.where(jnp.isfinite(w.hi), w.hi, 0) for w in words]
 
-    def extreme(sign: int) -> jax.Array:
+    def extreme(sign: int) -> tuple[jax.Array, jax.Array]:
+        """The outermost exponent on one side, and the infinity of that sign if there is one."""
         masked = (
             jnp.where(t == 0, ZERO_EXPONENT, sign * w.exponent)
             for t, w in zip(terms, words, strict=True)
         )
-        return sign * groups.largest(functools.reduce(jnp.maximum, masked))
+        bounded = sign * x.hi < jnp.inf  # NaN counts as both infinities
+        found = groups.largest(jnp.where(bounded, functools.reduce(jnp.maximum, masked), jnp.inf))
+        return sign * jnp.where(jnp.isinf(found), ZERO_EXPONENT, found), jnp.where(
+            jnp.isinf(found), sign * found, 0
+        )
 
-    lowest = extreme(-1) - fraction_bits
-    passes = jnp.max((extreme(1) - lowest).astype(np.int32) // width + 1, initial=0)
+    (lowest, below_all), (highest, above_all) = extreme(-1), extreme(1)
+    lowest -= fraction_bits
+    passes = jnp.max((highest - lowest).astype(np.int32) // width + 1, initial=0)
     heights = [(w.exponent - groups.spread(lowest)).astype(np.int32) for w in words]
 
     def digits_at(position: jax.Array, term: jax.Array, height: jax.Array) -> jax.Array:
@@ -212,5 +218,6 @@ def exact_sum(x: Extended, groups: Groups) -> Extended:
     first, second, third = (digit.astype(word) for digit in digits)
     top = normalised(first * 2.0 ** (2 * width), second * 2.0**width)
     pair = normalised(top.hi, top.lo + (third + below.astype(word) / 4))
-    not_finite = groups.total(jnp.where(jnp.isfinite(x.hi), 0, x.hi))
-    return Extended(normalised(pair.hi + not_finite, pair.lo), lowest + position.astype(word))
+    return Extended(
+        normalised(pair.hi + (below_all + above_all), pair.lo), lowest + position.astype(word)
+    )

@@ -1,0 +1,127 @@
+"""The code that XLA generates for an H100. It is compiled and read, not run.
+
+Each check has a control: unguarded code that fails it.
+"""
+
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import safenum
+from safenum._guards.divide import divide
+from tests.families import FAMILIES, family_operands
+from tests.gpu_code.compiler import HAS_PLUGIN, compile_for_h100
+
+pytestmark = pytest.mark.skipif(not HAS_PLUGIN, reason="needs JAX's CUDA plugin and ptxas")
+
+N = 4096
+X, IDS, KEY = np.ones(N, "f4"), np.ones(N, "i4"), np.ones(2, "u4")
+MATRIX = np.ones((64, 64), "f4")
+
+APPROXIMATE = r"div\.(full|approx)|r?sqrt\.approx|rcp\.approx"
+FLOAT_ATOMIC = r"(atom|red)\.\S*add\S*\.b?f\d\d"
+
+
+def uses_tf32(code):
+    """In XLA's own kernels, or left to a library's default."""
+    calls = [line for line in code.hlo.splitlines() if "cublas" in line and "f32[" in line]
+    return "tf32" in code.ptx or any("HIGHEST" not in line for line in calls)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family(family, rng):
+    code = compile_for_h100(FAMILIES[family], *family_operands(rng))
+    assert code.count("st.global")
+    assert not re.search(r"fft_type=IR?FFT", code.hlo)
+    assert not uses_tf32(code)
+    # A float64 exp, log or root may refine an approximate first guess to full accuracy.
+    assert not code.count(rf"({APPROXIMATE})\S*f32")
+
+
+def test_controls_for_every_family():
+    assert "fft_type=IFFT" in compile_for_h100(jnp.fft.ifft, X).hlo
+    assert uses_tf32(compile_for_h100(jnp.matmul, MATRIX, MATRIX))
+    assert compile_for_h100(lambda x: jnp.sqrt(x) / x, X).count(rf"({APPROXIMATE})\S*f32") >= 2
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: safenum.matmul(x, x, accuracy="fast"),
+        lambda x: jax.grad(lambda x: safenum.matmul(x, x, accuracy="fast").sum())(x),
+        lambda x: safenum.mean(x[:41], 0, accuracy="fast"),
+        lambda x: safenum.fft.ifft(x[:31], axis=0, accuracy="fast"),
+        lambda x: safenum.DoubleWord(x).sqrt().lo,
+    ],
+    ids=["matmul", "matmul gradient", "mean", "ifft", "sqrt"],
+)
+def test_working_precision_is_full_precision(fun):
+    code = compile_for_h100(fun, MATRIX)
+    assert not uses_tf32(code)
+    assert not code.count(APPROXIMATE)
+
+
+def test_roundings_survive(x64_on):
+    def roundings(fun, *operands, to):
+        return compile_for_h100(fun, *operands).count(rf"cvt\.rn\.{to}")
+
+    def sample(key):
+        return safenum.random.normal(key, (N,), jnp.bfloat16).astype("f4")
+
+    doubles = X.astype("f8")
+    assert roundings(sample, KEY, to="bf16")
+    assert roundings(
+        lambda x: safenum.DoubleWord(x.astype("bfloat16")).hi.astype("f4"), X, to="bf16"
+    )
+    assert roundings(lambda x: safenum.sum(x.astype("f4"), dtype="f8"), doubles, to="f32.f64")
+    assert roundings(lambda x: safenum.scipy.fft.dct(x).astype("f8"), X, to="f32.f64")
+    assert not roundings(lambda x: x - x.astype("bfloat16").astype("f4"), X, to="bf16")
+    assert not roundings(lambda x: x.astype("f4").astype("f8").sum(), doubles, to="f32.f64")
+
+
+def test_nothing_is_reassociated():
+    """Two quotients stay two. The control becomes one, of a product."""
+    assert compile_for_h100(lambda a, b: divide(divide(a, b), a), X, X).hlo.count(" divide(") == 2
+    assert compile_for_h100(lambda a, b: a / b / a, X, X).hlo.count(" divide(") == 1
+
+
+@pytest.mark.parametrize("operand", [lambda x: x * x, lambda x: 1.0], ids=["product", "constant"])
+def test_two_sum_keeps_its_three_operations(operand):
+    code = compile_for_h100(lambda x: safenum.two_sum(operand(x), x), X[:1])
+    # With an explicit rounding mode, ptxas may not fuse them either.
+    assert [code.count(op) for op in (r"(add|sub)\.rn\.f32", r"fma|(add|sub|mul)\.f32")] == [3, 0]
+    assert compile_for_h100(lambda x: jax.lax.fma(x, x, x), X[:1]).count("fma")
+
+
+def test_exact_sums_use_no_floating_point_atomics():
+    segments = partial(safenum.ops.segment_sum, num_segments=9, accuracy="highest")
+    code = compile_for_h100(
+        lambda x, i: (segments(x, i), safenum.dot(x, x, accuracy="highest")), X, IDS
+    )
+    assert code.count(r"(atom|red)\.\S*add\.u64")
+    assert not code.count(FLOAT_ATOMIC)
+    assert compile_for_h100(partial(jax.ops.segment_sum, num_segments=9), X, IDS).count(
+        FLOAT_ATOMIC
+    )
+
+
+@pytest.mark.parametrize(
+    ("fun", "operands"),
+    [
+        (safenum.two_sum, (X, X)),
+        (safenum.stochastic_round, (KEY, X)),
+        (lambda key: safenum.random.normal(key, (N,)), (KEY,)),
+    ],
+    ids=["two_sum", "stochastic_round", "normal"],
+)
+def test_one_fused_kernel(fun, operands):
+    assert len(compile_for_h100(fun, *operands).launches(N)) == 1
+
+
+def test_a_barrier_in_place_of_a_pin_would_split_the_kernel():
+    code = compile_for_h100(lambda a, b: jax.lax.optimization_barrier(a + b) - a, X, X)
+    assert len(code.launches(N)) == 2
