@@ -17,40 +17,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.pin import convert, pin, to_bits
+from safenum._guards.pin import to_bits
 from safenum._kernels.quantile_coefficients import BREAKS, COEFFICIENTS, ORIGINS
 from safenum._kernels.tables import square_root
+from safenum._kernels.unit import Unit
 
-_LOW_31_BITS = np.uint32(0x7FFFFFFF)
 _HEAD_BITS = 12
 
 
-def normal_quantile(
-    hi: jax.Array, lo: jax.Array, dtype: np.dtype, variance: Fraction = Fraction(1)
-) -> jax.Array:
-    """Within 4 ulp in float32 and float64. Narrower types round the float32 value once."""
-    work = np.dtype(np.float64 if dtype == np.float64 else np.float32)
-    # Folding the upper half onto the lower one in integers makes the map exactly odd.
-    flip = np.uint32(0) - (hi >> 31)
-    hi, lo = hi ^ flip, lo ^ flip
-    tail = midpoint(hi, lo, work) * 2.0**-63  # 1 - |x|
-    centre = midpoint(hi ^ _LOW_31_BITS, ~lo, work) * 2.0**-63  # |x|
+def normal_quantile(unit: Unit, variance: Fraction = Fraction(1)) -> jax.Array:
+    """Within 4 ulp, in float32 or float64, for a tail of at least 2^-64."""
+    _, tail, centre = unit
     head, rest = _ratio(tail * (2 - tail), square_root(variance))
     # The leading product is exact, so only the last addition rounds at the size of the result.
-    leading = lax.bitcast_convert_type(to_bits(centre) >> _HEAD_BITS << _HEAD_BITS, work)
-    z = leading * head + ((centre - leading) * head + centre * rest)
-    return convert(pin(jnp.where(flip == 0, -z, z)), dtype)
-
-
-def midpoint(hi: jax.Array, lo: jax.Array, dtype: np.dtype) -> jax.Array:
-    """2^32 hi + lo + 1/2 for hi < 2^31, from pieces that convert exactly, smallest first."""
-
-    def piece(word: jax.Array, shift: int, width: int) -> jax.Array:
-        return ((word >> shift) & np.uint32((1 << width) - 1)).astype(np.int32).astype(dtype)
-
-    bottom = piece(lo, 0, 16) + 0.5
-    middle = piece((hi << 16) | (lo >> 16), 0, 24)
-    return piece(hi, 8, 23) * 2.0**40 + (middle * 2.0**16 + bottom)
+    leading = lax.bitcast_convert_type(to_bits(centre) >> _HEAD_BITS << _HEAD_BITS, centre.dtype)
+    return unit.signed(leading * head + ((centre - leading) * head + centre * rest))
 
 
 def split_log(y: jax.Array) -> tuple[jax.Array, jax.Array]:

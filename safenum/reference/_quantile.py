@@ -26,7 +26,11 @@ def quantile(p: mpmath.mpf, prec: int) -> mpmath.mpf:
     """Halley's iteration on Phi(z) = p, which triples the good bits at each step."""
     if p > 0.5:
         return -quantile(1 - p, prec)
-    z = mpmath.mpf(NormalDist().inv_cdf(float(p)))
+    if p > 1e-300:
+        z = mpmath.mpf(NormalDist().inv_cdf(float(p)))
+    else:
+        square = -2 * mpmath.log(p)
+        z = -mpmath.sqrt(square - mpmath.log(2 * mpmath.pi * square))
     while True:
         step = (mpmath.ncdf(z) - p) / mpmath.npdf(z)
         z -= step / (1 + z * step / 2)

@@ -1,0 +1,110 @@
+"""The samplers' definitions, as maps from random bits to exact values.
+
+`bits[..., 0]` and `bits[..., 1]` are the high and low words of k, and u = (k + 1/2) / 2^64. A
+continuous sample is the quantile of u. Parameters broadcast against `bits[..., 0]`.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
+from safenum.reference._quantile import normal_from_bits as normal
+from safenum.reference._quantile import quantile
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "choice",
+    "exponential",
+    "gumbel",
+    "laplace",
+    "logistic",
+    "lognormal",
+    "normal",
+    "truncated_normal",
+    "uniform",
+]
+
+_SPARE_BITS = 80  # u has 65, and they can all cancel
+
+
+def _of_unit(fun: Callable[..., Any], bits: Any, *parameters: Any, prec: int) -> np.ndarray:
+    bits = np.asarray(bits)
+    with mpmath.workprec(prec + _SPARE_BITS):
+        return each(
+            lambda hi, lo, *rest: fun(mpmath.ldexp(2 * (hi << 32 | lo) + 1, -65), *rest),
+            bits[..., 0],
+            bits[..., 1],
+            *map(exact, parameters),
+        )
+
+
+def uniform(
+    bits: Any, minval: Any = 0, maxval: Any = 1, *, prec: int = DEFAULT_PRECISION
+) -> np.ndarray:
+    return _of_unit(lambda u, a, b: (1 - u) * a + u * b, bits, minval, maxval, prec=prec)
+
+
+def exponential(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    return _of_unit(lambda u: -mpmath.log(1 - u), bits, prec=prec)
+
+
+def gumbel(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    return _of_unit(lambda u: -mpmath.log(-mpmath.log(u)), bits, prec=prec)
+
+
+def laplace(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    return _of_unit(
+        lambda u: mpmath.log(2 * u) if u < 0.5 else -mpmath.log(2 - 2 * u), bits, prec=prec
+    )
+
+
+def logistic(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    return _of_unit(lambda u: mpmath.log(u / (1 - u)), bits, prec=prec)
+
+
+def lognormal(bits: Any, sigma: Any = 1, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    return _of_unit(lambda u, s: mpmath.exp(s * quantile(u, prec)), bits, sigma, prec=prec)
+
+
+def truncated_normal(
+    bits: Any, lower: Any, upper: Any, *, prec: int = DEFAULT_PRECISION
+) -> np.ndarray:
+    """The x with Phi(x) = (1 - u) Phi(lower) + u Phi(upper)."""
+    known: dict[Any, Any] = {}
+
+    def mass_below(x: Any) -> Any:
+        if x not in known:
+            known[x] = mpmath.ncdf(x)
+        return known[x]
+
+    def solve(u: Any, a: Any, b: Any) -> Any:
+        if a > -b:
+            return -solve(1 - u, -b, -a)
+        return quantile((1 - u) * mass_below(a) + u * mass_below(b), prec)
+
+    return _of_unit(solve, bits, lower, upper, prec=prec)
+
+
+def bernoulli(bits: Any, p: Any) -> np.ndarray:
+    return _of_unit(lambda u, p: u < p, bits, p, prec=0).astype(bool)
+
+
+def choice(bits: Any, p: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    """The first index at which the running sum of the vector `p` exceeds u times its total."""
+    with mpmath.workprec(prec + _SPARE_BITS):
+        edges = list(itertools.accumulate(exact(p)))
+    return _of_unit(lambda u: bisect.bisect(edges, u * edges[-1]), bits, prec=prec).astype(int)
+
+
+def categorical(bits: Any, logits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    """`choice` with the weights exp(logits), for a vector of logits."""
+    with mpmath.workprec(prec + _SPARE_BITS):
+        return choice(bits, each(mpmath.exp, exact(logits)), prec=prec)
