@@ -8,6 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 from jax.sharding import PartitionSpec
+from scipy import stats
 
 from safenum import reference
 from safenum.random import normal, normal_from_bits
@@ -57,6 +58,30 @@ def test_symmetric_finite_and_past_9_sigma(dtype, rng):
     assert_same(normal_from_bits(~bits, dtype), -z)
     assert np.isfinite(z).all()
     assert -9.2 < float(z.min()) < -9.1
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"])
+def test_float8_is_rounded_once_and_a_consumer_sees_it(dtype):
+    bits, exact = bits_and_quantiles()
+    widened = np.asarray(jax.jit(lambda b: normal_from_bits(b, dtype).astype("float32"))(bits))
+    assert_same(widened.astype(dtype).astype("float32"), widened)
+    assert_max_ulp(widened.astype(dtype), exact, bound(dtype))
+
+
+@pytest.mark.exhaustive
+def test_a_billion_normals_are_finite_with_the_right_tails():
+    """At a level of 10^-4 for each count, this sees 3% too many or few beyond 4 sigma."""
+
+    @jax.jit
+    def counts(key):
+        z = normal(key, (10**7,))
+        beyond = [side * z > sigma for sigma in (4, 5, 6) for side in (-1, 1)]
+        return jnp.stack([x.sum() for x in (~jnp.isfinite(z), *beyond)])
+
+    not_finite, *found = sum(np.asarray(counts(k)) for k in jax.random.split(jax.random.key(0), 100))
+    assert not_finite == 0
+    least, most = stats.poisson(1e9 * stats.norm.sf([4, 4, 5, 5, 6, 6])).interval(1 - 1e-4)
+    assert ((least <= found) & (found <= most)).all(), found
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])

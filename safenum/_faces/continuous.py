@@ -159,7 +159,9 @@ def exponential(
     out_sharding: Any = None,
 ) -> jax.Array:
     """-log(1 - u): exponential samples of rate 1, out to 45.05."""
-    return _standard(continuous.exponential, key, shape, dtype, mode, out_sharding)
+    name = "safenum.random.exponential"
+    granted = requested_dtype(name, float if dtype is None else dtype)
+    return _standard(name, continuous.exponential, key, shape, granted, mode, out_sharding)
 
 
 def gumbel(
@@ -171,7 +173,9 @@ def gumbel(
     out_sharding: Any = None,
 ) -> jax.Array:
     """-log(-log u): standard Gumbel samples, from -3.81 to 45.05."""
-    return _standard(continuous.gumbel, key, shape, dtype, mode, out_sharding)
+    name = "safenum.random.gumbel"
+    granted = requested_dtype(name, float if dtype is None else dtype)
+    return _standard(name, continuous.gumbel, key, shape, granted, mode, out_sharding)
 
 
 def laplace(
@@ -183,7 +187,9 @@ def laplace(
     out_sharding: Any = None,
 ) -> jax.Array:
     """Standard Laplace samples, out to 44.36 on each side."""
-    return _standard(continuous.laplace, key, shape, dtype, mode, out_sharding)
+    name = "safenum.random.laplace"
+    granted = requested_dtype(name, float if dtype is None else dtype)
+    return _standard(name, continuous.laplace, key, shape, granted, mode, out_sharding)
 
 
 def logistic(
@@ -195,16 +201,18 @@ def logistic(
     out_sharding: Any = None,
 ) -> jax.Array:
     """log(u / (1 - u)): standard logistic samples, out to 45.05 on each side."""
-    return _standard(continuous.logistic, key, shape, dtype, mode, out_sharding)
-
-
-def _standard(kernel: Any, key: Any, shape: Any, dtype: Any, mode: Any, sharding: Any) -> jax.Array:
-    """A real distribution that has no parameters."""
-    name = f"safenum.random.{kernel.__name__}"
-    check_mode(name, mode)
+    name = "safenum.random.logistic"
     granted = requested_dtype(name, float if dtype is None else dtype)
-    check_float(name, granted)
-    return draw(kernel, single_key(name, key), static_shape(name, shape), granted, sharding)
+    return _standard(name, continuous.logistic, key, shape, granted, mode, out_sharding)
+
+
+def _standard(
+    name: str, kernel: Any, key: Any, shape: Any, dtype: np.dtype, mode: Any, sharding: Any
+) -> jax.Array:
+    """A real distribution that has no parameters."""
+    check_mode(name, mode)
+    check_float(name, dtype)
+    return draw(kernel, single_key(name, key), static_shape(name, shape), dtype, sharding)
 
 
 def lognormal(

@@ -131,8 +131,8 @@ def choice(
         classes, entries, axis = static_int(name, "a scalar a", a), None, -1
     count = math.prod(shape)
     if count == 0:
-        population = jnp.asarray(a if np.ndim(a) else jnp.reshape(a, 1))
-        return jnp.take(population, jnp.zeros(shape, int), axis)
+        before, after = np.shape(a)[:axis], np.shape(a)[axis:][1:]
+        return jnp.zeros((*before, *shape, *after), jnp.result_type(a))
     _check_population(name, classes, count, replace)
     if np.shape(p) != (classes,):
         raise ValueError(f"{name}: p must have shape ({classes},) to match a, got {np.shape(p)}.")

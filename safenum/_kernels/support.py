@@ -57,6 +57,7 @@ def _ceiling(x: jax.Array, dtype: np.dtype) -> jax.Array:
     x = jnp.maximum(x, -float(info.max))
     if x.dtype == dtype:
         return x
-    exponent = jnp.maximum(exponent_of(x), int(info.minexp))
-    steps = jnp.ceil(pin(x * power_of_two(-exponent, x.dtype)) * 2.0**info.nmant)
-    return pin(steps * 2.0**-info.nmant) * power_of_two(exponent, x.dtype)
+    finest = max(info.minexp - info.nmant, jnp.finfo(x.dtype).minexp)
+    # Halving brings the top binade into the range of exponent_of.
+    spacing = jnp.maximum(exponent_of(x / 2) + int(1 - info.nmant), int(finest))
+    return jnp.ceil(x * power_of_two(-spacing, x.dtype)) * power_of_two(spacing, x.dtype)

@@ -8,6 +8,8 @@ No one formula serves every interval, so there are three:
 - A narrow interval holds too few floats to spare an ulp, but its density is an exponential.
 
 The last two give x as an end plus a small offset, so that little more than the sum is rounded.
+Special functions of the ends are taken in float64: in float32 their last bits depend on whether the
+compiler sees a constant, a scalar or a vector.
 """
 
 from __future__ import annotations
@@ -25,6 +27,7 @@ from safenum._kernels.quantile import normal_quantile
 from safenum._kernels.support import nearest_within, predecessor, successor
 from safenum._kernels.threefry import Words
 from safenum._kernels.unit import Unit, log_with_excess
+from safenum._kernels.widest import rounded_once
 
 _FAR = 7.0  # from here on, 2^-65 of the tail is close to underflow in float32
 _HUGE = 2.0**40  # from here on, every offset is far below an ulp
@@ -36,10 +39,9 @@ _NEWTON_STEPS = {"float32": 2, "float64": 3}
 def truncated_normal(words: Words, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     """Kept in (a, b). NaN unless a <= b with a finite number between them."""
     anchor, offset = _quantile(words, a, b)
-    x = anchor + offset
-    x += lax.stop_gradient(jnp.clip(x, a, b) - x)
     valid = (a <= b) & (a < np.inf) & (b > -np.inf)
-    return nearest_within(jnp.where(valid, x, np.nan), successor(a), predecessor(b), dtype)
+    x = jnp.where(valid, anchor + offset, np.nan)
+    return nearest_within(x, successor(a), predecessor(b), dtype)
 
 
 @jax.custom_jvp
@@ -83,13 +85,10 @@ def _mixture(unit: Unit, a: jax.Array, b: jax.Array, start: jax.Array) -> Unit:
 
     def tails(end: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Twice the mass above `end`, scaled, and twice the mass below it."""
-        beyond = lax.erfc(jnp.abs(end) * math.sqrt(0.5))
-        above, below = (jnp.where(side, beyond, 2 - beyond) for side in (end > 0, end < 0))
-        decay = jnp.exp((start - end) * (start / 2 + end / 2))
-        scaled = pin(decay * _scaled_tail(jnp.clip(end, _FAR, _HUGE) ** 2)[0])
-        return jnp.where(start > 0, scaled, above), below
+        beyond = rounded_once(_beyond, jnp.abs(end), start, dtype=end.dtype)
+        return jnp.where(end > 0, beyond, 2 - beyond), jnp.where(end < 0, beyond, 2 - beyond)
 
-    erf_a, erf_b = (pin(lax.erf(end * math.sqrt(0.5))) for end in (a, b))
+    erf_a, erf_b = (rounded_once(_between, end, dtype=end.dtype) for end in (a, b))
     half = (erf_b - erf_a) / 2
     # From the nearest of the ends and the middle, so that a zero at any of them is resolved.
     erf = jnp.where(
@@ -105,16 +104,28 @@ def _mixture(unit: Unit, a: jax.Array, b: jax.Array, start: jax.Array) -> Unit:
     return Unit(upper, from_a + from_b, jnp.abs(erf))
 
 
+def _between(x: jax.Array) -> jax.Array:
+    """Twice the mass between 0 and x."""
+    return lax.erf(pin(x * math.sqrt(0.5)))
+
+
+def _beyond(x: jax.Array, start: jax.Array) -> jax.Array:
+    """Twice the mass above x, times exp(start^2 / 2), for x >= start."""
+    decay = jnp.exp((start - x) * (start / 2 + x / 2))
+    scaled, _ = _scaled_tail(jnp.clip(x, _FAR, _HUGE) ** 2)
+    return jnp.where(start > 0, decay * scaled, lax.erfc(pin(x * math.sqrt(0.5))))
+
+
 def _scaled_tail(square: jax.Array) -> tuple[jax.Array, jax.Array]:
     """exp(x^2 / 2) erfc(x / sqrt 2), and x times Mills' ratio, from x^2 >= 49.
 
     The latter is Laplace's continued fraction 1 / (1 + y / (1 + 2y / (1 + ...))) in y = 1 / x^2.
     """
-    y = 1 / square
+    y = _fusible(1 / square)
     p = q = jnp.ones_like(y)
     for j in range(_FRACTION_TERMS[y.dtype.name], 0, -1):
         p, q = p + j * y * q, p
-    ratio = q / p
+    ratio = _fusible(q / p)
     return ratio * jnp.sqrt(y * (2 / math.pi)), ratio
 
 
@@ -124,7 +135,7 @@ def _far(tail: jax.Array, start: jax.Array) -> jax.Array:
     The unknown is d = (x^2 - start^2) / 2, in which the logarithm of the tail is almost linear.
     """
     square = jnp.minimum(start, _HUGE) ** 2
-    d = -jnp.log(tail)
+    d = _fusible(-jnp.log(tail))
     for _ in range(_NEWTON_STEPS[tail.dtype.name]):
         scaled, ratio = _scaled_tail(square + 2 * d)
         d += (jnp.log(scaled / tail) - d) * ratio
@@ -135,5 +146,11 @@ def _narrow(unit: Unit, a: jax.Array, width: jax.Array) -> jax.Array:
     """The offset from the nearer end, were the log density its chord. That errs by width^3/124."""
     rise = (a + width / 2) * width
     rise = jnp.maximum(rise, float(jnp.finfo(a.dtype).eps) / 16)  # as good as flat, and not 0 / 0
-    excess = pin(unit.tail / 2 * jnp.where(unit.upper, jnp.expm1(rise), jnp.expm1(-rise)))
-    return -log_with_excess(1 + excess, excess) / rise * width
+    up, down = (rounded_once(jnp.expm1, x, dtype=x.dtype) for x in (rise, -rise))
+    excess = pin(unit.tail / 2 * jnp.where(unit.upper, up, down))
+    return -log_with_excess(1 + excess, excess) * pin(width / rise)
+
+
+def _fusible(x: jax.Array) -> jax.Array:
+    """x >= 0 itself. XLA on CPU ends a fusion at a quotient or logarithm that has two users."""
+    return jnp.maximum(x, 0)

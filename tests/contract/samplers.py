@@ -20,7 +20,7 @@ ROWS = [
         lambda f, key, x: f(key, x, COVARIANCE.astype(x.dtype), (3,)),
         [(2,)],
     ),
-    sampler("bernoulli", lambda f, key, x: f(key, x, (3, 6)), [(6,)]),
+    sampler("bernoulli", lambda f, key, x: f(key, jnp.abs(x), (3, 6)), [(6,)]),
     sampler("categorical", lambda f, key, x: f(key, x, 0, (4, 6))),
     sampler("choice", lambda f, key, x: f(key, x, (2, 3), p=jnp.abs(x)), [(6,)]),
 ]
