@@ -78,7 +78,9 @@ def test_a_billion_normals_are_finite_with_the_right_tails():
         beyond = [side * z > sigma for sigma in (4, 5, 6) for side in (-1, 1)]
         return jnp.stack([x.sum() for x in (~jnp.isfinite(z), *beyond)])
 
-    not_finite, *found = sum(np.asarray(counts(k)) for k in jax.random.split(jax.random.key(0), 100))
+    not_finite, *found = sum(
+        np.asarray(counts(k)) for k in jax.random.split(jax.random.key(0), 100)
+    )
     assert not_finite == 0
     least, most = stats.poisson(1e9 * stats.norm.sf([4, 4, 5, 5, 6, 6])).interval(1 - 1e-4)
     assert ((least <= found) & (found <= most)).all(), found

@@ -87,6 +87,12 @@ def test_elementwise_samplers_need_no_buffer_but_their_result():
     assert jax.jit(samples).lower(KEY).compile().memory_analysis().temp_size_in_bytes < 2**16
 
 
+@pytest.mark.skipif(not ON_CPU, reason="reads the CPU compiler's buffer sizes")
+def test_traced_bounds_need_at_most_one_more_buffer():
+    sample = jax.jit(lambda key, a, b: random.truncated_normal(key, a, b, (2**16,)))
+    assert sample.lower(KEY, 1.0, 2.0).compile().memory_analysis().temp_size_in_bytes < 5 * 2**16
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "error", "message"),
     [

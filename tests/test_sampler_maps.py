@@ -29,7 +29,7 @@ TRUNCATED = np.array(
     [
         *[(-2, 2), (0, INF), (-INF, INF), (-1, 3), (0.3, 0.5), (5, INF), (6, 10), (6.99, 13.2)],
         *[(7, 7.1), (40, INF), (-41, -40), (-INF, 40), (1e4, INF), (40, 40.001), (1, 1.011)],
-        *[(1, 1.00001), (-1e-9, 1e-9), (-3.00001, -3)],
+        *[(1, 1.00001), (-1e-9, 1e-9), (-3.00001, -3), (-5.117463e-4, 1.1244e-4)],
     ],
     np.float32,
 )
@@ -126,6 +126,29 @@ def test_lognormal(dtype):
     assert ((x.astype(float) > 0) & (x.astype(float) < INF)).all()
     want = exact.lognormal(bits(23), sigma[:2])
     assert (ulp_error(x[:2], want) <= bound(dtype, 2 + 9 * abs(np.log(want.astype(float))))).all()
+
+
+@pytest.mark.exhaustive
+def test_float32_against_float64_on_millions_of_points(rng, x64_on):
+    """The float64 maps, which mpmath vouches for above, stand in for it."""
+    n = 2**22
+    k = rng.integers(0, 2**64, n, dtype=np.uint64)
+    k[: n // 4] >>= rng.integers(0, 64, n // 4, dtype=np.uint64)
+    k[: n // 8] = ~k[: n // 8]
+    a = (rng.choice([-1, 1], n) * np.exp(rng.uniform(-8, 5, n))).astype("f4")
+    b = (a + abs(a) * np.exp(rng.uniform(-14, 5, n))).astype("f4")
+
+    def error(kernel, *parameters, floor=0):
+        run = jax.jit(kernel, static_argnums=len(parameters) + 1)
+        x, y = (
+            np.asarray(run(tuple(words(k).T), *(p.astype(t) for p in parameters), t), float)
+            for t in map(np.dtype, ("f4", "f8"))
+        )
+        return (abs(x - y) / np.spacing(np.maximum(abs(y), floor).astype("f4"))).max()
+
+    for name, max_ulp in STANDARD.items():
+        assert error(getattr(continuous, name)) <= max_ulp
+    assert error(truncated_normal, a, b, floor=np.minimum(-a, b).clip(0, 1)) <= 6
 
 
 def test_float8_tails_stay_finite():

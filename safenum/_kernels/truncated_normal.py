@@ -59,7 +59,8 @@ def _quantile(words: Words, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.
     offset = jnp.where(far, image.signed(_far(image.tail, start)), normal_quantile(image))
 
     width = b - a
-    narrow = (width**3 <= 8 * float(jnp.finfo(a.dtype).eps) * b) & (width * b < 1)
+    # The chord is good to an eighth of an ulp, no digits cancel, and the density falls by under e.
+    narrow = (width**3 <= 8 * float(jnp.finfo(a.dtype).eps) * b) & (width <= a) & (width * b < 1)
     anchor = jnp.where(narrow, jnp.where(unit.upper, b, a), start)
     offset = pin(jnp.where(narrow, _narrow(unit, a, width), offset))
     return jnp.where(mirrored, -anchor, anchor), jnp.where(mirrored, -offset, offset)

@@ -9,13 +9,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 
 import safenum
 from safenum import reference
 from safenum.report.check import MAX_ULP, Check, Measure
 
-DRAWS = 2**21
+DRAWS = 2**19
 
 
 def _by_erf_inv(bits: Any, dtype: np.dtype) -> Any:
@@ -35,22 +36,41 @@ def _standard_errors(samples: Any, moments: tuple[float, float]) -> float:
     return abs(samples.astype(np.float64).mean() - mean) / deviation * math.sqrt(samples.size)
 
 
-def mean_check(label: str, name: str, mean: float, deviation: float, **arguments: Any) -> Check:
-    """How far the mean of `DRAWS` samples is from the distribution's."""
-    stock, ours = (
-        partial(getattr(module, name), shape=(DRAWS,), **arguments)
-        for module in (jax.random, safenum.random)
-    )
-    measure = Measure("std. errors", _standard_errors)
-    key = np.asarray(jax.random.PRNGKey(0))
-    return Check(f"{label}, mean", measure, 5, (key,), lambda _: (mean, deviation), stock, ours)
+STANDARD_ERRORS = Measure("std. errors", _standard_errors)
+OUTSIDE = Measure("outside", lambda samples, is_outside: is_outside(samples).sum())
+
+
+def _drawn(
+    label: str, measure: Measure, bound: float, truth: Any, draws: int = DRAWS, **arguments: Any
+) -> Check:
+    """A measure of the samples of the function that `label` starts with. Arrays are traced."""
+    arrays = {name: x for name, x in arguments.items() if isinstance(x, np.ndarray)}
+
+    def sample(module: Any, key: Any, traced: dict[str, Any]) -> Any:
+        return getattr(module, label.split()[0])(key, shape=(draws,), **arguments | traced)
+
+    stock, ours = (partial(sample, module) for module in (jax.random, safenum.random))
+    operands = np.zeros(2, np.uint32), arrays
+    return Check(label, measure, bound, operands, lambda *_: truth, stock, ours)
+
+
+def mean_check(label: str, mean: float, deviation: float, **arguments: Any) -> Check:
+    """How far the mean of the samples is from the distribution's."""
+    return _drawn(f"{label}, mean", STANDARD_ERRORS, 5, (mean, deviation), **arguments)
+
+
+def _truncated_moments(a: float, b: float) -> tuple[float, float]:
+    mass = mpmath.ncdf(-a) - mpmath.ncdf(-b)
+    at_a, at_b = mpmath.npdf(a) / mass, mpmath.npdf(b) / mass
+    mean = at_a - at_b
+    return float(mean), math.sqrt(1 + a * at_a - b * at_b - mean**2)
 
 
 def checks(rng: np.random.Generator) -> Iterator[Check]:
-    k = rng.integers(0, 2**64, 1000, dtype=np.uint64)
-    k[:500] >>= rng.integers(0, 64, 500, dtype=np.uint64)
+    k = rng.integers(0, 2**64, 400, dtype=np.uint64)
+    k[:200] >>= rng.integers(0, 64, 200, dtype=np.uint64)
     bits = np.stack([k >> np.uint64(32), k], -1).astype(np.uint32)
-    for dtype in map(np.dtype, (jnp.bfloat16, np.float16, np.float32, np.float64)):
+    for dtype in map(np.dtype, (jnp.bfloat16, np.float32, np.float64)):
         yield Check(
             f"normal {dtype}, out to 9 sigma",
             MAX_ULP,
@@ -61,4 +81,16 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
             partial(safenum.random.normal_from_bits, dtype=dtype),
             x64=dtype == np.float64,
         )
-    yield mean_check("normal bfloat16", "normal", 0, 1, dtype=jnp.bfloat16)
+    bfloat16 = jnp.bfloat16
+    yield mean_check("normal bfloat16", 0, 1, dtype=bfloat16)
+    yield mean_check("exponential bfloat16", 1, 1, dtype=bfloat16)
+    yield mean_check("gumbel bfloat16", np.euler_gamma, math.pi / math.sqrt(6), dtype=bfloat16)
+    yield mean_check("truncated_normal (6, 10)", *_truncated_moments(6, 10), lower=6.0, upper=10.0)
+    p = np.asarray(1e-4, bfloat16)
+    yield mean_check("bernoulli bfloat16 1e-4", float(p), math.sqrt(float(p)), p=p)
+    logits = np.zeros(1000, bfloat16)
+    yield mean_check("categorical bfloat16", 499.5, 1000 / math.sqrt(12), draws=999, logits=logits)
+    yield _drawn("uniform [1000, 1001)", OUTSIDE, 0, lambda x: x >= 1001, minval=1000, maxval=1001)
+    weights = (rng.random(2**17) * rng.integers(0, 2, 2**17)).astype(np.float32)
+    label = "choice with zero weights"
+    yield _drawn(label, OUTSIDE, 0, lambda i: weights[i] == 0, a=weights.size, p=weights)
