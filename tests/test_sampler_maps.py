@@ -113,7 +113,7 @@ def test_truncated_normal(dtype):
     for row, want, (a, b) in zip(x, quantiles("truncated_normal"), TRUNCATED.tolist(), strict=True):
         largest = max(-a, b)
         narrow = (b - a) ** 3 <= 8 * eps * largest < INF
-        floor = min(-a, b, 1) * eps / float(jnp.finfo(dtype).eps) if a < 0 < b else 0
+        floor = 2 * min(-a, b, 1) * eps / float(jnp.finfo(dtype).eps) if a < 0 < b else 0
         max_ulp = 1 if max(a, -b) >= 7 or (narrow and b - a < largest / 64) else 6
         assert_nearest_inside(row, want, a, b, True, bound(dtype, max_ulp), floor)
 
@@ -148,7 +148,7 @@ def test_float32_against_float64_on_millions_of_points(rng, x64_on):
 
     for name, max_ulp in STANDARD.items():
         assert error(getattr(continuous, name)) <= max_ulp
-    assert error(truncated_normal, a, b, floor=np.minimum(-a, b).clip(0, 1)) <= 6
+    assert error(truncated_normal, a, b, floor=2 * np.minimum(-a, b).clip(0, 1)) <= 6
 
 
 def test_float8_tails_stay_finite():

@@ -78,8 +78,9 @@ def add_words(a: Words, b: Words) -> Words:
 def log_with_excess(y: jax.Array, excess: jax.Array) -> jax.Array:
     """log y to a small relative error, given that y and excess = y - 1 each have one.
 
-    Near 1, the exact y - 1 shows what rounding took from y, and a first-order term puts it back.
+    Near 1 it takes the logarithm of 1 + excess, and a first-order term restores what that sum lost.
     That term needs few digits, so an approximate division will do.
     """
-    y = pin(y)  # stops (1 + t) - 1 becoming t
-    return jnp.log(y) + jnp.where(jnp.abs(excess) < 0.5, (excess - (y - 1)) / y, 0)
+    near = jnp.abs(excess) < 0.5
+    y = pin(jnp.where(near, 1 + excess, y))  # stops (1 + t) - 1 becoming t
+    return jnp.log(y) + jnp.where(near, (excess - (y - 1)) / y, 0)
