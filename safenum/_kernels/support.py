@@ -12,7 +12,8 @@ from jax import lax
 
 from safenum._guards.pin import convert, pin
 from safenum._kernels.formats import format_of
-from safenum._kernels.rounding import pattern_of, round_pattern
+from safenum._kernels.patterns import pattern_of
+from safenum._kernels.rounding import round_pattern
 from safenum._kernels.scaling import exponent_of, power_of_two
 
 

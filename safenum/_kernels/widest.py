@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from safenum._guards.float64 import x64_is_on
+from safenum._guards.float64 import widest_float
 from safenum._guards.kernel import Kernel
 from safenum._guards.pin import convert, pin
 from safenum._guards.wide import evaluate
@@ -32,5 +32,4 @@ class _Function(Kernel):
 
 
 def _in_widest(kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
-    widest = np.float64 if x64_is_on() else np.float32
-    return convert(pin(kernel(*(convert(x, widest) for x in operands))), dtype)
+    return convert(pin(kernel(*(convert(x, widest_float()) for x in operands))), dtype)

@@ -15,8 +15,7 @@ import mpmath
 import numpy as np
 
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
-from safenum.reference._quantile import normal_from_bits as normal
-from safenum.reference._quantile import quantile
+from safenum.reference._quantile import normal_from_bits as normal, quantile
 
 __all__ = [
     "bernoulli",
