@@ -103,7 +103,7 @@ CALLS = [
 @single_and_double
 def test_arguments_mean_what_they_mean_in_jax(dtype, rng):
     x = rng.integers(1, 9, (2, 3, 3)).astype(dtype)
-    with standard_promotion(), jax.default_matmul_precision("highest"):
+    with standard_promotion(), jax.default_matmul_precision("float32"):
         results = [jax.jit(lambda x, m=m: [c(m, x) for c in CALLS])(x) for m in (jnp, jax.numpy)]
     jax.tree.map(np.testing.assert_array_equal, *results)
     assert [y.dtype for y in results[0]] == [y.dtype for y in results[1]]

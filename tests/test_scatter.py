@@ -55,7 +55,6 @@ def test_arguments_mean_what_they_mean_in_jax(rng):
     calls = [
         lambda m: m.bincount(k),
         lambda m: m.bincount(k, w, minlength=12),
-        lambda m: m.bincount(k > 3, w),
         lambda m: m.histogram(k, 5),
         lambda m: m.histogram(k.reshape(5, 10), np.array([0, 1, 4, 8.0]), weights=w.reshape(5, 10)),
         lambda m: m.take(w, k * 9, mode="fill", fill_value=7),

@@ -163,7 +163,11 @@ def _histogram(
     edges: Any, x: Any, weights: Any = None, *, like: Any, density: bool, accuracy: str
 ) -> jax.Array:
     x = x.ravel()
-    following = jnp.where(x == edges[-1], edges.size - 1, jnp.searchsorted(edges, x, side="right"))
+    following = jnp.where(
+        x == edges[-1],
+        edges.size - 1,
+        jnp.searchsorted(edges, x, side="right", method="scan_unrolled"),
+    )
     terms = jnp.ones_like(x, bool) if weights is None else weights.ravel()
     return by_kernel(Histogram(density), (following - 1, terms, edges), SUMS[accuracy])(like)
 

@@ -138,7 +138,7 @@ def _fourier(
         taken = (*lengths[:-1], lengths[-1] // 2 + 1)
     divisor_squared = _divisor_squared(math.prod(lengths), norm, inverse)
     step = Fourier(axes, lengths, form, inverse, divisor_squared, doubled=form == "from_half")
-    weak_type = aval_of(x).weak_type and _jax_fft_keeps_weak_types(norm)
+    weak_type = aval_of(x).weak_type and jax_fft_keeps_weak_types(norm)
     return _apply(name, [step], x, axes, taken, dtype, accuracy, weak_type)
 
 
@@ -200,7 +200,7 @@ def _divisor_squared(size: int, norm: str | None, inverse: bool) -> int:
     return size**2 if inverse != (norm == "forward") else 1
 
 
-def _jax_fft_keeps_weak_types(norm: str | None) -> bool:
+def jax_fft_keeps_weak_types(norm: str | None) -> bool:
     with jax.numpy_dtype_promotion("standard"):
         return (
             jax.make_jaxpr(lambda: jnp.fft.fft(jnp.full(2, 1.0), norm=norm))()

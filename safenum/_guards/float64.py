@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ PLATFORMS_WITHOUT_FLOAT64 = frozenset({"tpu", "METAL"})
 
 # Keyed by primitive and operand types, but not by the x64 flag that the entries depend on.
 LOWERING_CACHES = ("lowering_cache", "cached_primitive_lowerings")
+
+_caller_has_float64 = ContextVar("caller_has_float64", default=True)
 
 
 def x64(enabled: bool) -> AbstractContextManager[Any]:
@@ -32,6 +35,20 @@ def x64_is_on() -> bool:
     return widest_float() == np.float64
 
 
+def caller_has_float64() -> bool:
+    """While a kernel is lowered: whether the program around it can hold float64 values."""
+    return _caller_has_float64.get()
+
+
+@contextmanager
+def _setting_caller(has_float64: bool) -> Iterator[None]:
+    token = _caller_has_float64.set(has_float64)
+    try:
+        yield
+    finally:
+        _caller_has_float64.reset(token)
+
+
 def lower_with_x64(
     enabled: bool,
     fun: Callable[..., jax.Array],
@@ -41,7 +58,8 @@ def lower_with_x64(
     """Lower `fun` with x64 on or off, into a module that is being lowered with either."""
     lower = mlir.lower_fun(fun, multiple_results=False)
     if x64_is_on() == enabled:
-        return lower(ctx, *operands)
+        with _setting_caller(enabled):
+            return lower(ctx, *operands)
     module = ctx.module_context
     caches: dict[str, Any] = {name: {} for name in LOWERING_CACHES if hasattr(module, name)}
     inner = dataclasses.replace(
@@ -49,7 +67,7 @@ def lower_with_x64(
         module_context=dataclasses.replace(module, **caches),
         dim_var_values=[_resized(size, 64 if enabled else 32) for size in ctx.dim_var_values],
     )
-    with x64(enabled):
+    with x64(enabled), _setting_caller(not enabled):
         results = lower(inner, *operands)
     ctx.tokens_out = inner.tokens_out
     return results

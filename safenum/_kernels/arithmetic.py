@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from safenum._guards.float64 import caller_has_float64
 from safenum._guards.kernel import Kernel, with_parts
-from safenum._guards.pin import convert, pin
+from safenum._guards.pin import convert
 from safenum._kernels.pair import Pair
 
 
@@ -31,6 +32,9 @@ def in_precision(
 
 def converted(x: jax.Array, real: np.dtype) -> jax.Array:
     """`x` in `real`, or in the complex type made of it."""
+    if x.dtype in (np.float32, np.complex64) and not caller_has_float64():
+        # No cast can have made `x`, and a pin would keep this one out of the CPU's fast reductions.
+        return x.astype(with_parts(x.dtype, real))
     return convert(x, with_parts(x.dtype, real))
 
 
@@ -39,7 +43,7 @@ def paired(x: jax.Array, real: np.dtype) -> Pair:
     if x.dtype.kind in "iu" and x.dtype.itemsize >= real.itemsize:
         low = x & 0xFFFF
         return Pair((x - low).astype(real)) + Pair(low.astype(real))
-    return Pair(pin(converted(x, real)))
+    return Pair(converted(x, real))
 
 
 def rounded(result: jax.Array, dtype: np.dtype) -> jax.Array:

@@ -20,7 +20,7 @@ class Contraction(Kernel):
 
     def __call__(self, *operands: Any, **more: Any) -> Any:
         # Never TF32, whatever the caller's default. The face has checked the caller's promotion.
-        with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
+        with jax.default_matmul_precision("float32"), jax.numpy_dtype_promotion("standard"):
             return self.function(*operands, **dict(self.options), **more)
 
 

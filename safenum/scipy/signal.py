@@ -20,8 +20,9 @@ from safenum._faces.arguments import (
     static_ints,
 )
 from safenum._faces.forward import forward
-from safenum._faces.transforms import check_length, precision_of
+from safenum._faces.transforms import check_length, jax_fft_keeps_weak_types, precision_of
 from safenum._guards.kernel import with_parts
+from safenum._guards.sharding import aval_of
 from safenum._guards.wide import evaluate
 from safenum._kernels.arithmetic import in_working_precision
 from safenum._kernels.extended.evaluate import Wider
@@ -69,10 +70,16 @@ def _fftconvolve(
         return jnp.zeros(0, dtype)
     if dtype.kind == "c":
         a, b = (x if x.dtype.kind == "c" else x.astype(dtype) for x in (a, b))
+    weak_type = (
+        aval_of(a).weak_type
+        and aval_of(b).weak_type
+        and (not kernel.axes or jax_fft_keeps_weak_types(None))
+    )
+    run = partial(evaluate, kernel, a, b, dtype=dtype, weak_type=weak_type)
     if accuracy == "fast" or (accuracy == "high" and jnp.finfo(dtype).bits == 64):
-        return evaluate(kernel, a, b, arithmetic=in_working_precision, dtype=dtype)
+        return run(arithmetic=in_working_precision)
     check_length(_NAME, kernel.sizes, dtype)
-    return evaluate(kernel, a, b, arithmetic=Wider(), dtype=dtype)
+    return run(arithmetic=Wider())
 
 
 def _plan(

@@ -20,7 +20,9 @@ ZERO_EXPONENT = -(2.0**22)  # below that of any other number
 
 
 @partial(
-    jax.tree_util.register_dataclass, data_fields=["pair", "exponent"], meta_fields=["is_unit"]
+    jax.tree_util.register_dataclass,
+    data_fields=["pair", "exponent", "source"],
+    meta_fields=["is_unit"],
 )
 @dataclass(frozen=True)
 class Extended:
@@ -32,6 +34,7 @@ class Extended:
     pair: Pair
     exponent: Any = None
     is_unit: bool = False  # the pair is known to be near 1, as after a product of such pairs
+    source: Any = None  # the floats that `exactly` read this from
 
     @classmethod
     def exactly(cls, x: jax.Array, word: np.dtype) -> Extended:
@@ -42,7 +45,8 @@ class Extended:
         magnitude = significand.astype(f"int{8 * word.itemsize}").astype(word)
         signed = jnp.where(bits >> (info.bits - 1) == 1, -magnitude, magnitude)
         exponent = jnp.maximum(field, 1).astype(np.int32) + (info.minexp - 1 - info.nmant)
-        return cls(Pair(jnp.where(jnp.isfinite(x), signed, x.astype(word))), exponent.astype(word))
+        hi = jnp.where(jnp.isfinite(x), signed, x.astype(word))
+        return cls(Pair(hi), exponent.astype(word), source=x)
 
     @property
     def hi(self) -> jax.Array:

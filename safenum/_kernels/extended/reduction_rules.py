@@ -11,6 +11,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._kernels.extended import products, sums
+from safenum._kernels.extended.exact_sum import exact_sum
 from safenum._kernels.extended.interpreter import Complex, Rule, linear, parts
 from safenum._kernels.extended.number import ZERO_EXPONENT, Extended, moved
 from safenum._kernels.pair import Pair
@@ -24,13 +25,13 @@ def reduction_rules(level: Level) -> dict[str, Rule]:
     """Sums are exact at "exact" and otherwise in twice the precision. So are contractions, but
     for "matrix", which gives them `MATRIX_EXTRA_BITS`.
     """
-    add = sums.exact_sum if level == "exact" else sums.compensated_sum
+    add = exact_sum if level == "exact" else sums.compensated_sum
 
     def total(x: Extended, axes: tuple[int, ...]) -> Extended:
         if not axes:
             return x
         if level == "exact":
-            return sums.exact_sum(x, sums.along(axes, x.hi.shape))
+            return exact_sum(x, sums.along(axes, x.hi.shape))
         return sums.compensated_sum_along(x, axes)
 
     def contract(a: Extended, b: Extended) -> Extended:
@@ -77,10 +78,10 @@ def _scattered(equation: JaxprEqn, like: jax.Array, indices: Any, terms: jax.Arr
         return lax.scatter_add(jnp.zeros_like(like, x.dtype), indices, x, **options)
 
     def largest(x: jax.Array) -> jax.Array:
-        return lax.scatter_max(jnp.full_like(like, ZERO_EXPONENT), indices, x, **options)
+        return lax.scatter_max(jnp.full_like(like, ZERO_EXPONENT, x.dtype), indices, x, **options)
 
     def spread(y: jax.Array) -> jax.Array:
-        return jax.linear_transpose(total, terms)(y)[0]
+        return jax.linear_transpose(total, terms)(y.astype(terms.dtype))[0].astype(y.dtype)
 
     return sums.Groups(total, largest, spread, math.prod(indices.shape[:-1]))
 

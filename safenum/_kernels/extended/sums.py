@@ -22,10 +22,12 @@ from jax import lax
 from safenum._guards.pin import pin
 from safenum._kernels.arithmetic import paired
 from safenum._kernels.extended.number import ZERO_EXPONENT, Extended, moved
-from safenum._kernels.pair import Pair, normalised, wordwise
-from safenum._kernels.scaling import power_of_two
+from safenum._kernels.pair import Pair, wordwise
+from safenum._kernels.scaling import exponent_of, power_of_two
 
 _FAN_IN = 16
+_LANES = 1024
+_BLOCKS = 64  # an axis is only split into a multiple of this, which devices can share as before
 
 
 class Groups(NamedTuple):
@@ -43,9 +45,25 @@ class Groups(NamedTuple):
 
 
 def along(axes: tuple[int, ...], shape: tuple[Any, ...]) -> Groups:
+    longest, n = _longest(shape, axes)
+
+    def first_step(x: jax.Array, operation: Callable[..., jax.Array], start: float) -> jax.Array:
+        """The CPU stores the operand of a plain reduction, but fuses that of a variadic one."""
+        if n == 0 or n % (_FAN_IN * _BLOCKS) != 0:
+            return x
+        rows = _in_rows(x, longest, math.gcd(n // (_FAN_IN * _BLOCKS), 256))
+        neutral = np.array(start, x.dtype)
+        both = lax.reduce(
+            (rows, jnp.full_like(rows, neutral)),
+            (neutral, neutral),
+            lambda a, b: tuple(map(operation, a, b)),
+            (longest + 1,),
+        )
+        return _merged(operation(*both), longest)
+
     return Groups(
-        lambda x: jnp.sum(x, axes, promote_integers=False),
-        lambda x: jnp.max(x, axes, initial=ZERO_EXPONENT),
+        lambda x: jnp.sum(first_step(x, lax.add, 0), axes, promote_integers=False),
+        lambda x: jnp.max(first_step(x, lax.max, ZERO_EXPONENT), axes, initial=int(ZERO_EXPONENT)),
         lambda y: jnp.expand_dims(y, axes),
         math.prod(shape[axis] for axis in axes),
     )
@@ -86,43 +104,77 @@ def compensated_sum(x: Extended, groups: Groups) -> Extended:
 
 
 def compensated_sum_along(x: Extended, axes: tuple[int, ...]) -> Extended:
-    """`compensated_sum`, after one cheap pass that shortens the longest axis of plain floats."""
+    """Within n^2 u^2 sum |x|, by Sum2 of Ogita, Rump and Oishi (2005) as a tree."""
 
-    def in_full(x: Extended) -> Extended:
-        return compensated_sum(x, along(axes, x.hi.shape)).dense()
+    def scaled(x: Extended) -> Extended:
+        groups, word = along(axes, x.hi.shape), x.hi.dtype
+        if x.exponent is None:  # this needs no array of exponents
+            shift = exponent_of(jnp.max(jnp.abs(x.hi), axes, initial=0))
+            down = groups.spread(power_of_two(-shift, word))
+            exponent, terms = shift.astype(word), wordwise(lambda w: w * down, x.pair)
+        else:
+            exponent = groups.largest(x.unit().exponent)
+            terms = x.unit().in_units_of(groups.spread(exponent))
+        terms = _shortened(terms.dense(), axes)
+        return Extended(_as_pair(*_sum2((terms.hi, terms.lo), axes)), exponent)
 
-    static = [axis for axis in axes if isinstance(x.hi.shape[axis], int)]
-    axis = max(static, key=lambda axis: x.hi.shape[axis], default=None)
-    if x.exponent is not None or axis is None or x.hi.shape[axis] < 2 * _FAN_IN:
-        return in_full(x)
-    partial = _partial_sums(x.pair, axis)
+    if x.exponent is not None or _longest(x.hi.shape, axes)[1] < 2 * _FAN_IN:
+        return scaled(x)
+    partial = _shortened(x.pair.dense(), axes)
     # That pass has no exponent of its own, so it may have overflowed, or flushed an error.
     info, largest = jnp.finfo(x.hi.dtype), jnp.max(jnp.abs(partial.hi), axes)
     safe = (largest == 0) | ((largest > float(info.tiny / info.eps**2)) & (largest <= info.max))
-    return lax.cond(safe.all(), lambda: in_full(Extended(partial)), lambda: in_full(x))
+    return lax.cond(
+        safe.all() & jnp.isfinite(partial.lo).all(),
+        lambda: scaled(Extended(_as_pair(partial.hi, partial.lo))),
+        lambda: scaled(x),
+    )
 
 
-def _partial_sums(x: Pair, axis: int) -> Pair:
-    """Sum2 of Ogita, Rump and Oishi (2005), over rows of lanes, unrolled into one fused loop."""
-    n = x.shape[axis]
-    lanes = min(n // _FAN_IN, 1024) if n % (_FAN_IN * 1024) == 0 else -(-n // _FAN_IN)
-    blocks = -(-n // (_FAN_IN * lanes))
+def _sum2(words: tuple[jax.Array, jax.Array], axes: tuple[int, ...]) -> Any:
+    def add(a: Any, b: Any) -> Any:
+        total = pin(a[0] + b[0])
+        virtual = total - a[0]
+        return total, (a[1] + b[1]) + ((a[0] - (total - virtual)) + (b[0] - virtual))
 
-    def rows(word: jax.Array) -> list[jax.Array]:
-        padding = [(0, blocks * _FAN_IN * lanes - n if i == axis else 0) for i in range(x.ndim)]
-        shape = (*x.shape[:axis], blocks, _FAN_IN, lanes, *x.shape[axis + 1 :])
-        word = jnp.pad(word, padding).reshape(shape)
-        return [lax.index_in_dim(word, i, axis + 1, keepdims=False) for i in range(_FAN_IN)]
+    zero = np.zeros((), words[0].dtype)
+    return lax.reduce((pin(words[0]), words[1]), (zero, zero), add, axes)
 
-    total, *others = rows(x.hi)
-    errors = [] if x.lo is None else rows(x.lo)
-    for term in others:
-        previous, total = total, pin(total + term)
-        virtual = total - previous
-        errors.append((previous - (total - virtual)) + (term - virtual))
-    pair = normalised(total, functools.reduce(operator.add, errors))
-    shape = (*x.shape[:axis], blocks * lanes, *x.shape[axis + 1 :])
-    return wordwise(lambda word: word.reshape(shape), pair)
+
+def _as_pair(total: jax.Array, error: jax.Array) -> Pair:
+    return Pair(total) + Pair(jnp.where(jnp.isfinite(total), error, 0))
+
+
+def _longest(shape: tuple[Any, ...], axes: tuple[int, ...]) -> tuple[int, int]:
+    """The longest of the axes with a static length, and that length."""
+    static = [(axis, shape[axis]) for axis in axes if isinstance(shape[axis], int)]
+    return max(static, key=operator.itemgetter(1), default=(0, 0))
+
+
+def _in_rows(x: jax.Array, axis: int, lanes: int) -> jax.Array:
+    """`axis` padded with zeros and split into blocks, `_FAN_IN` rows, and lanes."""
+    blocks = -(-x.shape[axis] // (_FAN_IN * lanes))
+    padding = [
+        (0, blocks * _FAN_IN * lanes - n) if i == axis else (0, 0) for i, n in enumerate(x.shape)
+    ]
+    return jnp.pad(x, padding).reshape(
+        *x.shape[:axis], blocks, _FAN_IN, lanes, *x.shape[axis + 1 :]
+    )
+
+
+def _merged(x: jax.Array, axis: int) -> jax.Array:
+    return lax.collapse(x, axis, axis + 2)
+
+
+def _shortened(x: Pair, axes: tuple[int, ...]) -> Pair:
+    """Partial sums and their errors. A short reduction across lanes is one vectorised loop."""
+    for _ in range(2):
+        axis, n = _longest(x.shape, axes)
+        if n >= 2 * _FAN_IN:
+            lanes = _LANES if n % (_FAN_IN * _LANES) == 0 else -(-n // _FAN_IN)
+            rows = _in_rows(x.hi, axis, lanes), _in_rows(x.lo, axis, lanes)
+            x = Pair(*(_merged(word, axis) for word in _sum2(rows, (axis + 1,))))
+    return x
 
 
 def running_sum(x: Extended, axis: int) -> Extended:
@@ -154,70 +206,3 @@ def _prefixes(x: Extended, steps: int) -> Extended:
     totals = _prefixes(moved(lambda word: word[-1], within), steps)
     prefixes = within + moved(lambda word: padded(word[:-1], 1, 0)[None], totals)
     return moved(lambda word: word.swapaxes(0, 1).reshape(blocks * steps, *batch)[:n], prefixes)
-
-
-class _Leading(NamedTuple):
-    """Three consecutive digits, most significant first, and the sign of all that lies below."""
-
-    digits: tuple[jax.Array, jax.Array, jax.Array]
-    below: jax.Array
-    position: jax.Array
-
-
-def exact_sum(x: Extended, groups: Groups) -> Extended:
-    """A pair that rounds as the exact sum does, into any format, whatever the order of the terms.
-
-    One pass for each digit position that the terms occupy, from the lowest up, with a carry. So
-    a group needs a few integers, and no long accumulator. With digits between -2^(w-1) and
-    2^(w-1), the sum is set to within the sign of the rest by its leading three.
-    """
-    word = x.hi.dtype
-    fraction_bits = jnp.finfo(word).nmant
-    width = 31 if word == np.float64 else 14
-    integer = digit_type(word, groups, width + 1)
-    words = [Extended(Pair(w), x.exponent).rescaled() for w in (x.hi, x.pair.lo) if w is not None]
-    terms = [jnp.where(jnp.isfinite(w.hi), w.hi, 0) for w in words]
-
-    def extreme(sign: int) -> tuple[jax.Array, jax.Array]:
-        """The outermost exponent on one side, and the infinity of that sign if there is one."""
-        masked = (
-            jnp.where(t == 0, ZERO_EXPONENT, sign * w.exponent)
-            for t, w in zip(terms, words, strict=True)
-        )
-        bounded = sign * x.hi < jnp.inf  # NaN counts as both infinities
-        found = groups.largest(jnp.where(bounded, functools.reduce(jnp.maximum, masked), jnp.inf))
-        return sign * jnp.where(jnp.isinf(found), ZERO_EXPONENT, found), jnp.where(
-            jnp.isinf(found), sign * found, 0
-        )
-
-    (lowest, below_all), (highest, above_all) = extreme(-1), extreme(1)
-    lowest -= fraction_bits
-    passes = jnp.max((highest - lowest).astype(np.int32) // width + 1, initial=0)
-    heights = [(w.exponent - groups.spread(lowest)).astype(np.int32) for w in words]
-
-    def digits_at(position: jax.Array, term: jax.Array, height: jax.Array) -> jax.Array:
-        shifted = term * power_of_two(jnp.clip(height - position, -2, fraction_bits + width), word)
-        return (jnp.trunc(shifted) - jnp.trunc(shifted * 2.0**-width) * 2.0**width).astype(integer)
-
-    def push(state: Any, column: Any) -> Any:
-        carry, (window, below, position), best = state
-        carry, previous = (carry + column + (1 << (width - 1))) >> width, carry + column
-        digit = previous - (carry << width)
-        below = jnp.where(window[2] == 0, below, jnp.sign(window[2]))
-        latest = _Leading((digit, *window[:2]), below, position + width)
-        return carry, latest, jax.tree.map(lambda a, b: jnp.where(digit != 0, a, b), latest, best)
-
-    def one_pass(i: jax.Array, state: Any) -> Any:
-        digits = (digits_at(i * width, *each) for each in zip(terms, heights, strict=True))
-        return push(state, groups.total(functools.reduce(operator.add, digits)))
-
-    zero = jnp.zeros_like(lowest, integer)
-    start = _Leading((zero, zero, zero), zero, zero - 3 * width)
-    state = lax.fori_loop(jnp.zeros_like(passes), passes, one_pass, (zero, start, start))
-    _, _, (digits, below, position) = push(push(state, 0), 0)
-    first, second, third = (digit.astype(word) for digit in digits)
-    top = normalised(first * 2.0 ** (2 * width), second * 2.0**width)
-    pair = normalised(top.hi, top.lo + (third + below.astype(word) / 4))
-    return Extended(
-        normalised(pair.hi + (below_all + above_all), pair.lo), lowest + position.astype(word)
-    )

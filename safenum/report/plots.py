@@ -1,0 +1,126 @@
+"""`python -m safenum --plot DIR`: four pictures of JAX and safenum on the current device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.figure import Figure
+
+import safenum
+from safenum import reference, testing
+from safenum._guards.float64 import x64
+
+_JAX = {"color": "tab:red", "marker": "o", "markersize": 3, "linewidth": 1.2}
+_OURS = {**_JAX, "color": "tab:blue"}
+_HIGHEST = {**_JAX, "color": "black", "marker": "x", "linestyle": ":"}
+_EXACT = {"color": "0.8", "linewidth": 5, "zorder": 0}
+
+
+def _panels(figure: Figure, dtypes: tuple[str, ...], **labels: str) -> list[tuple[Any, np.dtype]]:
+    panels = list(zip(figure.subplots(1, len(dtypes)), map(jnp.dtype, dtypes), strict=True))
+    for axes, dtype in panels:
+        axes.set(title=dtype.name, **labels)
+    return panels
+
+
+def _contenders(stock: Any, ours: Any, highest: bool) -> list[tuple[str, Any, dict[str, Any]]]:
+    best = [('safenum, "highest"', partial(ours, accuracy="highest"), _HIGHEST)] if highest else []
+    return [("JAX", stock, {**_JAX, "linewidth": 2.5}), ("safenum", ours, _OURS), *best]
+
+
+def transform_error(figure: Figure) -> None:
+    lengths = [8, 16, 31, 64, 127, 256, 509, 1024, 2039, 4096]
+    rng = np.random.default_rng(0)
+    shapes = [(2, max(512 // n, 1), n) for n in lengths]
+    signals = [x + 1j * y for x, y in (rng.standard_normal(s, np.float32) for s in shapes)]
+    spectra = [reference.fft(x) for x in signals]
+    labels = {"xlabel": "Length of the FFT", "ylabel": "Normwise error, in units of roundoff"}
+    for axes, dtype in _panels(figure, ("complex64", "complex128"), **labels):
+        is_double, u = dtype == np.complex128, float(np.finfo(dtype).eps) / 2
+        for label, fft, style in _contenders(jnp.fft.fft, safenum.fft.fft, is_double):
+            with x64(is_double):
+                results = [np.asarray(jax.jit(fft)(x.astype(dtype))) for x in signals]
+            errors = list(map(testing.normwise_error, results, spectra))
+            axes.semilogx(lengths, np.array(errors) / u, label=label, base=2, **style)
+        axes.set_ylim(bottom=0)
+
+
+def sum_error(figure: Figure) -> None:
+    labels = {"xlabel": "Condition number of a sum of 200 terms", "ylabel": "Relative error"}
+    for axes, dtype in _panels(figure, ("float32", "float64"), **labels):
+        u = float(np.finfo(dtype).eps) / 2
+        targets = np.geomspace(10, u**-3, 60)
+        terms = np.stack(
+            [testing.ill_conditioned_sum(200, c, dtype, seed=i) for i, c in enumerate(targets)]
+        )
+        exact = reference.sum(terms, 1)
+        conditions = np.abs(terms).sum(1, float) / np.abs(exact).astype(float)
+        for label, total, style in _contenders(jnp.sum, safenum.sum, True):
+            with x64(dtype == np.float64):
+                sums = np.asarray(jax.jit(partial(total, axis=1))(terms))
+            errors = np.abs((reference.exact(sums) - exact) / exact).astype(float)
+            dots = {**style, "linestyle": "", "markersize": 4}
+            axes.loglog(conditions, np.clip(errors, u / 10, 1), label=label, **dots)
+        axes.axhline(u, label="Unit roundoff", **{**_EXACT, "linewidth": 2})
+
+
+def normal_tails(figure: Figure) -> None:
+    edges, chunk, chunks = np.arange(0, 6.6, 0.125), 2**24, 16
+    labels = {"xlabel": "t", "ylabel": "Share of 2^28 normal samples with |z| > t"}
+    for axes, dtype in _panels(figure, ("bfloat16", "float32"), **labels):
+        for label, normal, style in _contenders(jax.random.normal, safenum.random.normal, False):
+
+            @jax.jit
+            def histogram(key: jax.Array, normal: Any = normal, dtype: Any = dtype) -> jax.Array:
+                bins = jnp.ceil(8 * jnp.abs(normal(key, (chunk,), dtype).astype(np.float32)))
+                return jnp.bincount(bins.astype(np.int32), length=80)
+
+            counts = sum(np.asarray(histogram(jax.random.key(i))) for i in range(chunks))
+            shares = 1 - np.cumsum(counts)[: edges.size] / (chunk * chunks)
+            axes.semilogy(edges, np.maximum(shares, 1e-12), label=label, **style)
+        axes.semilogy(edges, [math.erfc(t / math.sqrt(2)) for t in edges], label="Exact", **_EXACT)
+        axes.set_ylim(1 / (chunk * chunks) / 2, 2)
+
+
+def accumulation(figure: Figure) -> None:
+    steps, runs = 20000, 8
+    terms = np.random.default_rng(0).uniform(0, 0.2, (steps, runs)).astype(jnp.bfloat16)
+    keys = jax.random.split(jax.random.key(0), steps)
+
+    def totals(add: Callable[..., jax.Array]) -> np.ndarray:
+        def step(total: jax.Array, operands: Any) -> tuple[jax.Array, jax.Array]:
+            return (add(operands[0], total, operands[1]),) * 2
+
+        return np.asarray(jax.lax.scan(step, jnp.zeros_like(terms[0]), (keys, terms))[1], float)
+
+    axes = figure.subplots()
+    axes.plot(terms.astype(float).mean(1).cumsum(), label="Exact", **_EXACT)
+    for label, add, colour in (
+        ("JAX: to nearest", lambda _, a, b: a + b, _JAX["color"]),
+        (f"safenum.stochastic_add, {runs} runs", safenum.stochastic_add, _OURS["color"]),
+    ):
+        axes.plot(totals(add), color=colour, linewidth=0.8)[0].set_label(label)
+    axes.set(xlabel="Terms added, each about 0.1", ylabel="Running total in bfloat16")
+
+
+PLOTS = (transform_error, sum_error, normal_tails, accumulation)
+
+
+def save(plot: Callable[[Figure], None], folder: Path) -> Path:
+    """Draw one of `PLOTS` into a PNG file of its name."""
+    figure = Figure(figsize=(9, 3.6), dpi=110, layout="constrained")
+    plot(figure)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    handles, labels = figure.axes[-1].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=4, frameon=False)
+    path = folder / f"{plot.__name__}.png"
+    figure.savefig(path)
+    return path
