@@ -66,27 +66,35 @@ def train(method: str, seed: int = 0) -> tuple[np.ndarray, float]:
     return np.array(losses), stored / sum(p.size for p in jax.tree.leaves(params))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("output", help="where to save the plot")
-    output = parser.parse_args().output
-
+def plot(curves: dict[str, np.ndarray], path: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
     axes = figure.subplots()
-    runs = {method: train(method) for method in METHODS}
     styles = [("0.75", "-", 5), ("tab:red", "-", 1.5), ("tab:blue", "-", 1.5), ("black", ":", 1.5)]
-    for (method, (losses, size)), (colour, dashes, width) in zip(runs.items(), styles, strict=True):
-        ratio = losses[-1] / runs["float32"][0][-1]
-        label = f"{method}: {ratio:.2f}x, {size:.0f} bytes a parameter"
-        print(f"{label}, final loss {losses[-1]:.3g}")
+    for (label, losses), (colour, dashes, width) in zip(curves.items(), styles, strict=True):
         steps = STEPS_PER_POINT * np.arange(1, losses.size + 1)
         axes.semilogy(steps, losses, dashes, color=colour, linewidth=width, label=label)
     axes.set(xlabel="AdamW step", ylabel="Mean squared error on held-out data", xlim=(0, STEPS))
     axes.legend(title="Final loss over float32's, and storage", frameon=False, alignment="left")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(output)
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("output", nargs="?", help="where to save a plot of the losses")
+    output = parser.parse_args().output
+
+    runs, ratios, curves = {method: train(method) for method in METHODS}, {}, {}
+    for method, (losses, size) in runs.items():
+        ratios[method] = losses[-1] / runs["float32"][0][-1]
+        label = f"{method}: {ratios[method]:.2f}x, {size:.0f} bytes a parameter"
+        print(f"{label}, final loss {losses[-1]:.3g}")
+        curves[label] = losses
+    if output:
+        plot(curves, output)
+    assert ratios["stochastic_rounding"] < 1.2 < 3 < ratios["plain bfloat16"]
 
 
 if __name__ == "__main__":

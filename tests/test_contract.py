@@ -30,11 +30,12 @@ numeric_rows = pytest.mark.parametrize("row", [r for r in ROWS if not r.is_sampl
 
 BATCH = 8
 
-# We have the newest JAX's default, which means the same as the older ones.
+# JAX's default differs between versions, and ours means the same as each.
 CHANGED_DEFAULTS = {
     ("numpy.nanvar", "ddof"),
     ("numpy.nanstd", "ddof"),
     ("numpy.einsum", "optimize"),
+    ("numpy.take_along_axis", "wrap_negative_indices"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 
 import jax
 import pytest
@@ -66,8 +67,27 @@ def test_json_on_a_chosen_device(capsys, tmp_path):
     assert json.loads((tmp_path / "report.json").read_text()) == report
 
 
+@pytest.mark.exhaustive
+def test_plots(tmp_path):
+    image = pytest.importorskip("matplotlib.image")
+    assert cli.main(["--plot", str(tmp_path / "new")]) == 0
+    pictures = [image.imread(path) for path in (tmp_path / "new").iterdir()]
+    assert len(pictures) == 4
+    for picture in pictures:  # a curve in JAX's red and one in our blue, beyond the legend's
+        redness = picture[..., 0] - picture[..., 2]
+        assert min((redness > 0.4).sum(), (redness < -0.4).sum()) > 300
+
+
+def test_without_matplotlib_the_error_names_the_extra(monkeypatch, capsys, tmp_path):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["--plot", str(tmp_path)])
+    assert "safenum[plot]" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
-    "arguments", [["--device", "abacus"], ["--only", "x"], ["--json", "no/such/x"]]
+    "arguments",
+    [["--device", "abacus"], ["--only", "x"], ["--json", "no/such/x"], ["--plot", "x", "--json"]],
 )
 def test_bad_options(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):

@@ -77,6 +77,20 @@ def test_nothing_overflows_or_underflows_on_the_way(dtype, rng):
         assert_max_ulp(gradient, reference.exact(x) / reference.norm(x, 2, 1)[:, None], 0.51)
 
 
+def test_long_float64_statistics_and_dots_at_any_scale(x64_on, rng):
+    """From 2^12 terms up they are first tried without exponents."""
+    a, b = 1e6 + draw(rng, 2**12, float), draw(rng, 2**12, float)
+    b[-1] -= (a @ b) / a[-1] * (1 - 1e-9)
+    run = jax.jit(lambda x, y: (jnp.std(x), jnp.linalg.norm(x), jnp.dot(x, y)))
+    exact = np.array([reference.std(a), reference.norm(a, 2), reference.dot(a, b)])
+    for up, other in ((0, 0), (990, 20), (-525, -490), (-1025, 990)):
+        with mpmath.workprec(128):
+            scaled = exact * [mpmath.ldexp(1, e) for e in (up, up, up + other)]
+        results = np.array(run(np.ldexp(a, up), np.ldexp(b, other)))
+        normal = abs(scaled) > np.finfo(float).tiny
+        assert_max_ulp(results[normal], scaled[normal], 0.51)
+
+
 def test_tiny_float64_terms_keep_their_errors(x64_on, rng):
     x = rng.uniform(1, 2, (20, 64)) * 2.0**-1010
     assert_max_ulp(jnp.sum(x, 1), reference.sum(x, 1), 0.51)
@@ -218,7 +232,7 @@ def test_program_and_memory_do_not_grow_with_the_length(accuracy, x64_on):
             jax.ShapeDtypeStruct(shape, float)
         )
 
-    short, long = (len(lowered(2, n).as_text().splitlines()) for n in (2**14, 2**24))
+    short, long = (len(lowered(2, n).as_text().splitlines()) for n in (2**20, 2**26))
     assert long <= short
     memory = lowered(2**16, 8).compile().memory_analysis()
     assert memory.temp_size_in_bytes <= 10 * memory.argument_size_in_bytes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,7 +25,10 @@ def contract(
 ) -> Recipe:
     """A product of vectors is as accurate as a sum. One with a matrix has its own levels."""
     kernel = Contraction(function, tuple(options.items()))
-    if not any(_multiplies_matrices(jax.make_jaxpr(kernel)(*operands).jaxpr)):
+    equations = list(_equations(jax.make_jaxpr(kernel)(*operands).jaxpr))
+    if not any(map(_multiplies_matrices, equations)):
+        steps = [e for e in equations if e.primitive.name in ("dot_general", "mul", "reduce_sum")]
+        kernel = dataclasses.replace(kernel, is_one_dot=len(steps) == 1)
         return by_kernel(kernel, operands, SUMS[accuracy])
     dtypes = [x.dtype for x in operands]
     is_16_bit = (
@@ -41,17 +45,21 @@ def contract(
     return recipe
 
 
-def _multiplies_matrices(jaxpr: Any) -> Iterator[bool]:
+def _equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
-        if equation.primitive.name == "dot_general":
-            contracted, batched = equation.params["dimension_numbers"]
-            for side, operand in enumerate(equation.invars):
-                shared = (*contracted[side], *batched[side])
-                yield bool(contracted[side]) and any(
-                    n != 1 for i, n in enumerate(operand.aval.shape) if i not in shared
-                )
-        elif "jaxpr" in equation.params:
-            yield from _multiplies_matrices(equation.params["jaxpr"].jaxpr)
+        inner = equation.params.get("jaxpr")
+        yield from [equation] if inner is None else _equations(inner.jaxpr)
+
+
+def _multiplies_matrices(equation: Any) -> bool:
+    if equation.primitive.name != "dot_general":
+        return False
+    contracted, batched = equation.params["dimension_numbers"]
+    return bool(contracted[0]) and any(
+        n != 1 and axis not in (*contracted[side], *batched[side])
+        for side, operand in enumerate(equation.invars)
+        for axis, n in enumerate(operand.aval.shape)
+    )
 
 
 @drop_in("numpy.dot", "a", "b")
@@ -136,7 +144,8 @@ def vecdot(
 
 def dots_of_vectors(x1: Any, x2: Any, axis: int, accuracy: str) -> Recipe:
     """Broadcasting makes a matrix product of them, but they keep the accuracy of sums."""
-    return by_kernel(Contraction(jnp.vecdot, (("axis", axis),)), (x1, x2), SUMS[accuracy])
+    kernel = Contraction(jnp.vecdot, (("axis", axis),), is_one_dot=True)
+    return by_kernel(kernel, (x1, x2), SUMS[accuracy])
 
 
 @drop_in("numpy.tensordot", "a", "b")

@@ -206,12 +206,13 @@ def take_along_axis(
     mode: Any = None,
     fill_value: Any = None,
     *,
-    wrap_negative_indices: bool = True,
+    wrap_negative_indices: bool | None = None,
     out_sharding: Any = None,
     accuracy: Accuracy = "high",
 ) -> Recipe:
     """`jax.numpy.take_along_axis`, with a gradient as accurate as that of `take`."""
-    newer = {} if wrap_negative_indices else {"wrap_negative_indices": False}
+    wrap = wrap_negative_indices  # None leaves it to the installed JAX, whose default has changed
+    newer = {} if wrap is None else {"wrap_negative_indices": wrap}
     return _indexed(
         jnp.take_along_axis,
         arr,

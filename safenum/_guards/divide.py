@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -52,14 +53,28 @@ class _Root(Elementwise):
 
 
 def _guarded(kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype) -> jax.Array:
-    """In float64, where every backend is exact.
+    """In float64, where every backend is exact; the CPU is so in float32 too.
 
     Rounding a quotient or root twice is harmless when the wide format has 2p + 2 bits (Figueroa,
     "When is double rounding innocuous?", 1995).
     """
-    wide = [pin(x.astype(widest_float()) if x.dtype.kind in "iu" else x) for x in operands]
-    wide = [x.astype(widest_float()) for x in wide]
-    if isinstance(kernel, _Quotient):
-        # A divisor that depends on each element is neither a constant nor a scalar to invert.
-        wide[1] = jnp.where(wide[0] != wide[0], wide[0], wide[1])
-    return convert(pin(kernel(*wide)), dtype)
+
+    is_plain = isinstance(kernel, _Quotient | _Root)  # and not a derivative
+
+    def run(word: np.dtype, *operands: jax.Array) -> jax.Array:
+        wide = [pin(x.astype(word) if x.dtype.kind in "iu" else x).astype(word) for x in operands]
+        is_nan = wide[0] != wide[0]
+        if isinstance(kernel, _Quotient):
+            # A divisor that depends on each element is neither a constant nor a scalar to invert.
+            wide[1] = jnp.where(is_nan, wide[0], wide[1])
+        result = kernel(*wide)
+        if is_plain:  # the CPU ends a fusion at a quotient with two users, as a pin is
+            result = jnp.where(is_nan, wide[0], result)
+        return convert(pin(result), dtype)
+
+    in_widest = partial(run, widest_float())
+    if not is_plain or any(x.dtype != np.float32 for x in operands):
+        return in_widest(*operands)
+    return lax.platform_dependent(
+        *operands, cpu=partial(run, np.dtype(np.float32)), default=in_widest
+    )

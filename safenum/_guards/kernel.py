@@ -42,6 +42,11 @@ class Kernel:
         """Whether it just copies elements, and so needs no wider arithmetic."""
         return False
 
+    @property
+    def quadratic(self) -> bool:
+        """Whether it is a sum of products of two numbers, or such a sum's mean or root."""
+        return False
+
     def __call__(self, *operands: Any) -> Any:
         raise NotImplementedError
 
@@ -106,6 +111,10 @@ class _Derived(Kernel):
 @dataclass(frozen=True)
 class _Batched(_Derived):
     axes: tuple[int | None, ...]
+
+    @property
+    def quadratic(self) -> bool:
+        return self.inner.quadratic
 
     def __call__(self, *operands: Any) -> Any:
         return jax.vmap(self.inner, self.axes)(*operands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 from jax.extend.core import Primitive
@@ -70,6 +70,14 @@ def with_whole_axes(
         if y.shape[axis] % (x.shape[axis] // shard[axis]) == 0:
             spec[axis] = sharding.spec[axis]
     return reshard(y, NamedSharding(sharding.mesh, PartitionSpec(*spec)))
+
+
+def varying_over(axes: Sequence[Any], x: jax.Array) -> jax.Array:
+    """`x`, typed as varying over these axes of `shard_map`, as it may be already."""
+    aval, lax = aval_of(x), cast(Any, jax.lax)
+    present = aval.mat.varying if hasattr(aval, "mat") else aval.vma
+    missing = tuple(axis for axis in axes if axis not in present)
+    return lax.pcast(x, missing, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, missing)
 
 
 def allow_in_shard_map(primitive: Primitive) -> None:

@@ -17,6 +17,11 @@ class Contraction(Kernel):
 
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
+    is_one_dot: bool = False
+
+    @property
+    def quadratic(self) -> bool:
+        return self.is_one_dot
 
     def __call__(self, *operands: Any, **more: Any) -> Any:
         # Never TF32, whatever the caller's default. The face has checked the caller's promotion.

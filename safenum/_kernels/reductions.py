@@ -55,6 +55,10 @@ class Reduction(Kernel):
     def linear(self) -> bool:
         return self.formula in (total, mean, running_total)
 
+    @property
+    def quadratic(self) -> bool:
+        return self.formula in (variance, deviation, norm_2)
+
     def __call__(self, *operands: Any) -> Any:
         terms = Terms(self.axes, operands[0] if self.masked else None)
         return self.formula(terms, *operands[self.verbatim :], *self.options)

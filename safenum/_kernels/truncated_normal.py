@@ -22,6 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._guards.divide import divide, square_root
 from safenum._guards.pin import pin
 from safenum._kernels.quantile import normal_quantile
 from safenum._kernels.support import nearest_within, predecessor, successor
@@ -122,12 +123,12 @@ def _scaled_tail(square: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     The latter is Laplace's continued fraction 1 / (1 + y / (1 + 2y / (1 + ...))) in y = 1 / x^2.
     """
-    y = _fusible(1 / square)
+    y = divide(jnp.ones_like(square), square)
     p = q = jnp.ones_like(y)
     for j in range(_FRACTION_TERMS[y.dtype.name], 0, -1):
         p, q = p + j * y * q, p
-    ratio = _fusible(q / p)
-    return ratio * jnp.sqrt(y * (2 / math.pi)), ratio
+    ratio = divide(q, p)
+    return ratio * square_root(y * (2 / math.pi)), ratio
 
 
 def _far(tail: jax.Array, start: jax.Array) -> jax.Array:
@@ -136,11 +137,11 @@ def _far(tail: jax.Array, start: jax.Array) -> jax.Array:
     The unknown is d = (x^2 - start^2) / 2, in which the logarithm of the tail is almost linear.
     """
     square = jnp.minimum(start, _HUGE) ** 2
-    d = _fusible(-jnp.log(tail))
+    d = jnp.maximum(-jnp.log(tail), 0)  # the CPU ends a fusion at a logarithm with two users
     for _ in range(_NEWTON_STEPS[tail.dtype.name]):
         scaled, ratio = _scaled_tail(square + 2 * d)
-        d += (jnp.log(scaled / tail) - d) * ratio
-    return d / (start / 2 + jnp.maximum(jnp.sqrt(square + 2 * d), start) / 2)
+        d += (jnp.log(divide(scaled, tail)) - d) * ratio
+    return divide(d, start / 2 + jnp.maximum(square_root(square + 2 * d), start) / 2)
 
 
 def _narrow(unit: Unit, a: jax.Array, width: jax.Array) -> jax.Array:
@@ -149,9 +150,4 @@ def _narrow(unit: Unit, a: jax.Array, width: jax.Array) -> jax.Array:
     rise = jnp.maximum(rise, float(jnp.finfo(a.dtype).eps) / 16)  # as good as flat, and not 0 / 0
     up, down = (rounded_once(jnp.expm1, x, dtype=x.dtype) for x in (rise, -rise))
     excess = pin(unit.tail / 2 * jnp.where(unit.upper, up, down))
-    return -log_with_excess(1 + excess, excess) * pin(width / rise)
-
-
-def _fusible(x: jax.Array) -> jax.Array:
-    """x >= 0 itself. XLA on CPU ends a fusion at a quotient or logarithm that has two users."""
-    return jnp.maximum(x, 0)
+    return -log_with_excess(1 + excess, excess) * divide(width, rise)

@@ -79,8 +79,9 @@ def log_with_excess(y: jax.Array, excess: jax.Array) -> jax.Array:
     """log y to a small relative error, given that y and excess = y - 1 each have one.
 
     Near 1 it takes the logarithm of 1 + excess, and a first-order term restores what that sum lost.
-    That term needs few digits, so an approximate division will do.
+    That term needs few digits, so four terms of a series stand for its 1 / y.
     """
     near = jnp.abs(excess) < 0.5
     y = pin(jnp.where(near, 1 + excess, y))  # stops (1 + t) - 1 becoming t
-    return jnp.log(y) + jnp.where(near, (excess - (y - 1)) / y, 0)
+    lost = excess - (y - 1)
+    return jnp.log(y) + jnp.where(near, lost * (1 - excess) * (1 + excess * excess), 0)

@@ -6,6 +6,7 @@ results are NumPy object arrays of `mpf` or `mpc`, good to `prec` bits, for
 dtype.
 """
 
+from safenum.reference import random as random
 from safenum.reference._algebra import (
     cumsum as cumsum,
     dot as dot,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import json
 import math
 import platform
@@ -59,7 +60,23 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="write the results as JSON too; without FILE to stdout, and the table to stderr",
     )
+    parser.add_argument(
+        "--plot", type=Path, metavar="DIR", help="draw four pictures in place of the table"
+    )
     return parser
+
+
+def _plot(parser: argparse.ArgumentParser, folder: Path) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        parser.error("--plot needs matplotlib. Install it with: pip install 'safenum[plot]'")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"argument --plot: {error}")
+    from safenum.report import plots
+
+    for plot in plots.PLOTS:
+        print(plots.save(plot, folder), flush=True)
 
 
 def _environment(device: jax.Device) -> dict[str, str]:
@@ -109,6 +126,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.json and not Path(options.json).parent.is_dir():
         parser.error(f"argument --json: no folder {Path(options.json).parent}")
     start, device = time.perf_counter(), options.device or jax.local_devices()[0]
+    if options.plot:
+        if options.only or options.json:
+            parser.error("argument --plot: it makes no table, so leave out --only and --json")
+        with jax.default_device(device):
+            _plot(parser, options.plot)
+        return 0
     out, environment = sys.stderr if options.json == "-" else sys.stdout, _environment(device)
     print(", ".join(f"{name} {value}" for name, value in environment.items()), file=out)
     print(

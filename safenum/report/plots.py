@@ -20,7 +20,7 @@ from safenum._guards.float64 import x64
 _JAX = {"color": "tab:red", "marker": "o", "markersize": 3, "linewidth": 1.2}
 _OURS = {**_JAX, "color": "tab:blue"}
 _HIGHEST = {**_JAX, "color": "black", "marker": "x", "linestyle": ":"}
-_EXACT = {"color": "0.8", "linewidth": 5, "zorder": 0}
+_EXACT: dict[str, Any] = {"color": "0.8", "linewidth": 5, "zorder": 0}
 
 
 def _panels(figure: Figure, dtypes: tuple[str, ...], **labels: str) -> list[tuple[Any, np.dtype]]:

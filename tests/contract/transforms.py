@@ -24,6 +24,17 @@ def transform(path, dtype="float32", shape=(3, 6), **arguments):
     return Row(path, lambda f, x: f(x, **arguments), (shape,), dtype, linear=True, oracle=oracle)
 
 
+def frequencies(name, n):
+    """In float32 with x64 on too, since the oracle could not judge a float64 result."""
+    cycles = getattr(np.fft, name)(n)
+    return Row(
+        f"numpy.fft.{name}",
+        lambda f, d: f(n, d, dtype=np.float32),
+        ((),),
+        oracle=lambda d: cycles / d,
+    )
+
+
 ROWS = [
     transform("numpy.fft.fft", "complex64", n=7),
     transform("numpy.fft.ifft", "float32", axis=0, norm="ortho"),
@@ -50,6 +61,6 @@ ROWS = [
     Row("scipy.signal.fftconvolve", lambda f, a, b: f(a, b, "same"), ((3, 6), (2, 3))),
     Row("numpy.sinc", oracle=lambda x: jnp.sin(np.pi * x) / (np.pi * x)),
     Row("numpy.linspace", lambda f, a, b: f(a, b, 7, axis=1), ((3,), (3,)), linear=True),
-    Row("numpy.fft.fftfreq", lambda f, d: f(7, d), ((),)),
-    Row("numpy.fft.rfftfreq", lambda f, d: f(6, d), ((),)),
+    frequencies("fftfreq", 7),
+    frequencies("rfftfreq", 6),
 ]

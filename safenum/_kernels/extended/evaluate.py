@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from safenum._guards.kernel import Kernel, with_parts
 from safenum._guards.sharding import aval_of
 from safenum._guards.wide import wide_p
 from safenum._kernels.arithmetic import in_precision
-from safenum._kernels.extended import elementary
+from safenum._kernels.extended import elementary, shortcut
 from safenum._kernels.extended.interpreter import ELEMENTWISE_RULES, Rule, interpret, lifted, parts
 from safenum._kernels.extended.reduction_rules import Level, reduction_rules
 from safenum._kernels.extended.spectral import transform_rule
@@ -38,7 +39,11 @@ class Wider:
         narrow = all(jnp.finfo(t).bits < 64 for t in types if jnp.issubdtype(t, jnp.inexact))
         if narrow and x64_is_on() and self.level != "exact":
             return in_precision(np.dtype(np.float64), kernel, operands, dtype)
-        return self._in_extended(kernel, operands, dtype)
+        carefully = partial(self._run, self.rules(), kernel, operands, dtype)
+        if self.level == "twice" and shortcut.applies(kernel, operands, dtype):
+            rules = {**self.rules(), **shortcut.RULES}
+            return shortcut.checked(self._run(rules, kernel, operands, dtype), carefully)
+        return carefully()
 
     def rules(self) -> Mapping[str, Rule]:
         return {
@@ -56,7 +61,9 @@ class Wider:
         jaxpr = jax.make_jaxpr(kernel)(*(atom.aval for atom in equation.invars))
         return interpret(jaxpr, operands, self.rules())
 
-    def _in_extended(self, kernel: Kernel, operands: Sequence[Any], dtype: np.dtype) -> jax.Array:
+    def _run(
+        self, rules: Mapping[str, Rule], kernel: Kernel, operands: Sequence[Any], dtype: np.dtype
+    ) -> jax.Array:
         word = widest_float()
         verbatim, numbers = operands[: kernel.verbatim], operands[kernel.verbatim :]
         avals = [
@@ -64,7 +71,7 @@ class Wider:
         ]
         jaxpr = jax.make_jaxpr(kernel)(*map(aval_of, verbatim), *avals)
         values = [lifted(x, word, self.level == "exact") for x in numbers]
-        (result,) = interpret(jaxpr, [*verbatim, *values], self.rules())
+        (result,) = interpret(jaxpr, [*verbatim, *values], rules)
         if dtype.kind != "c":
             return parts(result).real.rounded(dtype)
         return lax.complex(*(part.rounded(jnp.finfo(dtype).dtype) for part in parts(result)))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from safenum._guards.sharding import varying_over
 from safenum._kernels.arithmetic import paired
 from safenum._kernels.extended.number import Extended, aligned, moved
 from safenum._kernels.pair import Pair
@@ -157,9 +159,7 @@ _MOVES = (
     "select_n slice split squeeze stack tile transpose unstack"
 )
 # Those after "stop_gradient" only change a type; the words' own types are inferred anew.
-_IDENTITIES = (
-    "copy copy_p stage stop_gradient pvary pbroadcast reshard mesh_cast sharding_constraint"
-)
+_IDENTITIES = "copy copy_p stage stop_gradient pbroadcast reshard mesh_cast sharding_constraint"
 
 ELEMENTWISE_RULES: dict[str, Rule] = {
     **dict.fromkeys(_MOVES.split(), _move),
@@ -180,4 +180,7 @@ ELEMENTWISE_RULES: dict[str, Rule] = {
     "complex": lambda _, x, y: Complex(x, y),
     "is_finite": lambda _, x: jnp.isfinite(x.hi),
     "convert_element_type": _convert,
+    "pvary": lambda equation, *xs: list(
+        jax.tree.map(partial(varying_over, equation.params["axes"]), xs)
+    ),
 }

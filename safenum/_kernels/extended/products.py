@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +22,16 @@ Total = Callable[[Extended, tuple[int, ...]], Extended]
 _FEWEST_HEAD_BITS = 3
 
 
-def termwise(a: Extended, b: Extended, total: Total) -> Extended:
+def termwise(a: Extended, b: Extended, total: Total, times: Any = operator.mul) -> Extended:
     """Exact products, added by `total`. It takes one row at a time, to keep memory small."""
     m, n = a.hi.shape[1], b.hi.shape[1]
     if isinstance(m, int) and m == 1:
-        return moved(lambda word: word[:, None], total(a * b, (2,)))
+        return moved(lambda word: word[:, None], total(times(a, b), (2,)))
     if isinstance(n, int) and (n == 1 or not isinstance(m, int) or n < m):
-        return moved(lambda word: word.swapaxes(1, 2), termwise(b, a, total))
+        return moved(lambda word: word.swapaxes(1, 2), termwise(b, a, total, times))
     rows = moved(lambda word: word.swapaxes(0, 1)[:, :, None], a)
-    return moved(lambda word: word.swapaxes(0, 1), lax.map(lambda row: total(row * b, (2,)), rows))
+    totals = lax.map(lambda row: total(times(row, b), (2,)), rows)
+    return moved(lambda word: word.swapaxes(0, 1), totals)
 
 
 def with_extra_bits(a: Extended, b: Extended, extra: int, total: Total) -> Extended:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -56,7 +57,7 @@ def reduction_rules(level: Level) -> dict[str, Rule]:
         "cumsum": linear(_cumsum),
         "scatter-add": linear(scatter_add),
         "scatter_add": linear(scatter_add),
-        "dot_general": lambda equation, a, b: _dot_general(equation, a, b, contract),
+        "dot_general": partial(dot_general, contract),
         **dict.fromkeys(("psum", "psum2", "psum_invariant"), linear(across_devices)),
     }
 
@@ -86,7 +87,8 @@ def _scattered(equation: JaxprEqn, like: jax.Array, indices: Any, terms: jax.Arr
     return sums.Groups(total, largest, spread, math.prod(indices.shape[:-1]))
 
 
-def _dot_general(equation: JaxprEqn, a: Any, b: Any, contract: Any) -> Any:
+def dot_general(contract: Any, equation: JaxprEqn, a: Any, b: Any) -> Any:
+    """Any contraction, from `contract` of real arrays a[batch, i, k] and b[batch, j, k]."""
     contracted, batched = equation.params["dimension_numbers"]
 
     def as_rows(x: Extended, side: int) -> Extended:

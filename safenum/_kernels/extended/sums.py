@@ -115,8 +115,7 @@ def compensated_sum_along(x: Extended, axes: tuple[int, ...]) -> Extended:
         else:
             exponent = groups.largest(x.unit().exponent)
             terms = x.unit().in_units_of(groups.spread(exponent))
-        terms = _shortened(terms.dense(), axes)
-        return Extended(_as_pair(*_sum2((terms.hi, terms.lo), axes)), exponent)
+        return Extended(unscaled_sum(terms, axes), exponent)
 
     if x.exponent is not None or _longest(x.hi.shape, axes)[1] < 2 * _FAN_IN:
         return scaled(x)
@@ -129,6 +128,12 @@ def compensated_sum_along(x: Extended, axes: tuple[int, ...]) -> Extended:
         lambda: scaled(Extended(_as_pair(partial.hi, partial.lo))),
         lambda: scaled(x),
     )
+
+
+def unscaled_sum(x: Pair, axes: tuple[int, ...]) -> Pair:
+    """The same while nothing overflows or underflows."""
+    x = _shortened(x.dense(), axes)
+    return _as_pair(*_sum2((x.hi, x.lo), axes))
 
 
 def _sum2(words: tuple[jax.Array, jax.Array], axes: tuple[int, ...]) -> Any:
