@@ -65,7 +65,7 @@ def _median_seconds(call):
 
 
 def suites(family, comparisons):
-    """The `Speed`, `Ratio` and `Error` classes of one family of `python -m safenum`."""
+    """The `Speed`, `Ratio`, `Compile` and `Error` classes of a family of `python -m safenum`."""
 
     class Speed:
         params = [list(comparisons), ["ours", "peer"]]
@@ -93,16 +93,24 @@ def suites(family, comparisons):
                 _median_seconds(ours) / _median_seconds(peer) for _ in range(_ROUNDS)
             )
 
-        def track_compile_seconds(self, work):
+        track_time_over_peer.unit = "ratio"
+
+    class Compile:
+        params = [list(comparisons), ["ours", "peer"]]
+        param_names = ["work", "side"]
+        timeout = 300
+
+        def track_seconds(self, work, side):
             comparison = comparisons[work]
+            if side == "peer" and comparison.to_host:
+                return float("nan")
             with x64(comparison.x64):
                 operands = jax.tree.map(jnp.asarray, comparison.operands())
                 start = time.perf_counter()
-                jax.jit(comparison.ours).lower(*operands).compile()
+                jax.jit(getattr(comparison, side)).lower(*operands).compile()
                 return time.perf_counter() - start
 
-        track_time_over_peer.unit = "ratio"
-        track_compile_seconds.unit = "seconds"
+        track_seconds.unit = "seconds"
 
     checks = {check.name: check for check in FAMILIES[family](np.random.default_rng(0))}
 
@@ -117,4 +125,4 @@ def suites(family, comparisons):
 
         track_error.unit = "error"
 
-    return Speed, Ratio, Error
+    return Speed, Ratio, Compile, Error

@@ -10,6 +10,12 @@ COMPARISONS = {
         textbook_two_sum,
         "the unguarded formula",
     ),
+    "fma 2^22 float32": Comparison(
+        lambda: list(normal_array((3, 2**22), "float32")),
+        safenum.fma,
+        lambda a, b, c: a * b + c,
+        "a * b + c",
+    ),
 }
 
-Speed, Ratio, Error = suites("error-free", COMPARISONS)
+Speed, Ratio, Compile, Error = suites("error-free", COMPARISONS)

@@ -68,4 +68,4 @@ COMPARISONS["sum 2^22 float64 highest"] = Comparison(
     to_host=np.asarray,
 )
 
-Speed, Ratio, Error = suites("reductions", COMPARISONS)
+Speed, Ratio, Compile, Error = suites("reductions", COMPARISONS)

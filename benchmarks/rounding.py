@@ -1,5 +1,8 @@
+import gfloat
+import gfloat.formats
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import safenum
 from safenum.report.rounding import noise_and_truncate
@@ -19,6 +22,11 @@ def cast(key, x):
     return x.astype(jnp.bfloat16)
 
 
+def with_gfloat(bits, x):
+    mode = gfloat.RoundMode.StochasticFastest
+    return gfloat.round_ndarray(gfloat.formats.format_info_ocp_e4m3, x, mode, False, bits, 32)
+
+
 COMPARISONS = {
     "stochastic_round 2^22 to bfloat16": Comparison(
         operands, safenum.stochastic_round, usual_recipe, "jax.random.bits, add, truncate", 0.25
@@ -33,6 +41,16 @@ COMPARISONS = {
     "stochastic_round 2^22 to bfloat16, over a cast": Comparison(
         operands, safenum.stochastic_round, cast, "astype"
     ),
+    "stochastic_round_bits 2^20 to float8": Comparison(
+        lambda: [
+            np.random.default_rng(0).integers(0, 2**32, 2**20, np.uint32),
+            normal_array(2**20, "float32"),
+        ],
+        lambda bits, x: safenum.stochastic_round_bits(bits, x, jnp.float8_e4m3fn),
+        with_gfloat,
+        "gfloat",
+        to_host=lambda x: x.astype(float if x.dtype.kind == "f" else np.int64),
+    ),
     "round_nearest 2^22 to bfloat16": Comparison(
         operands, lambda key, x: safenum.round_nearest(x, jnp.bfloat16), cast, "astype"
     ),
@@ -44,4 +62,4 @@ COMPARISONS = {
     ),
 }
 
-Speed, Ratio, Error = suites("rounding", COMPARISONS)
+Speed, Ratio, Compile, Error = suites("rounding", COMPARISONS)

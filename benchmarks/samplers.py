@@ -63,4 +63,4 @@ def comparisons():
 
 COMPARISONS = dict(comparisons())
 
-Speed, Ratio, Error = suites("samplers", COMPARISONS)
+Speed, Ratio, Compile, Error = suites("samplers", COMPARISONS)

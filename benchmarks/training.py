@@ -42,7 +42,7 @@ def against_float32(tx):
 
 COMPARISONS = {f"AdamW step 2^22, {name}": against_float32(tx) for name, tx in WRAPPED.items()}
 
-Speed, Ratio = suites("rounding", COMPARISONS)[:2]
+Speed, Ratio, Compile = suites("rounding", COMPARISONS)[:3]
 
 
 class ManyLeaves:

@@ -67,4 +67,4 @@ COMPARISONS = dict(
     ]
 )
 
-Speed, Ratio, Error = suites("transforms", COMPARISONS)
+Speed, Ratio, Compile, Error = suites("transforms", COMPARISONS)

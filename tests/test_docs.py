@@ -13,7 +13,6 @@ BLOCKS = {
     f"{page.name}:{i}": block
     for page in PAGES
     for i, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
-    if "--8<--" not in block  # an example, included from its file
 }
 
 

@@ -5,6 +5,7 @@ program that reads codes through tables of float64 values and does only exact ar
 """
 
 import functools
+import time
 from typing import NamedTuple
 
 import jax
@@ -20,17 +21,23 @@ from tests.test_normal import bound, words
 
 pytestmark = pytest.mark.exhaustive
 
-ROWS = 64  # of 2^16 pairs at a time
+CHUNK = 2**19  # inputs at a time, so that temporaries stay in cache
 
 
 @pytest.fixture
 def progress(capsys):
-    def show(text):
-        with capsys.disabled():
-            print(f"\r{text:<90}", end="", flush=True)
+    """A function that rewrites one line of the terminal, at most once a second."""
+    last = {"time": 0, "text": ""}
+
+    def show(text, end=""):
+        last["text"] = text
+        if end or time.monotonic() > last["time"] + 1:
+            last["time"] = time.monotonic()
+            with capsys.disabled():
+                print(f"\r{text:<90}", end=end, flush=True)
 
     yield show
-    show("\n")
+    show(last["text"], "\n")
 
 
 class Ladder(NamedTuple):
@@ -66,7 +73,7 @@ class Ladder(NamedTuple):
         """Ties go to the even code. The sign of a zero counts."""
         negative, index = self.split(code)
         here, twice = self.rung(index), 2 * abs(x)
-        low = here + self.rung(index - 1)
+        low = here + self.rung(jnp.maximum(index - 1, 0))
         high = jnp.where(index == self.overflow, np.inf, here + self.rung(index + 1))
         inside = jnp.where(
             index % 2 == 0, (low <= twice) & (twice <= high), (low < twice) & (twice < high)
@@ -91,7 +98,7 @@ def sweep_pairs(fun, name, judge, progress):
         return {label: found.sum(dtype=np.int32) for label, found in classes.items()}
 
     totals = {}
-    for a in every.reshape(-1, ROWS, 1):
+    for a in every.reshape(-1, CHUNK // 2**16, 1):
         results = run(a.view(name), every[None].view(name))
         with x64(True):
             for label, n in count(a, every[None], *results).items():
@@ -135,8 +142,8 @@ def test_two_prod_of_every_pair(name, progress):
 
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn"])
 def test_rounding_of_every_float32(name, progress):
-    ladder, fraction = Ladder.of(name), np.arange(2**23, dtype=np.uint32)
-    extremes = [jnp.full(2**23, bits, np.uint32) for bits in (np.uint32(0), ~np.uint32(0))]
+    ladder, fraction = Ladder.of(name), np.arange(CHUNK, dtype=np.uint32)
+    extremes = [jnp.full(CHUNK, bits, np.uint32) for bits in (np.uint32(0), ~np.uint32(0))]
 
     @jax.jit
     def run(x, *extremes):
@@ -146,8 +153,8 @@ def test_rounding_of_every_float32(name, progress):
     @jax.jit
     def count_right(lead, unit, nearest, down, up):
         """The inputs are (lead + fraction) * unit. No float32 is converted, so none is flushed."""
-        steps = jnp.arange(2.0**23)
-        x = jnp.where(jnp.isinf(unit) & (steps > 0), np.nan, (lead + steps) * unit)
+        steps = lead + jnp.arange(CHUNK, dtype=float)
+        x = jnp.where(jnp.isinf(unit) & (steps > 2**23), np.nan, steps * unit)
         negative, index = ladder.split(down)
         below, above = ladder.rung(index), ladder.rung(index + 1)
         moves = abs(x) - below >= 2.0**-32 * (above - below)
@@ -160,13 +167,13 @@ def test_rounding_of_every_float32(name, progress):
         return (ladder.is_nearest(nearest, x) & neighbours).sum(dtype=np.int32)
 
     right = 0
-    for top in range(512):
-        field, sign = top % 256, (-1.0) ** (top // 256)
-        results = run((fraction | np.uint32(top << 23)).view(np.float32), *extremes)
+    for first in range(0, 2**32, CHUNK):
+        field, sign = (first >> 23) % 256, (-1.0) ** (first >> 31)
+        results = run((fraction | np.uint32(first)).view(np.float32), *extremes)
         unit = sign * (np.inf if field == 255 else 2.0 ** (max(field, 1) - 150))
         with x64(True):
-            right += int(count_right(2.0**23 * (field > 0), unit, *results))
-        progress(f"rounding to {name}: {(top + 1) / 512:.0%} of 2^32 inputs, {right} right")
+            right += int(count_right(2.0**23 * (field > 0) + first % 2**23, unit, *results))
+        progress(f"rounding to {name}: {(first + CHUNK) / 2**32:.0%} of 2^32 inputs, {right} right")
     assert right == 2**32
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def transform_error(figure: Figure) -> None:
     shapes = [(2, max(512 // n, 1), n) for n in lengths]
     signals = [x + 1j * y for x, y in (rng.standard_normal(s, np.float32) for s in shapes)]
     spectra = [reference.fft(x) for x in signals]
-    labels = {"xlabel": "Length of the FFT", "ylabel": "Normwise error, in units of roundoff"}
+    labels = {"xlabel": "Length of the FFT", "ylabel": "Normwise error over unit roundoff"}
     for axes, dtype in _panels(figure, ("complex64", "complex128"), **labels):
         is_double, u = dtype == np.complex128, float(np.finfo(dtype).eps) / 2
         for label, fft, style in _contenders(jnp.fft.fft, safenum.fft.fft, is_double):
@@ -65,7 +66,9 @@ def sum_error(figure: Figure) -> None:
         for label, total, style in _contenders(jnp.sum, safenum.sum, True):
             with x64(dtype == np.float64):
                 sums = np.asarray(jax.jit(partial(total, axis=1))(terms))
-            errors = np.abs((reference.exact(sums) - exact) / exact).astype(float)
+            errors = [
+                float(abs(Fraction(float(y)) / x - 1)) for y, x in zip(sums, exact, strict=True)
+            ]
             dots = {**style, "linestyle": "", "markersize": 4}
             axes.loglog(conditions, np.clip(errors, u / 10, 1), label=label, **dots)
         axes.axhline(u, label="Unit roundoff", **{**_EXACT, "linewidth": 2})
@@ -73,7 +76,7 @@ def sum_error(figure: Figure) -> None:
 
 def normal_tails(figure: Figure) -> None:
     edges, chunk, chunks = np.arange(0, 6.6, 0.125), 2**24, 16
-    labels = {"xlabel": "t", "ylabel": "Share of 2^28 normal samples with |z| > t"}
+    labels = {"xlabel": "t", "ylabel": "Share of 2^28 samples with |z| > t"}
     for axes, dtype in _panels(figure, ("bfloat16", "float32"), **labels):
         for label, normal, style in _contenders(jax.random.normal, safenum.random.normal, False):
 

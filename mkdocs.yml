@@ -1,0 +1,34 @@
+site_name: safenum
+theme: readthedocs
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+nav:
+  - index.md
+  - examples.md
+  - Families:
+      - transforms.md
+      - reductions.md
+      - error-free.md
+      - rounding.md
+      - training.md
+      - random.md
+  - Trust:
+      - testing.md
+      - evidence.md
+      - known-bugs.md
+      - devices.md
+  - performance.md
+  - architecture.md
+  - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
