@@ -30,6 +30,11 @@ needs_explicit_sharding = pytest.mark.skipif(
 )
 
 
+def slow(*values):
+    """Parameters that `pytest -m slow` adds."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def mesh(explicit=False):
     devices = np.array(jax.devices()[:8])
     if explicit:

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +20,27 @@ from tests.support import (
     mesh,
     needs_explicit_sharding,
     shard_map,
+    slow,
     standard_promotion,
     x64,
 )
 from tests.test_namespaces import DROP_INS
 
-every_row = pytest.mark.parametrize("row", ROWS, ids=str)
-rows_that_jax_has = pytest.mark.parametrize("row", [r for r in ROWS if r.stock_function], ids=str)
-numeric_rows = pytest.mark.parametrize("row", [r for r in ROWS if not r.is_sampler], ids=str)
+# One function for each kind of kernel. For the others, what takes most compiling is marked slow.
+QUICK = re.compile(
+    r".*\.(fft|irfft|rfftn|dct|fftconvolve|sinc|linspace|sum|var|cumsum|norm|matmul|take"
+    r"|segment_sum|normal|truncated_normal|categorical)"
+)
+
+
+def rows(selected, all_quick=False):
+    cases = (r if all_quick or QUICK.fullmatch(r.path) else slow(r)[0] for r in selected)
+    return pytest.mark.parametrize("row", list(cases), ids=str)
+
+
+NUMERIC = [row for row in ROWS if not row.is_sampler]
+every_row, numeric_rows = rows(ROWS), rows(NUMERIC)
+rows_that_jax_has = rows([row for row in ROWS if row.stock_function], all_quick=True)
 
 BATCH = 8
 
@@ -84,6 +98,7 @@ def result_types(fun, operands, weak):
     return [(a.shape, a.dtype, a.weak_type) for a in jax.make_jaxpr(traced)(*operands).out_avals]
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex values")
 @rows_that_jax_has
 def test_shape_dtype_and_weak_type_are_jaxs(row, rng, either_x64):
     compared = 0
@@ -135,7 +150,7 @@ def assert_trees_same(actual, expected):
     jax.tree.map(assert_same, actual, expected)
 
 
-@numeric_rows
+@rows(NUMERIC, all_quick=True)
 def test_eager_result_is_an_accurate_plain_array(row, rng, either_x64):
     operands = row.operands(rng)
     result = row.ours(*operands)
@@ -227,7 +242,7 @@ def test_export_with_a_symbolic_batch_for_several_platforms(row, rng):
     assert_trees_same(actual, one_by_one(row, batched))
 
 
-@every_row
+@rows(ROWS, all_quick=True)
 def test_bad_arguments_name_the_function(row, rng):
     operands = row.operands(rng)
     with pytest.raises((TypeError, ValueError), match=row.path.rpartition(".")[2]):

@@ -10,11 +10,10 @@ import pytest
 from scipy import stats
 
 from safenum import random
-from tests.support import standard_promotion
+from tests.support import slow, standard_promotion
 
 LEVEL = 1e-6
 DRAWS = 2**20
-SLOW = pytest.mark.exhaustive
 KEY = jax.random.key(2011)
 CONTINUOUS = {
     "normal": (stats.norm(), {}),
@@ -75,7 +74,7 @@ def fits_every_value(module, name, dtype):
     return fits(np.bincount(cells, minlength=len(values)), probabilities)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=SLOW)])
+@pytest.mark.parametrize("dtype", ["bfloat16", *slow("float16")])
 @pytest.mark.parametrize("name", CONTINUOUS)
 def test_every_16_bit_value_has_its_probability(name, dtype):
     assert fits_every_value(random, name, dtype)
@@ -138,7 +137,7 @@ def zero_weights_are_never_chosen(module):
     "holds",
     [
         rare_bfloat16_events,
-        pytest.param(events_below_float32_resolution, marks=SLOW),
+        *slow(events_below_float32_resolution),
         equal_bfloat16_logits,
         far_tails,
         uniform_excludes_its_upper_end,
@@ -158,7 +157,7 @@ def test_classes_have_their_probabilities(rng):
     assert fits(np.bincount(x, minlength=1000), weights / weights.sum())
 
 
-@SLOW
+@pytest.mark.slow
 def test_ordered_pairs_without_replacement():
     p = np.array([0.5, 0.3, 0.15, 0.05])
     logits = jnp.log(p)[None]

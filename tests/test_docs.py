@@ -31,7 +31,7 @@ def test_cited_tests_exist():
     assert cited <= known
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_example(example, tmp_path):
     """Each one asserts what it shows."""

@@ -20,6 +20,7 @@ sn.no_such_name  # wrong
 """
 
 
+@pytest.mark.slow
 def test_mypy_sees_the_drop_in_names(tmp_path, pytestconfig):
     pytest.importorskip("mypy")
     (tmp_path / "program.py").write_text(PROGRAM)

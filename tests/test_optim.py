@@ -19,6 +19,7 @@ from tests.support import (
     mesh,
     needs_explicit_sharding,
     shard_map,
+    slow,
     standard_promotion,
 )
 from tests.test_rounding import assert_all_same
@@ -83,9 +84,7 @@ def test_a_step_is_the_float32_step_rounded_with_the_documented_bits(rng):
 
 
 @either_wrapper
-@pytest.mark.parametrize(
-    "narrow", ["bfloat16", pytest.param("float16", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("narrow", ["bfloat16", *slow("float16")])
 def test_apply_updates_lands_on_the_rounded_value(rng, wrap, narrow):
     """With products for updates, which cancel the parameter to any depth, or dwarf it."""
     rate, size = np.float32(0.3), 6000
@@ -298,6 +297,7 @@ def test_a_state_saved_by_version_0_1_continues_bit_for_bit(name):
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
+@pytest.mark.slow
 def test_a_run_continues_from_orbax(name, tmp_path):
     orbax = pytest.importorskip("orbax.checkpoint")
     tx, params, advance = small_run(name)
@@ -310,7 +310,7 @@ def test_a_run_continues_from_orbax(name, tmp_path):
     assert_all_same(advance(*restored), advance(*middle))
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_the_example_matches_float32_on_half_the_memory():
     train = runpy.run_path(ROOT / "examples/bfloat16_training.py")["train"]
     baseline = train("float32")[0][-1]

@@ -11,6 +11,7 @@ from safenum.report import cli, transforms
 from tests.support import run_python
 
 
+@pytest.mark.slow
 def test_every_bound_is_met_outside_the_checkout(tmp_path):
     output = run_python("-m", "safenum", cwd=tmp_path).stdout
     for word in ("fft", "irfft", "idct", "two_sum", "stochastic_round", "normal", "bound", "1/"):
@@ -67,7 +68,7 @@ def test_json_on_a_chosen_device(capsys, tmp_path):
     assert json.loads((tmp_path / "report.json").read_text()) == report
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_plots(tmp_path):
     image = pytest.importorskip("matplotlib.image")
     assert cli.main(["--plot", str(tmp_path / "new")]) == 0

@@ -22,6 +22,7 @@ from tests.support import (
     mesh,
     needs_explicit_sharding,
     shard_map,
+    slow,
 )
 from tests.test_stream import documented_bits
 
@@ -60,9 +61,8 @@ def readable(name):
 
 
 def formats(*usual):
-    """The others are left to the exhaustive run."""
-    slow = pytest.mark.exhaustive
-    cases = [name if name in usual else pytest.param(name, marks=slow) for name in FORMATS]
+    """The others are left to the slow run."""
+    cases = [*usual, *slow(*(name for name in FORMATS if name not in usual))]
     return pytest.mark.parametrize("target", cases, indirect=True)
 
 
@@ -292,7 +292,7 @@ def test_add_rounds_the_exact_sum(rng, target):
         assert_same(np.asarray(got)[keep], want[keep])
 
 
-@pytest.mark.parametrize("name", ["float32", pytest.param("float16", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("name", ["float32", *slow("float16")])
 def test_add_is_exact_to_the_last_random_bit(rng, name, x64_on):
     """Each addend is the least that its element's bits carry up, or the double below that."""
     a = rng.choice(magnitudes(np.dtype(name), rng), 999).astype(name)

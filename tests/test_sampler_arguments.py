@@ -46,12 +46,14 @@ def assert_split_without_gathering(fun, x, expected):
         assert_same(got, want)
 
 
+@pytest.mark.slow
 def test_automatic_sharding(unsharded):
     x, expected = unsharded
     x = jax.device_put(x, NamedSharding(mesh(), SPLIT))
     assert_split_without_gathering(with_parameters, x, expected)
 
 
+@pytest.mark.slow
 @needs_explicit_sharding
 def test_explicit_sharding_follows_the_parameters_or_out_sharding(unsharded):
     x, expected = unsharded

@@ -128,7 +128,7 @@ def test_lognormal(dtype):
     assert (ulp_error(x[:2], want) <= bound(dtype, 2 + 9 * abs(np.log(want.astype(float))))).all()
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_float32_against_float64_on_millions_of_points(rng, x64_on):
     """The float64 maps, which mpmath vouches for above, stand in for it."""
     n = 2**22

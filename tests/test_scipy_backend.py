@@ -11,7 +11,7 @@ import scipy.fft
 from safenum import reference
 from safenum.scipy.fft import backend
 from safenum.testing import correctly_rounded_share, normwise_error
-from tests.support import draw, run_python
+from tests.support import draw, run_python, slow
 from tests.test_transforms import normwise_bound
 
 FFTW_TABLES = Path(scipy.__file__).parent / "fftpack" / "tests"
@@ -48,7 +48,7 @@ def test_declines_long_double():
 
 
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", ["dct", "dst"])
+@pytest.mark.parametrize("name", ["dct", *slow("dst")])
 def test_matches_the_fftw_tables(name, type):
     if not (FFTW_TABLES / "fftw_double_ref.npz").exists():
         pytest.skip("this SciPy was installed without its test data")

@@ -11,7 +11,7 @@ import pytest
 import safenum.numpy as jnp
 from safenum import reference
 from safenum.testing import assert_max_ulp, ill_conditioned_dot, ill_conditioned_sum
-from tests.support import FLOATS, any_floats, assert_same, draw, standard_promotion
+from tests.support import FLOATS, any_floats, assert_same, draw, slow, standard_promotion
 
 every_float = pytest.mark.parametrize("dtype", FLOATS)
 single_and_double = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -162,8 +162,8 @@ def test_generators_reach_the_condition_number(condition):
         ill_conditioned_sum(100, 1e30, np.float16)
 
 
-@pytest.mark.parametrize("ord", [1, 3, -2, 0.5, 1000])
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("ord", [1, 0.5, *slow(3, -2, 1000)])
+@pytest.mark.parametrize("dtype", ["float32", "float64", *slow("complex128")])
 def test_vector_norms(dtype, ord, rng):
     if dtype == "complex128" and ord not in (1, 0.5):
         ord = {3: 2, -2: -1, 1000: 4}[ord]

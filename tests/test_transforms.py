@@ -22,6 +22,7 @@ from tests.support import (
     export,
     mesh,
     needs_explicit_sharding,
+    slow,
     standard_promotion,
 )
 
@@ -58,7 +59,7 @@ def test_real_input_to_the_complex_transform_is_correctly_rounded(n, rng):
     assert not y[:, 0].imag.any()
 
 
-@pytest.mark.parametrize("n", [30, 137])
+@pytest.mark.parametrize("n", [30, *slow(137)])
 @every_transform
 def test_float32_gradients_are_correctly_rounded(name, n, rng):
     x = signal(rng, name, 40, n, "float32")
@@ -212,7 +213,7 @@ def test_other_refusals():
 
 
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
+@pytest.mark.parametrize("name", ["dct", "idst", *slow("idct", "dst")])
 def test_every_real_transform_and_its_gradient(name, type, rng):
     options = itertools.product([None, "ortho", "forward"], [None, False, True])
     # Odd lengths cover every residue mod 8, on which type 4 depends.

@@ -7,7 +7,7 @@ import pytest
 import safenum
 from safenum.report import wave
 from safenum.report.wave import STEPS, solve
-from tests.support import assert_same, standard_promotion
+from tests.support import assert_same, slow, standard_promotion
 
 
 def eager_scan(step, state, _, length):
@@ -16,7 +16,7 @@ def eager_scan(step, state, _, length):
     return state, None
 
 
-@pytest.mark.parametrize("n", [32, pytest.param(64, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("n", [32, *slow(64)])
 def test_repeatable_finite_and_closer_to_float64(n):
     spike = wave.spike(n)
     with standard_promotion():
