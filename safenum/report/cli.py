@@ -18,7 +18,7 @@ import jaxlib
 import numpy as np
 
 import safenum
-from safenum.report import error_free, probes, reductions, rounding, samplers, transforms
+from safenum.report import error_free, plots, probes, reductions, rounding, samplers, transforms
 from safenum.report.check import Result, run
 
 FAMILIES = {
@@ -73,8 +73,6 @@ def _plot(parser: argparse.ArgumentParser, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         parser.error(f"argument --plot: {error}")
-    from safenum.report import plots
-
     for plot in plots.PLOTS:
         print(plots.save(plot, folder), flush=True)
 

@@ -7,16 +7,18 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from matplotlib.figure import Figure
 
 import safenum
 from safenum import reference, testing
 from safenum._guards.float64 import x64
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _JAX = {"color": "tab:red", "marker": "o", "markersize": 3, "linewidth": 1.2}
 _OURS = {**_JAX, "color": "tab:blue"}
@@ -118,6 +120,8 @@ PLOTS = (transform_error, sum_error, normal_tails, accumulation)
 
 def save(plot: Callable[[Figure], None], folder: Path) -> Path:
     """Draw one of `PLOTS` into a PNG file of its name."""
+    from matplotlib.figure import Figure  # an extra
+
     figure = Figure(figsize=(9, 3.6), dpi=110, layout="constrained")
     plot(figure)
     for axes in figure.axes:
