@@ -32,9 +32,10 @@ def test_bernoulli_maps_stream_0_and_clamps_traced_p():
     assert_same(random.bernoulli(KEY, jnp.asarray(p), (100, 6)), exact.bernoulli(bits, p))
 
 
-def test_each_class_gets_its_exact_share_of_the_bits():
+@pytest.mark.parametrize("small", [[], [3e-9, 5e-10, 7e-10, 9e-11]], ids=["sparse", "carrying"])
+def test_each_class_gets_its_exact_share_of_the_bits(small):
     """Just inside both edges of every class, at the extremes, and at either end of the range."""
-    p = np.array([0, 2**-55, 0, 0.75, 2**-50, 0, 0, 0.1, 0.6, 2**-56, 0], np.float32)
+    p = np.array([0, 2**-55, 0, 0.75, 2**-50, 0, 0, *small, 0.1, 0.6, 2**-56, 0], np.float32)
     sums = np.cumsum([int(float(x) * 2**80) for x in p], dtype=object)
     k = [s * 2**64 // sums[-1] + i for s in sums for i in (-32, 32)] + [0, 2**64 - 1]
     bits = words(np.array([min(max(i, 0), 2**64 - 1) for i in k], np.uint64))

@@ -102,6 +102,11 @@ def test_sinc_is_within_2_ulp(dtype, rng):
     np.testing.assert_array_equal(np.asarray(jnp.sinc(special), float), [1] + [0] * 7 + [np.nan])
 
 
+def test_float64_sinc_is_within_1_ulp(rng, x64_on):
+    x = rng.uniform(-9, 9, 2000)
+    assert_max_ulp(jnp.sinc(x), reference.sinc(x), 1)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_sinc_derivatives_near_zero(dtype):
     x = np.array([0, 1e-12, 1e-5, -1e-3, 0.1, 0.3, 1], dtype)

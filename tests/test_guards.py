@@ -10,6 +10,7 @@ import pytest
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec
 
+import safenum
 from safenum._guards.divide import divide
 from safenum._guards.float64 import LOWERING_CACHES
 from safenum._guards.kernel import Kernel
@@ -69,6 +70,8 @@ def test_convert_is_not_deleted(rng):
     expected = x - x.astype("bfloat16").astype("float32")
     assert_same(jax.jit(lambda x: x - convert(x, jnp.bfloat16).astype(x.dtype))(x), expected)
     assert_same(jax.jit(lambda x: x - convert(x.astype(jnp.bfloat16), x.dtype))(x), expected)
+    a, b = draw(rng, (2, 999), "bfloat16")
+    assert_same(jax.jit(lambda a, b: convert(a + b, x.dtype))(a, b), (a + b).astype(x.dtype))
     if ON_CPU and JAX_VERSION < (0, 4, 31):
         assert not jax.jit(lambda x: x - x.astype(jnp.bfloat16).astype(x.dtype))(x).any()
 
@@ -144,7 +147,6 @@ def test_wide_exports_with_its_gradient(problem, platforms):
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 50"), np.float32)
 
     def program(x, w):
-        # The same operation on either side of the scope must not share a cached lowering.
         return residual(x, w + 0 * jnp.arange(50.0)) + 0 * jnp.ones(x.shape[0]) ** 2
 
     loaded = jax.export.deserialize(export(program, rows, w, platforms=platforms).serialize(1))
@@ -153,12 +155,21 @@ def test_wide_exports_with_its_gradient(problem, platforms):
     assert_max_ulp(dw, 2 * X.T @ X @ W, ROUNDED_ONCE)
 
 
+def test_an_operation_on_either_side_of_the_scope_is_lowered_twice():
+    def program(x):
+        return safenum.cumsum(jnp.cumsum(x, 1), 1, accuracy="fast")
+
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 3"), np.float32)
+    exported = export(program, rows, platforms=("cpu", "cuda"))
+    assert exported.call(np.ones((1, 3), "f4")).tolist() == [[1, 3, 6]]
+
+
 def test_wide_under_debugging_modes(problem):
     x, w, X, W = problem
     with jax.disable_jit():
         assert_max_ulp(residual(x, w), (X @ W) ** 2, ROUNDED_ONCE)
     for mode, bad in ((jax.debug_nans, np.nan), (jax.debug_infs, np.inf)):
-        with mode(True), pytest.raises(FloatingPointError, match="invalid value"):
+        with mode(True), pytest.raises(FloatingPointError, match=r"invalid value.*Residual"):
             jax.jit(residual)(x, np.full_like(w, bad))
 
 

@@ -41,6 +41,12 @@ def test_highest_is_exact_in_any_order(dtype, rng):
         assert_same(segment_sum(x[order], ids[order], 6, accuracy="highest"), expected)
 
 
+def test_segments_that_cancel_have_twice_the_precision(x64_on):
+    x = np.concatenate([ill_conditioned_sum(100, 1e12, float, seed=seed) for seed in range(2)])
+    ids = np.repeat(np.arange(2), 100)
+    assert_max_ulp(segment_sum(x, ids, 2), reference.segment_sum(x, ids, 2), 0.51)
+
+
 def test_long_sums():
     ids = np.zeros(10**6, "i4")
     assert segment_sum(np.full(10**6, 0.1, "f4"), ids).tolist() == [100000]

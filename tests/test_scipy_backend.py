@@ -62,16 +62,9 @@ def test_matches_the_fftw_tables(name, type):
 
 @pytest.mark.exhaustive
 def test_scipys_own_tests_pass(tmp_path, pytestconfig):
-    env = {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath)}
+    # By its bare name, since SciPy's own `tests` would shadow ours in a worker process.
+    env = {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath / "tests")}
     env["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # thousands of tiny programs
-    arguments = [
-        "-q",
-        "-p",
-        "tests.scipy_plugin",
-        "-p",
-        "no:cacheprovider",
-        "--pyargs",
-        "scipy.fft.tests",
-    ]
+    arguments = "-q", "-p", "scipy_plugin", "-p", "no:cacheprovider", "--pyargs", "scipy.fft.tests"
     output = run_python("-m", "pytest", *arguments, cwd=tmp_path, env=env, timeout=3000).stdout
     assert int(re.search(r"safenum served (\d+) calls", output)[1]) > 10000

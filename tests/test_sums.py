@@ -37,7 +37,7 @@ def test_sums_in_twice_the_precision(dtype, condition, n):
 
 @single_and_double
 def test_constant_and_computed_operands(dtype, rng):
-    a, b = draw(rng, (2, 100), dtype)
+    a, b = draw(rng, (2, 128), dtype)
     b[-1] = -(a[:-1] * b[:-1]).sum() / a[-1]  # so that a product fused into the sum would show
     constant, computed = jax.jit(lambda x, y: (jnp.sum(a * b), jnp.sum(x * y)))(a, b)
     assert_same(constant, computed)
@@ -139,6 +139,13 @@ def test_highest_is_the_exact_sum_rounded_once(dtype, rng):
     for _ in range(2):
         assert_same(exact_sum(x, 1), expected)
         x = rng.permuted(x, axis=1)
+
+
+def test_highest_carries_out_of_the_top_digit():
+    """One small term moves the grid of digits, so that at some place the others fill the top one."""
+    for place in range(32):
+        x = np.array([2.0**-place] + [1.99] * 63, np.float32)
+        assert_same(exact_sum(x), reference.round_nearest(reference.sum(x), "float32"))
 
 
 @pytest.mark.parametrize(("dtype", "condition"), [("float32", 1e50), ("float64", 1e250)])

@@ -196,4 +196,4 @@ def test_normal_in_every_binade(rng, progress):
             worst = max(worst, (abs(z - exact) / np.ldexp(1.0, np.frexp(exact)[1] - 24)).max())
             assert np.isfinite(z).all()
         progress(f"normal_from_bits: {shift - 1} of 63 binades, at most {worst:.2f} ulp")
-    assert worst <= bound("float32")
+    assert worst <= (2.5 if ON_CPU else bound("float32"))

@@ -60,7 +60,7 @@ def pattern_of(x: Any) -> Pattern:
     if x.dtype == np.float64:
         bits = to_bits(x) if isinstance(x, jax.Array) else x.view(np.uint64)
         return DoublePattern((bits >> np.uint64(32)).astype(np.uint32), bits.astype(np.uint32))
-    if x.dtype == jnp.bfloat16:  # a cast would flush subnormals
+    if x.dtype == jnp.bfloat16:  # no backend can flush a shift
         return Pattern(to_bits(x).astype(np.uint32) << 16)
     if jnp.finfo(x.dtype).bits == 8:  # `pin` skips these; a select on the bits stops cast deletion
         bits = to_bits(x)

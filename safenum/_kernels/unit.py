@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from safenum._guards.pin import pin
 from safenum._kernels.threefry import Words
 
 _LOW_31_BITS = np.uint32(0x7FFFFFFF)
@@ -82,6 +81,6 @@ def log_with_excess(y: jax.Array, excess: jax.Array) -> jax.Array:
     That term needs few digits, so four terms of a series stand for its 1 / y.
     """
     near = jnp.abs(excess) < 0.5
-    y = pin(jnp.where(near, 1 + excess, y))  # stops (1 + t) - 1 becoming t
+    y = jnp.where(near, 1 + excess, y)
     lost = excess - (y - 1)
     return jnp.log(y) + jnp.where(near, lost * (1 - excess) * (1 + excess * excess), 0)

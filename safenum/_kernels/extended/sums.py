@@ -138,7 +138,7 @@ def unscaled_sum(x: Pair, axes: tuple[int, ...]) -> Pair:
 
 def _sum2(words: tuple[jax.Array, jax.Array], axes: tuple[int, ...]) -> Any:
     def add(a: Any, b: Any) -> Any:
-        total = pin(a[0] + b[0])
+        total = a[0] + b[0]
         virtual = total - a[0]
         return total, (a[1] + b[1]) + ((a[0] - (total - virtual)) + (b[0] - virtual))
 
