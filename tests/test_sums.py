@@ -142,7 +142,7 @@ def test_highest_is_the_exact_sum_rounded_once(dtype, rng):
 
 
 def test_highest_carries_out_of_the_top_digit():
-    """One small term moves the grid of digits, so that at some place the others fill the top one."""
+    """One small term moves the grid of digits, until the other terms fill the top one."""
     for place in range(32):
         x = np.array([2.0**-place] + [1.99] * 63, np.float32)
         assert_same(exact_sum(x), reference.round_nearest(reference.sum(x), "float32"))
