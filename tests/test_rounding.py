@@ -338,6 +338,8 @@ def test_no_fusion_names_its_leaf():
     """Equal fusions share a kernel, so compile time follows the shapes, not the leaves."""
     text = jax.jit(safenum.stochastic_round).lower(KEY, [ONES] * 6).compile().as_text()
     assert set(re.findall(r"slice=\{\[(\d+):", text)) == {"0", "1"}
+    # 20 rounds for each leaf, and for the two blocks that make the keys of all.
+    assert text.count(" shift-left(") < 20 * (6 + 2 + 1)
 
 
 def test_keys_give_independent_fair_draws():
