@@ -136,8 +136,10 @@ def kahan(tx: optax.GradientTransformation) -> optax.GradientTransformationExtra
         heads, tails = narrow + slots.stored(state.inner_state), jax.tree.leaves(state.compensation)
         if len(tails) != slots.count:
             raise _foreign_state(name)
-        values = [_sum(head, tail) for head, tail in zip(heads, tails, strict=True)]
         n = len(narrow)
+        # Stored state was pinned when it was rounded. Pins here would cost float32 copies.
+        wide = [*map(_widen, narrow), *(head.astype(np.float32) for head in heads[n:])]
+        values = [x + tail.astype(np.float32) for x, tail in zip(wide, tails, strict=True)]
         updates, inner = tx.update(
             _widened(name, updates),
             slots.into_state(state.inner_state, values[n:]),
@@ -146,7 +148,7 @@ def kahan(tx: optax.GradientTransformation) -> optax.GradientTransformationExtra
         )
 
         moved = list(map(_carry_param, narrow, tails, slots.of_params(updates)))
-        split = list(map(_carry_state, heads[n:], values[n:], slots.of_state(inner)))
+        split = list(map(_carry_state, heads[n:], tails[n:], slots.of_state(inner)))
         compensation = slots.as_trees(tail for _, tail in moved + split)
         inner = slots.into_state(inner, (head for head, _ in split))
         updates = slots.into_params(updates, (move for move, _ in moved))
@@ -192,9 +194,11 @@ def _carry_param(param: jax.Array, tail: jax.Array, update: jax.Array) -> tuple[
 
 
 @jax.jit
-def _carry_state(head: jax.Array, old: jax.Array, new: jax.Array) -> tuple[Any, Any]:
+def _carry_state(head: jax.Array, tail: jax.Array, new: jax.Array) -> tuple[Any, Any]:
     new = _widen(new)
-    head = jnp.where(new == old, head, convert(new, _STATE_DTYPE))
+    head = jnp.where(
+        new - head.astype(new.dtype) == tail.astype(new.dtype), head, convert(new, _STATE_DTYPE)
+    )
     return head, _remainder(new, head)
 
 

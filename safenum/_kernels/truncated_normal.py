@@ -118,8 +118,8 @@ def _beyond(x: jax.Array, start: jax.Array) -> jax.Array:
     return jnp.where(start > 0, decay * scaled, lax.erfc(pin(x * math.sqrt(0.5))))
 
 
-def _scaled_tail(square: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """exp(x^2 / 2) erfc(x / sqrt 2), and x times Mills' ratio, from x^2 >= 49.
+def _scaled_tail(square: jax.Array, unit: jax.Array | float = 1) -> tuple[jax.Array, jax.Array]:
+    """exp(x^2 / 2) erfc(x / sqrt 2) / unit, and x times Mills' ratio, from x^2 >= 49.
 
     The latter is Laplace's continued fraction 1 / (1 + y / (1 + 2y / (1 + ...))) in y = 1 / x^2.
     """
@@ -127,8 +127,8 @@ def _scaled_tail(square: jax.Array) -> tuple[jax.Array, jax.Array]:
     p = q = jnp.ones_like(y)
     for j in range(_FRACTION_TERMS[y.dtype.name], 0, -1):
         p, q = p + j * y * q, p
-    ratio = divide(q, p)
-    return ratio * square_root(y * (2 / math.pi)), ratio
+    ratio = divide(q, p * unit)
+    return ratio * square_root(y * (2 / math.pi)), ratio * unit
 
 
 def _far(tail: jax.Array, start: jax.Array) -> jax.Array:
@@ -139,8 +139,8 @@ def _far(tail: jax.Array, start: jax.Array) -> jax.Array:
     square = jnp.minimum(start, _HUGE) ** 2
     d = jnp.maximum(-jnp.log(tail), 0)  # the CPU ends a fusion at a logarithm with two users
     for _ in range(_NEWTON_STEPS[tail.dtype.name]):
-        scaled, ratio = _scaled_tail(square + 2 * d)
-        d += (jnp.log(divide(scaled, tail)) - d) * ratio
+        scaled, ratio = _scaled_tail(square + 2 * d, tail)
+        d += (jnp.log(scaled) - d) * ratio
     return divide(d, start / 2 + jnp.maximum(square_root(square + 2 * d), start) / 2)
 
 
