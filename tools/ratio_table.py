@@ -1,6 +1,6 @@
 """Turn asv results into the Markdown tables of docs/performance.md.
 
-    python -m tools.ratio_table                    # the latest run
+    python -m tools.ratio_table                    # the latest run with ratios
     python -m tools.ratio_table A=a.json B=b.json  # a column for each run, with its heading
 
 A ratio above its target is in bold.
@@ -58,9 +58,9 @@ def main() -> None:
     named = [run.rpartition("=") for run in parser.parse_args().runs]
     runs = {heading or Path(file).stem: Path(file) for heading, _, file in named}
     if not runs:
-        files = [path for path in RESULTS.glob("*/*.json") if path.name != "machine.json"]
+        files = [path for path in RESULTS.glob("*/*.json") if BENCHMARK in path.read_text()]
         if not files:
-            parser.error(f"no results in {RESULTS}; make some with `asv run`")
+            parser.error(f"no ratios in {RESULTS}; make some with `asv run`")
         runs = {"Ratio": max(files, key=lambda path: path.stat().st_mtime)}
     if not (text := tables(runs)):
         parser.error(f"those results have no {BENCHMARK}")
