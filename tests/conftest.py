@@ -1,9 +1,17 @@
 """Every test runs on the default backend, under strict promotion, with x64 off unless it asks."""
 
+import importlib.metadata
 import os
 
-os.environ["XLA_FLAGS"] = (
-    f"--xla_force_host_platform_device_count=8 {os.environ.get('XLA_FLAGS', '')}"
+os.environ["XLA_FLAGS"] = " ".join(
+    [
+        "--xla_force_host_platform_device_count=8",
+        # The workers fill the cores already. XLA aborts on a flag that it does not know.
+        "--xla_cpu_parallel_codegen_split_count=1"
+        if importlib.metadata.version("jaxlib").startswith(("0.10.", "0.12."))
+        else "",
+        os.environ.get("XLA_FLAGS", ""),
+    ]
 )
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 

@@ -28,7 +28,7 @@ from tests.test_namespaces import DROP_INS
 
 # One function for each kind of kernel. For the others, what takes most compiling is marked slow.
 QUICK = re.compile(
-    r".*\.(fft|irfft|rfftn|dct|fftconvolve|sinc|linspace|sum|var|cumsum|norm|matmul|take"
+    r"(?!.*linalg).*\.(fft|irfft|dct|fftconvolve|sinc|linspace|sum|var|cumsum|matmul|take"
     r"|segment_sum|normal|truncated_normal|categorical)"
 )
 
@@ -150,10 +150,12 @@ def assert_trees_same(actual, expected):
     jax.tree.map(assert_same, actual, expected)
 
 
+@pytest.mark.parametrize("x64_is_on", [False, *slow(True)], ids=["x32", "x64"])
 @rows(NUMERIC, all_quick=True)
-def test_eager_result_is_an_accurate_plain_array(row, rng, either_x64):
+def test_eager_result_is_an_accurate_plain_array(row, rng, x64_is_on):
     operands = row.operands(rng)
-    result = row.ours(*operands)
+    with x64(x64_is_on):
+        result = row.ours(*operands)
     assert all(type(leaf) is type(jnp.zeros(1)) for leaf in jax.tree.leaves(result))
     assert_accurate(row, result, in_float64(row.exact, *operands))
 

@@ -44,7 +44,7 @@ def normwise_bound(n, dtype):
     return (2 + np.log2(n) / 2) * np.finfo(dtype).eps / 2
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 6, 31, 256, 1009])
+@pytest.mark.parametrize("n", [1, 6, 31, 256, *slow(2, 3, 1009)])
 @every_transform
 def test_float32_is_correctly_rounded(name, n, rng):
     x = signal(rng, name, 2100 // n, n, "float32")

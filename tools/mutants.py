@@ -171,8 +171,10 @@ MUTANTS = [
            "pin(_widen(change))", "_widen(change)", "test_optim.py lands or documented"),
     # Samplers
     Mutant("normal, exact leading product", "_kernels/quantile.py",
-           "leading * head + ((centre - leading) * head + centre * rest)",
+           "leading * head + ((centre - leading) * head + small)",
            "centre * (head + rest)", "test_sweeps.py normal"),
+    Mutant("normal, pinned product on 0.10.2", "_kernels/quantile.py",
+           "pin(centre * rest)", "centre * rest", "test_contract.py same_bits and trunc", "0.10.2"),
     Mutant("logarithm near 1", "_kernels/unit.py",
            "jnp.where(near, lost *", "jnp.where(False, lost *",
            "test_sampler_maps.py without_parameters"),

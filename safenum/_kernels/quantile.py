@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.pin import to_bits
+from safenum._guards.pin import pin, to_bits
 from safenum._kernels.quantile_coefficients import BREAKS, COEFFICIENTS, ORIGINS
 from safenum._kernels.tables import square_root
 from safenum._kernels.unit import Unit
@@ -31,7 +31,8 @@ def normal_quantile(unit: Unit, variance: Fraction = Fraction(1)) -> jax.Array:
     head, rest = _ratio(tail * (2 - tail), square_root(variance))
     # The leading product is exact, so only the last addition rounds at the size of the result.
     leading = lax.bitcast_convert_type(to_bits(centre) >> _HEAD_BITS << _HEAD_BITS, centre.dtype)
-    return unit.signed(leading * head + ((centre - leading) * head + centre * rest))
+    small = pin(centre * rest)  # else which of two products becomes an FMA varies with the program
+    return unit.signed(leading * head + ((centre - leading) * head + small))
 
 
 def split_log(y: jax.Array) -> tuple[jax.Array, jax.Array]:
