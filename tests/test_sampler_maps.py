@@ -13,7 +13,7 @@ from safenum._kernels import continuous
 from safenum._kernels.truncated_normal import truncated_normal
 from safenum.reference import random as exact
 from safenum.testing import assert_max_ulp, ulp_error
-from tests.support import FLOATS, assert_same
+from tests.support import FLOATS, assert_same, export
 from tests.test_normal import hard_bits, words
 from tests.test_stream import documented_bits
 
@@ -95,6 +95,15 @@ def test_distributions_without_parameters(dtype):
     run = jax.jit(lambda w: {n: getattr(continuous, n)(w, np.dtype(dtype)) for n in STANDARD})
     for name, x in run(tuple(bits().T)).items():
         assert_max_ulp(x, quantiles(name), bound(dtype, STANDARD[name]))
+
+
+def test_logistic_once_the_compiler_has_merged_its_equal_sums():
+    """A symbolic batch is enough for that. Up to JAX 0.10 it then folds (1 + x) - 1 to x."""
+    keys = np.arange(32, dtype=np.uint32).reshape(16, 2)
+    spec = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("b"), 2), np.uint32)
+    x = export(jax.vmap(lambda key: random.logistic(key, (3, 6))), spec).call(keys)
+    stream = [documented_bits(jax.random.wrap_key_data(key), b"samp", 0, 18) for key in keys]
+    assert_max_ulp(x.reshape(16, 18), exact.logistic(np.stack(stream)), STANDARD["logistic"])
 
 
 @every_float

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from safenum._guards.pin import pin
 from safenum._kernels.threefry import Words
 
 _LOW_31_BITS = np.uint32(0x7FFFFFFF)
@@ -81,6 +82,6 @@ def log_with_excess(y: jax.Array, excess: jax.Array) -> jax.Array:
     That term needs few digits, so four terms of a series stand for its 1 / y.
     """
     near = jnp.abs(excess) < 0.5
-    y = jnp.where(near, 1 + excess, y)
+    y = pin(jnp.where(near, 1 + excess, y))  # else (1 + excess) - 1 can be folded to excess
     lost = excess - (y - 1)
     return jnp.log(y) + jnp.where(near, lost * (1 - excess) * (1 + excess * excess), 0)
