@@ -1,5 +1,6 @@
 """Every test runs on the default backend, under strict promotion, with x64 off unless it asks."""
 
+import gc
 import importlib.metadata
 import os
 
@@ -24,6 +25,8 @@ from tests.support import x64
 jax.config.update("jax_enable_x64", False)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+gc.set_threshold(100_000)  # tracing makes many small objects, and few cycles
 
 
 @pytest.fixture

@@ -28,8 +28,7 @@ from tests.test_namespaces import DROP_INS
 
 # One function for each kind of kernel. For the others, what takes most compiling is marked slow.
 QUICK = re.compile(
-    r"(?!.*linalg).*\.(fft|irfft|dct|fftconvolve|sinc|linspace|sum|var|cumsum|matmul|take"
-    r"|segment_sum|normal|truncated_normal|categorical)"
+    r"(?!.*linalg).*\.(fft|irfft|dct|sinc|sum|var|cumsum|matmul|take|segment_sum|normal)"
 )
 
 

@@ -175,7 +175,7 @@ def hundred_steps(name, wrap=None):
 
 
 @either_wrapper
-@pytest.mark.parametrize("name", INNER)
+@pytest.mark.parametrize("name", ["chain", *slow(*(name for name in INNER if name != "chain"))])
 def test_follows_float32_with_donated_buffers(wrap, name):
     (expected, _), (actual, state) = hundred_steps(name), hundred_steps(name, wrap)
     assert wide(expected["a"]).mean() < 0.96

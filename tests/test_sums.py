@@ -211,7 +211,7 @@ CALLS = [
 ]
 
 
-@single_and_double
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
 def test_arguments_mean_what_they_mean_in_jax(dtype, rng):
     x = rng.integers(-9, 9, (3, 4)).astype(dtype)
     with standard_promotion():
