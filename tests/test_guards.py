@@ -170,7 +170,8 @@ def test_wide_under_debugging_modes(problem):
         assert_max_ulp(residual(x, w), (X @ W) ** 2, ROUNDED_ONCE)
     for mode, bad in ((jax.debug_nans, np.nan), (jax.debug_infs, np.inf)):
         with mode(True), pytest.raises(FloatingPointError, match=r"invalid value.*Residual"):
-            jax.jit(residual)(x, np.full_like(w, bad))
+            # Negated, since JAX 0.4.30 does not look inside a program of one operation.
+            jax.jit(lambda x, w: -residual(x, w))(x, np.full_like(w, bad))
 
 
 def test_lowering_context_has_the_fields_that_we_replace():
