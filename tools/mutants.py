@@ -150,10 +150,11 @@ MUTANTS = [
            " + (self.hi * other.lo + self.lo * other.hi)", "", "test_tables.py"),
     Mutant("real FFT, mean of mirrors", "_kernels/transforms/dft.py",
            "_LARGEST_DIRECT_RADIX = 134", "_LARGEST_DIRECT_RADIX = 10**4",
-           "test_transforms.py as_scipy"),
-    Mutant("lengths that cost digits", "_kernels/transforms/lengths.py",
+           "test_transforms.py as_scipy", "0.10.2"),
+    # Beside SciPy 1.17. JAX 0.12.1 keeps up with SciPy 1.18 at the tested lengths unaided.
+    Mutant("lengths that cost digits on 0.10.2", "_kernels/transforms/lengths.py",
            "return without_factors(n, 109) != without_factors(n, 400)", "return False",
-           "test_transforms.py as_scipy"),
+           "test_transforms.py as_scipy", "0.10.2"),
     Mutant("sinc, pairs", "_kernels/sinc.py",
            "isinstance(kernel, Sinc) and dtype == word", "False", "test_grids.py sinc"),
     # Rounding and training
