@@ -150,7 +150,7 @@ MUTANTS = [
            " + (self.hi * other.lo + self.lo * other.hi)", "", "test_tables.py"),
     Mutant("real FFT, mean of mirrors", "_kernels/transforms/dft.py",
            "_LARGEST_DIRECT_RADIX = 134", "_LARGEST_DIRECT_RADIX = 10**4",
-           "test_transforms.py as_scipy", "0.10.2"),
+           "test_transforms.py as_scipy"),
     # Beside SciPy 1.17. JAX 0.12.1 keeps up with SciPy 1.18 at the tested lengths unaided.
     Mutant("lengths that cost digits on 0.10.2", "_kernels/transforms/lengths.py",
            "return without_factors(n, 109) != without_factors(n, 400)", "return False",

@@ -33,7 +33,7 @@ def verdict(mutant: Mutant) -> tuple[bool, str]:
         path = Path(folder, "safenum", mutant.file)
         path.write_text(mutant.applied(path.read_text()))
         file, _, words = mutant.tests.partition(" ")
-        selection = [f"tests/{file}", "-k", words, "-m", "not exhaustive"]
+        selection = [f"tests/{file}", "-k", words, "-m", ""]  # with any marker
         command = [sys.executable, "-m", "pytest", "-qx", "--tb=no", *selection]
         env = {**os.environ, "COLUMNS": "170"}
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
