@@ -149,12 +149,11 @@ def assert_trees_same(actual, expected):
     jax.tree.map(assert_same, actual, expected)
 
 
-@pytest.mark.parametrize("x64_is_on", [False, *slow(True)], ids=["x32", "x64"])
+@pytest.mark.parametrize("either_x64", [False, *slow(True)], ids=["x32", "x64"], indirect=True)
 @rows(NUMERIC, all_quick=True)
-def test_eager_result_is_an_accurate_plain_array(row, rng, x64_is_on):
+def test_eager_result_is_an_accurate_plain_array(row, rng, either_x64):
     operands = row.operands(rng)
-    with x64(x64_is_on):
-        result = row.ours(*operands)
+    result = row.ours(*operands)
     assert all(type(leaf) is type(jnp.zeros(1)) for leaf in jax.tree.leaves(result))
     assert_accurate(row, result, in_float64(row.exact, *operands))
 
