@@ -14,7 +14,15 @@ from jax.sharding import NamedSharding, PartitionSpec
 import safenum
 from safenum import random, reference
 from safenum.testing import assert_max_ulp, ill_conditioned_sum
-from tests.support import JAX_VERSION, assert_same, draw, mesh, needs_explicit_sharding, shard_map
+from tests.support import (
+    JAX_VERSION,
+    assert_same,
+    draw,
+    mesh,
+    needs_explicit_sharding,
+    shard_map,
+    slow,
+)
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 2, reason="needs several devices")
 
@@ -112,6 +120,17 @@ def test_float64_in_shard_map(accuracy, rng, x64_on):
     assert_max_ulp(y, reference.dot(x, w), 0.51)
     # Without varying axes in types, JAX itself adds up the 8 positive shares.
     assert_max_ulp(gradient, reference.sum(x, 0), 0.51 if hasattr(jax, "shard_map") else 8)
+
+
+@pytest.mark.parametrize("name", ["cumsum", *slow("norm")])
+def test_float64_loops_in_shard_map(name, rng, x64_on):
+    fun = {
+        "cumsum": partial(safenum.cumsum, axis=1),
+        "norm": partial(safenum.linalg.norm, ord=2.5, axis=1),
+    }[name]
+    x = rng.random((8, 5))
+    split = shard_map(fun, mesh=mesh(), in_specs=SPLIT, out_specs=SPLIT)
+    assert_same(jax.jit(split)(x), fun(x))
 
 
 WORKER = """

@@ -37,6 +37,15 @@ def pin(x: jax.Array) -> jax.Array:
     return lax.select(bits == marked_nan, lax.full_like(x, np.nan), x)
 
 
+def unfolded(x: jax.Array) -> jax.Array:
+    """Return `x`, kept from constant folding on the versions that get it wrong.
+
+    They scramble the real and imaginary parts of a constant that has been gathered from.
+    """
+    folds_wrongly = (0, 5) <= jax.__version_info__ < (0, 8, 2)
+    return lax.optimization_barrier(x) if folds_wrongly else x
+
+
 def convert(x: jax.Array, dtype: DTypeLike) -> jax.Array:
     """A cast that really happens: XLA deletes a narrowing cast that a widening one follows."""
     if x.dtype == dtype:

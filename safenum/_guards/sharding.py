@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 
 _SHARDING: Any = jax.sharding
 
@@ -78,6 +80,15 @@ def varying_over(axes: Sequence[Any], x: jax.Array) -> jax.Array:
     present = aval.mat.varying if hasattr(aval, "mat") else aval.vma
     missing = tuple(axis for axis in axes if axis not in present)
     return lax.pcast(x, missing, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, missing)
+
+
+def zeros_like(x: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
+    """Zeros that vary over the same axes of `shard_map` as `x`, which JAX 0.6's own do not.
+
+    The carry of a loop needs that, and so do the operands of a primitive that is bound directly.
+    """
+    zeros = jnp.zeros_like(x, dtype)
+    return varying_over(aval_of(x).vma, zeros) if jax.__version_info__[:2] == (0, 6) else zeros
 
 
 def allow_in_shard_map(primitive: Primitive) -> None:

@@ -20,6 +20,7 @@ from jax.typing import DTypeLike
 
 from safenum._guards.float64 import PLATFORMS_WITHOUT_FLOAT64, lower_with_x64
 from safenum._guards.kernel import Kernel
+from safenum._guards.pin import unfolded
 from safenum._guards.sharding import (
     allow_in_shard_map,
     partitioned_by_compiler,
@@ -94,7 +95,7 @@ def _lower(
     weak_type: bool,
 ) -> Any:
     body = partitioned_by_compiler(
-        lambda *arrays: arithmetic(kernel, arrays, dtype),
+        lambda *arrays: arithmetic(kernel, tuple(map(unfolded, arrays)), dtype),
         result_sharding(ctx.avals_out[0], ctx.avals_in),
     )
     has_float64 = (

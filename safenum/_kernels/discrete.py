@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.pin import pin
+from safenum._guards.sharding import zeros_like
 from safenum._kernels.continuous import gumbel
 from safenum._kernels.scaling import exponent_of, power_of_two
 from safenum._kernels.threefry import Words, multiply_high
@@ -108,5 +109,5 @@ def _count_reached(edges: Words, target: Words) -> jax.Array:
         )
         return jnp.where(_less(target, (hi, lo)), count, trial)
 
-    start = jnp.zeros_like(target[0], np.int32)
+    start = zeros_like(target[0], np.int32)
     return lax.fori_loop(np.int32(0), np.int32(steps), refine, start) if steps else start

@@ -19,6 +19,7 @@ from jax import lax
 
 from safenum._guards.divide import divide, square_root
 from safenum._guards.pin import pin, to_bits
+from safenum._guards.sharding import zeros_like
 from safenum._kernels.tables import Table
 from safenum._kernels.two_sum import fast_two_sum, two_sum
 
@@ -53,7 +54,7 @@ class Pair:
         return self.hi.ndim
 
     def dense(self) -> Pair:
-        return Pair(self.hi, jnp.zeros_like(self.hi)) if self.lo is None else self
+        return Pair(self.hi, zeros_like(self.hi)) if self.lo is None else self
 
     def __neg__(self) -> Pair:
         return wordwise(jnp.negative, self)

@@ -7,6 +7,7 @@ from fractions import Fraction
 import jax.numpy as jnp
 from jax import lax
 
+from safenum._guards.sharding import zeros_like
 from safenum._kernels.extended.number import Extended, moved
 from safenum._kernels.pair import Pair, wordwise
 from safenum._kernels.tables import Table
@@ -25,7 +26,7 @@ def exp(x: Extended) -> Extended:
     t = x.plain().dense()
     t = Pair(jnp.clip(t.hi, -_LARGEST_ARGUMENT, _LARGEST_ARGUMENT), t.lo)
     n = jnp.rint(t.hi / _log_2(x).hi)
-    r, one = t - Pair(n) * _log_2(x), Pair(jnp.ones_like(n)).dense()
+    r, one = t - Pair(n) * _log_2(x), Pair(zeros_like(n) + 1).dense()
 
     def step(i: int, total: Pair) -> Pair:
         return one + total * r / Pair(jnp.asarray(_TAYLOR_TERMS - i).astype(n.dtype))

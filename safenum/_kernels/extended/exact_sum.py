@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.pin import to_bits, unsigned_like
+from safenum._guards.sharding import zeros_like
 from safenum._kernels.extended.number import ZERO_EXPONENT, Extended
 from safenum._kernels.extended.sums import Groups, digit_type
 from safenum._kernels.pair import normalised
@@ -92,7 +93,7 @@ def exact_sum(x: Extended, groups: Groups) -> Extended:
         columns = (digits(_term(w, scale, unsigned), position) for w in tied)
         return push(state, groups.total(functools.reduce(operator.add, columns)))
 
-    zero = jnp.zeros_like(lowest)
+    zero = zeros_like(lowest)
     start = _Leading((zero, zero, zero), zero, zero - 3 * width)
     state = lax.fori_loop(jnp.zeros_like(passes), passes, one_pass, (zero, start, start))
     _, _, (leading, below, position) = push(push(state, 0), 0)

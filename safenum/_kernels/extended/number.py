@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.pin import convert, to_bits, unsigned_like
+from safenum._guards.sharding import zeros_like
 from safenum._kernels.pair import Pair, wordwise
 from safenum._kernels.scaling import exponent_of, power_of_two
 
@@ -53,7 +54,7 @@ class Extended:
         return self.pair.hi
 
     def dense(self) -> Extended:
-        exponent = jnp.zeros_like(self.hi) if self.exponent is None else self.exponent
+        exponent = zeros_like(self.hi) if self.exponent is None else self.exponent
         return Extended(self.pair.dense(), jnp.broadcast_to(exponent, self.hi.shape))
 
     def unit(self) -> Extended:

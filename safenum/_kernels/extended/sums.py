@@ -20,6 +20,7 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.pin import pin
+from safenum._guards.sharding import zeros_like
 from safenum._kernels.arithmetic import paired
 from safenum._kernels.extended.number import ZERO_EXPONENT, Extended, moved
 from safenum._kernels.pair import Pair, wordwise
@@ -194,7 +195,7 @@ def _prefixes(x: Extended, steps: int) -> Extended:
     n, *batch = x.hi.shape
 
     def scan(x: Extended) -> Extended:
-        zero = moved(lambda word: jnp.zeros_like(word.sum(0)), x)
+        zero = moved(lambda word: zeros_like(word.sum(0)), x)
         return lax.scan(lambda total, term: ((total + term).dense(),) * 2, zero, x)[1]
 
     if n <= steps:
