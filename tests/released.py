@@ -61,7 +61,30 @@ def random_digests():
         "bernoulli": random.bernoulli(key, 0.25, (512,)),
         "choice": random.choice(key, 4, (512,), p=weights),
         "categorical": random.categorical(key, 0 * x, shape=(9,), replace=False),
+        "randint": random.randint(key, (512,), -7, 10**9, "int32"),
+        "unweighted choice": random.choice(key, 99, (512,)),
+        "choice without replacement": random.choice(key, 99, (50,), replace=False),
+        "geometric": random.geometric(key, 0.125, (512,), "int32"),
+        "poisson": random.poisson(key, np.array([[3], [40]], "f4"), (2, 512), "int32"),
+        "binomial": random.binomial(key, np.array([[9], [400]], "f4"), 0.75, (2, 512), "f4"),
+        "fake_quantize": safenum.quantization.fake_quantize(x, "mxfp4", key=key),
+        "incremental_update": safenum.optim.incremental_update(key, x, x.astype("bfloat16"), 0.5),
+        "initializer": safenum.nn.initializers.he_normal()(key, (16, 32), "f4") > 0,
     }
+    # A sample may move within its bound, so only the side of a threshold is recorded.
+    shapes = np.array([[0.5], [3]], "f4")
+    for name, (parameters, threshold) in {
+        **dict.fromkeys(["cauchy", "exponential", "gumbel", "laplace", "logistic"], ((), 0.5)),
+        **dict.fromkeys(["gamma", "chisquare", "t", "rayleigh", "pareto"], ((shapes,), 1.25)),
+        "loggamma": ((shapes,), 0),
+        "lognormal": ((shapes,), 1),
+        "beta": ((shapes, 2.0), 0.5),
+        "dirichlet": ((shapes[:, 0],), 0.125),
+        "weibull_min": ((1.0, shapes), 1),
+        "triangular": ((-1.0, shapes, 4.0), 1),
+        "truncated_normal": ((-1.0, shapes), 0),
+    }.items():
+        results[name] = getattr(random, name)(key, *parameters, (2, 256), "f4") > threshold
     return {
         name: hashlib.sha256(np.asarray(y, "f8").tobytes()).hexdigest()[:16]
         for name, y in results.items()
@@ -76,6 +99,7 @@ def stored_objects():
         "double word": safenum.DoubleWord(np.float32(1), np.float32(2**-30)),
         "stochastic": safenum.optim.stochastic_rounding(sgd, seed=2**40 + 7).init(params),
         "kahan": safenum.optim.kahan(sgd).init(params),
+        "quantized": safenum.quantization.Quantized(np.ones(16), np.ones(1), np.float32(2), -1, 9),
     }
     return jax.tree.map(lambda x: np.asarray(x).tolist(), objects)
 

@@ -36,6 +36,7 @@ def test_random_bits(release):
 @every_release
 def test_pickles(release):
     objects, functions, backend = pickle.loads(release.with_suffix(".pickle").read_bytes())
-    assert jax.tree.flatten(objects) == jax.tree.flatten(released.stored_objects())
+    today = released.stored_objects()
+    assert jax.tree.flatten(objects) == jax.tree.flatten({name: today[name] for name in objects})
     assert functions == released.stored_functions()
     assert backend.accuracy == "highest"
