@@ -29,7 +29,7 @@ from safenum._api.rounding import (
 from safenum._programs.findings import Finding as Finding
 from safenum._programs.report import Report as Report
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from safenum import (
