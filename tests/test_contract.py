@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from safenum.testing import assert_max_ulp
 from tests.contract import ROWS, oracle, rows
+from tests.contract.sizes import HUNGRY, at_size
 from tests.support import (
     DROP_INS,
     JAX_VERSION,
@@ -251,3 +253,62 @@ def test_bad_arguments_name_the_function(row, rng):
             ValueError, match=rf"{row.function.__module__}.{row.function.__name__}.*'best'.*highest"
         ):
             row.call(lambda *a, **k: row.function(*a, **k, accuracy="best"), *operands)
+
+
+@pytest.mark.skipif(JAX_VERSION < (0, 10), reason="this JAX has no `reduced` axes")
+@pytest.mark.parametrize("mark", ["reduced", "unreduced"])
+@rows([row for row in NUMERIC if row.stock_function])
+def test_reduced_and_unreduced_operands(row, mark, rng):
+    operands, spec = row.operands(rng), PartitionSpec(**{mark: {"d"}})
+
+    def marked(fun, *arrays):
+        return fun(*(jax.reshard(x, spec) for x in arrays))
+
+    def with_gradient(fun):
+        def both(*arrays):
+            result, pull_back = jax.vjp(fun, *arrays)
+            return result, pull_back(result)
+
+        return jax.jit(both)
+
+    def type_of(fun):
+        return jax.make_jaxpr(partial(marked, fun))(*operands).out_avals[0].sharding.spec
+
+    with jax.set_mesh(mesh(explicit=True)):
+        try:
+            with standard_promotion():
+                expected = type_of(row.stock)
+        except Exception:
+            pytest.skip("JAX's own function cannot do this")
+        assert type_of(row.ours) == expected
+        whole = with_gradient(lambda *x: jax.reshard(marked(row.ours, *x), PartitionSpec()))
+        actual = whole(*jax.device_put(operands, PartitionSpec()))
+    jax.tree.map(np.testing.assert_array_equal, actual, with_gradient(row.ours)(*operands))
+
+
+def memory(fun, shape, dtype):
+    """The bytes of its temporaries, and of all that it holds. Nothing is run."""
+    sizes = jax.jit(fun).lower(jax.ShapeDtypeStruct(shape, dtype)).compile().memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
+    return sizes.temp_size_in_bytes, sizes.temp_size_in_bytes + held
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["tall", "wide"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, marks=pytest.mark.slow if row.path in HUNGRY else pytest.mark.exhaustive)
+        for row in ROWS
+        if not row.is_double
+    ],
+    ids=str,
+)
+def test_memory_has_the_order_of_jaxs(row, dtype, order):
+    small, large = ((n, 16)[::order] for n in (16_000, 160_000))
+    ours = at_size(row, row.function)
+    with x64(dtype == "float64"), standard_promotion():
+        (_, before), (temporary, _) = memory(ours, small, dtype), memory(ours, large, dtype)
+        assert temporary <= 12 * before
+        if row.stock_function:
+            assert temporary <= 16 * memory(at_size(row, row.stock_function), large, dtype)[1]

@@ -142,3 +142,20 @@ def test_what_cannot_be_highest_is_refused(x64_on):
         signal.welch(np.ones(300), accuracy="highest")
     with pytest.raises(ValueError, match="float64 determinant"):
         jnp.linalg.det(np.eye(2), accuracy="highest")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_equal_values_have_no_covariance_at_fast_either(dtype):
+    for n in (41, 49, 55):
+        assert not jnp.cov(np.ones((2, n), dtype), accuracy="fast").any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(100, 50021), (3001, 1501)])
+def test_a_large_float64_cov_holds_a_small_multiple_of_its_data(shape, x64_on, rng):
+    x = 1e6 + draw(rng, shape, float)
+    compiled = jax.jit(jnp.cov).lower(x).compile()
+    covariances, sizes = np.asarray(compiled(x)), compiled.memory_analysis()
+    assert sizes.temp_size_in_bytes < 6 * (x.nbytes + covariances.nbytes)
+    ends = [0, -1]
+    assert_max_ulp(covariances[np.ix_(ends, ends)], reference.cov(x[ends]), 0.501)

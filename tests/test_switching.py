@@ -146,3 +146,14 @@ def test_the_report_exits_quietly_into_a_closed_pipe():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as report:
         report.stdout.close()
         assert b"BrokenPipe" not in report.stderr.read()
+
+
+def test_options_that_jax_takes_as_arrays_or_floats():
+    for epsilon in (ONES, jnp.asarray(ONES), np.ones(3, "i4")):
+        with standard_promotion():
+            assert safenum.nn.standardize(V * 0, epsilon=epsilon).tolist() == [0, 0, 0]
+    assert_same(jnp.fft.fftfreq(8.0), jnp.fft.fftfreq(8))
+    assert_same(jnp.fft.rfftfreq(np.float32(8)), jnp.fft.rfftfreq(8))
+    assert_same(safenum.scipy.fft.dct(V, 2.0), safenum.scipy.fft.dct(V))
+    with pytest.raises(TypeError, match="n must be an integer"):
+        jnp.fft.fftfreq(8.5)

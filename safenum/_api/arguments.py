@@ -35,6 +35,13 @@ def static_int(parameter: str, value: Any) -> int:
         ) from error
 
 
+def static_whole(parameter: str, value: Any) -> int:
+    """`static_int` where JAX takes a whole float too, such as a duration times a rate."""
+    is_known = not isinstance(value, jax.core.Tracer) and isinstance(value, _ARRAY_TYPES)
+    is_whole = is_known and np.ndim(value) == 0 and np.isrealobj(value) and value % 1 == 0
+    return static_int(parameter, int(value) if is_whole else value)
+
+
 def negative_axis(axis: int, ndim: int) -> int:
     """`axis` counted from the end, which stays right under `vmap`."""
     if not -ndim <= axis < ndim:

@@ -16,6 +16,7 @@ from safenum._api.arguments import (
     requested_dtype,
     static_int,
     static_shape,
+    static_whole,
 )
 from safenum._api.like_jax import by_kernel, like_jax
 from safenum._api.public import public
@@ -141,7 +142,7 @@ def _frequency_grid(n: Any, d: Any, dtype: Any, device: Any, half: bool) -> jax.
     for parameter, value in (("n", n), ("d", d)):
         if isinstance(value, list | tuple):
             raise ValueError(f"{parameter} takes a single value, got {value!r}.")
-    if (n := static_int("n", n)) < 0:
+    if (n := static_whole("n", n)) < 0:
         raise ValueError(f"invalid length n={n}; it should not be negative.")
     if jnp.iscomplexobj(d):
         raise TypeError(f"d must be real, got {jnp.result_type(d)}.")

@@ -162,9 +162,7 @@ def like_jax(
                     traced[n] = array_like(value)
                 elif n in named_or_arrays and not isinstance(value, str | tuple | None):
                     traced[n] = jnp.asarray(value)
-                elif isinstance(value, Arrays) or any(
-                    isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value)
-                ):
+                elif _holds_data(value, parameters[n].default):
                     traced[n] = value
                 else:
                     static.append((n, frozen(value)))
@@ -176,6 +174,13 @@ def like_jax(
         return function
 
     return decorate
+
+
+def _holds_data(value: Any, default: Any) -> bool:
+    """Whether an option is traced, or is an array of numbers to compute with, and so cannot be static."""
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
+    is_array = getattr(value, "ndim", 0) > 0 and (is_float(value) or isinstance(default, float))
+    return is_traced or is_array or isinstance(value, Arrays)
 
 
 def _leaves_it_to_jax(options: dict[str, Any]) -> bool:

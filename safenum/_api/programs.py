@@ -11,11 +11,12 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from safenum._api.public import errors_of, public
-from safenum._guards.debugging import always_jit, show_nans
-from safenum._guards.jaxprs import Program, opened
+from safenum._guards.debugging import show_nans
+from safenum._guards.jaxprs import Program, is_ref, opened
 from safenum._guards.sharding import aval_of
 from safenum._guards.source import frames_of, place_of
-from safenum._programs.calls import Shell, name_of, on_arrays, trace
+from safenum._programs.cache import compiled_by_call
+from safenum._programs.calls import StaticArguments, name_of, on_arrays, trace
 from safenum._programs.constants import Constants
 from safenum._programs.diagnosis import diagnosis
 from safenum._programs.kinds import AS_WRITTEN, is_narrower
@@ -50,7 +51,7 @@ def accurate(fun: Callable[P, R], *, dtype: DTypeLike = np.float64) -> Callable[
     """
     if dtype is None or np.dtype(dtype) not in (FLOAT32, FLOAT64):
         raise ValueError(f"dtype must be float32 or float64, got {dtype}.")
-    return _wrapped(fun, "accurate", functools.partial(_accurately, np.dtype(dtype)))
+    return _wrapped(fun, "accurate", _ACCURATELY[np.dtype(dtype)])
 
 
 @public("safenum")
@@ -85,7 +86,7 @@ def diagnose(fun: Callable[P, Any]) -> Callable[P, Report]:
     @functools.wraps(fun, updated=())
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Report:
         with errors_of("safenum.diagnose"):
-            return diagnosis(*Shell.of((fun, args, kwargs)))
+            return diagnosis(*StaticArguments.of((fun, args, kwargs)))
 
     return wrapper
 
@@ -101,22 +102,15 @@ def _wrapped(fun: Callable[P, R], name: str, run: Callable[..., Any]) -> Callabl
     @functools.wraps(fun, updated=())
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         with errors_of(f"safenum.{name}"):
-            result, arrays = run(*Shell.of((fun, args, kwargs)))
+            result, arrays = run(*StaticArguments.of((fun, args, kwargs)))
         return result.filled(arrays)
 
     return wrapper
 
 
-def _run_as_written(call: Shell, arrays: list[Any]) -> tuple[Shell, list[Any]]:
-    return on_arrays(call)(*arrays)
-
-
-_run_as_written.__name__ = AS_WRITTEN
-_as_written = always_jit(static_argnums=0)(_run_as_written)
-
-
-@always_jit(static_argnums=(0, 1))
-def _accurately(dtype: np.dtype, call: Shell, arrays: list[Any]) -> tuple[Shell, list[Any]]:
+def _accurately(
+    dtype: np.dtype, call: StaticArguments, arrays: list[Any]
+) -> tuple[StaticArguments, list[Any]]:
     name = name_of(call.filled(arrays)[0])
     program, result = trace(call, arrays)
     constants = Constants.of(on_arrays(call), list(map(aval_of, arrays)), dtype)
@@ -124,9 +118,16 @@ def _accurately(dtype: np.dtype, call: Shell, arrays: list[Any]) -> tuple[Shell,
     return result, show_nans(bind_sealed(name, Widened(dtype, constants), program, arrays))
 
 
+_as_written = compiled_by_call(AS_WRITTEN, lambda call, arrays: on_arrays(call)(*arrays))
+_ACCURATELY = {
+    dtype: compiled_by_call("accurate", functools.partial(_accurately, dtype))
+    for dtype in (FLOAT32, FLOAT64)
+}
+
+
 def _check(name: str, program: Program, constants: Constants) -> None:
     for equation in opened(program)[0].eqns:
-        if any("Ref" in type(atom.aval).__name__ for atom in (*equation.invars, *equation.outvars)):
+        if any(is_ref(atom.aval) for atom in (*equation.invars, *equation.outvars)):
             raise NotImplementedError(
                 f"{equation.primitive.name} at {place_of(frames_of(equation))} uses a mutable Ref, "
                 "which cannot change its type. Pass arrays in, and return the new ones."

@@ -15,13 +15,11 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic import long_products
 from safenum._arithmetic.contractions import Layout, is_short, slices
 from safenum._arithmetic.interpreter import Complex, Number, lifted
-from safenum._arithmetic.native import as_operands, as_result, in_working_precision
+from safenum._arithmetic.native import Dividing, as_operands, as_result, in_working_precision
 from safenum._arithmetic.sums import lanes
-from safenum._numbers.divide import divide
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.target import Target
-from safenum._tracing.walk import ArrayWalker
 
 _MOST_SAFE_FACTORS = 6  # float64 holds any product of so many float32s
 
@@ -42,7 +40,7 @@ def in_float64_or_natively(
     return (in_float64 if is_wider else in_working_precision)(kernel, operands, dtype, target)
 
 
-class _Forms(ArrayWalker):
+class _Forms(Dividing):
     """Forms into which the conversions fuse, so that no float64 copy of an operand is stored."""
 
     def __init__(self, target: Target) -> None:
@@ -56,8 +54,6 @@ class _Forms(ArrayWalker):
         if name == "dot_general" and is_real and (layout := Layout(equation)).is_thin:
             factors = [layout.as_factor(side, x) for side, x in enumerate(operands)]
             return [layout.as_result(self._total(factors, layout.summed))]
-        if name == "div" and is_real:
-            return [divide(*operands)]
         if name in ("reduce_prod", "cumprod") and _may_leave_the_range(equation, operands[0]):
             return [self._product(equation.params, lifted(operands[0], FLOAT64))]
         return super().operation(equation, operands)

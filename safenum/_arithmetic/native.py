@@ -9,18 +9,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import JaxprEqn
 
-from safenum._guards.pin import CPU_DELETES_CASTS, cast, pin, to_bits
+from safenum._guards.debugging import is_float
+from safenum._guards.pin import CPU_DELETES_CASTS, cast, pin, tied, to_bits
+from safenum._numbers.divide import divide
 from safenum._tracing.dtypes import with_parts, working_type
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.target import Target
+from safenum._tracing.walk import ArrayWalker
 
 
 def in_working_precision(
     kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
 ) -> jax.Array:
     """Run in the result's precision, or float32 if that is narrower."""
-    return as_result(kernel(*as_operands(kernel, operands, working_type(dtype), target)), dtype)
+    operands = as_operands(kernel, operands, working_type(dtype), target)
+    return as_result(Dividing().run(jax.make_jaxpr(kernel)(*operands), operands)[0], dtype)
+
+
+class Dividing(ArrayWalker):
+    """Stops a quotient becoming a product, after which the mean of 41 ones is not 1."""
+
+    def operation(self, equation: JaxprEqn, operands: list[jax.Array]) -> Sequence[jax.Array]:
+        if equation.primitive.name != "div" or not is_float(operands[0]):
+            return super().operation(equation, operands)
+        a, d = jnp.broadcast_arrays(*operands)
+        return [a / tied(d, a) if a.dtype.kind == "c" else divide(*operands)]
 
 
 @dataclass(frozen=True)

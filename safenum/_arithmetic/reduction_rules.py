@@ -192,6 +192,8 @@ class Reductions:
         if self.grade == "matrix":
             return products.with_extra_bits(a, b, MATRIX_EXTRA_BITS, dots, self.target, self._kept)
         if self.grade == "twice by slices" or (self.grade == "twice" and self.target.is_cpu):
+            if self.target.is_cpu and products.is_large(a, b):
+                return products.in_blocks(a, b, replace(self, is_result=False)._of_rows)
             return products.in_twice_the_precision(a, b, dots, self.target, self._kept)
         return products.row_by_row(a, b, dots)
 

@@ -37,6 +37,20 @@ def called_program(equation: JaxprEqn) -> Program | None:
     return next(params[key] for key in ("jaxpr", "call_jaxpr", "fun_jaxpr") if key in params)
 
 
+def expanded(fun: Callable[..., Any], *operands: Any) -> Program:
+    """The program of `fun`, with JAX's high-level primitives written in plain ones."""
+    traced: Any = jax.jit(fun).trace(*operands)
+    return getattr(traced, "lojax", traced).jaxpr
+
+
+def is_high(jaxpr: Jaxpr) -> bool:
+    return getattr(jaxpr, "is_high", False)
+
+
+def is_ref(aval: Any) -> bool:
+    return hasattr(aval, "inner_aval")
+
+
 def bind_again(equation: JaxprEqn, operands: Sequence[Any], **changes: Any) -> list[jax.Array]:
     """The equation's operation on other operands, and perhaps with other parameters."""
     primitive: Any = equation.primitive

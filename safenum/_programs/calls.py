@@ -12,36 +12,16 @@ import numpy as np
 from safenum._guards.jaxprs import Program
 
 
-class _Itself:
-    """Stands for a leaf that cannot be hashed, and is equal to it alone."""
-
-    def __init__(self, thing: Any) -> None:
-        self.thing = thing
-
-    def __hash__(self) -> int:
-        return id(self.thing)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Itself) and other.thing is self.thing
-
-
-def _hashable(thing: Any) -> Any:
-    try:
-        return hash(thing), type(thing), thing  # 1 and 1.0 are equal, but trace differently
-    except TypeError:
-        return _Itself(thing)
-
-
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
-class Shell:
+class StaticArguments:
     """A pytree without its arrays. Python numbers stay in it, so they are not rounded."""
 
     structure: Any
     others: dict[int, Any]
 
     @classmethod
-    def of(cls, tree: Any) -> tuple[Shell, list[Any]]:
+    def of(cls, tree: Any) -> tuple[StaticArguments, list[Any]]:
         leaves, structure = jax.tree.flatten(tree)
         others = {
             i: x
@@ -55,36 +35,36 @@ class Shell:
         leaves = [self.others[i] if i in self.others else next(remaining) for i in range(count)]
         return jax.tree.unflatten(self.structure, leaves)
 
-    def _key(self) -> Any:
-        return self.structure, *((i, _hashable(x)) for i, x in self.others.items())
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Shell) and self._key() == other._key()
+    def owner(self) -> list[Any]:
+        """For `(fun, args, kwargs)`: `fun`, or the object of a method, unless it is a pytree."""
+        is_leaf = jax.tree_util.treedef_is_leaf(self.structure.children()[0])
+        return (
+            [getattr(self.others[0], "__self__", self.others[0])]
+            if is_leaf and 0 in self.others
+            else []
+        )
 
 
 def name_of(fun: Any) -> str:
     return getattr(getattr(fun, "func", fun), "__name__", type(fun).__name__)
 
 
-def on_arrays(call: Shell) -> Callable[..., Any]:
-    """For a shell of `(fun, args, kwargs)`: from its arrays to `Shell.of` the result."""
+def on_arrays(call: StaticArguments) -> Callable[..., Any]:
+    """For a shell of `(fun, args, kwargs)`: from its arrays to `StaticArguments.of` the result."""
 
-    def run(*arrays: Any) -> tuple[Shell, list[Any]]:
+    def run(*arrays: Any) -> tuple[StaticArguments, list[Any]]:
         fun, args, kwargs = call.filled(arrays)
         before = dict(jax.tree_util.tree_leaves_with_path((args, kwargs)))
         result = fun(*args, **kwargs)
         _refuse_lost_changes(
             fun, before, dict(jax.tree_util.tree_leaves_with_path((args, kwargs))), result
         )
-        return Shell.of(result)
+        return StaticArguments.of(result)
 
     return run
 
 
-def trace(call: Shell, arrays: Sequence[Any]) -> tuple[Program, Shell]:
+def trace(call: StaticArguments, arrays: Sequence[Any]) -> tuple[Program, StaticArguments]:
     """The program, and the shell of its result."""
     program, (result, _) = jax.make_jaxpr(on_arrays(call), return_shape=True)(*arrays)
     return program, result

@@ -7,13 +7,15 @@ draws. So that second trace only lends its constants, each to the one that it ro
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import itertools
+import threading
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +40,8 @@ class _Candidate(NamedTuple):
 class Constants:
     def __init__(self, dtype: np.dtype, wide: Program | None, known: Iterable[_Candidate]) -> None:
         self.dtype, self._wide = dtype, wide
-        uses = () if wide is None else _uses(wide)
+        with _x64_for(dtype):  # as it was traced, since this expands high-level primitives
+            uses = [] if wide is None else list(_uses(wide))
         self._candidates = [*known, *itertools.starmap(_Candidate, uses)]
         self._by_rounding = functools.cache(self._index)
 
@@ -128,12 +131,29 @@ def _uses(program: Program) -> Iterator[tuple[np.ndarray, JaxprEqn]]:
 
 def _attempt(fun: Callable[..., Any], avals: Sequence[Any], dtype: np.dtype) -> Program | None:
     """A function may refuse other types than it was written for, and in any way."""
-    with x64(dtype == np.float64 or x64_is_on()), warnings.catch_warnings(action="ignore"):
+    with _x64_for(dtype), _quietly():
         try:
             with jax.numpy_dtype_promotion("standard"):
                 return jax.make_jaxpr(fun)(*avals)
         except Exception:
             return None
+
+
+def _x64_for(dtype: np.dtype) -> contextlib.AbstractContextManager[Any]:
+    return x64(dtype == np.float64 or x64_is_on())
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Ignore this thread's warnings. `catch_warnings` would swap the filters of all threads."""
+    threads, filters = {threading.get_ident()}, cast(list[Any], warnings.filters)
+    here = types.SimpleNamespace(match=lambda _: threading.get_ident() in threads)
+    filters.insert(0, entry := ("ignore", here, Warning, None, 0))
+    try:
+        yield
+    finally:
+        threads.clear()  # for any copy of the filters
+        filters.remove(entry)
 
 
 def _key(x: np.ndarray, dtype: np.dtype) -> Any:

@@ -11,14 +11,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from safenum._guards.debugging import is_float
-from safenum._guards.jaxprs import Program, opened
+from safenum._guards.jaxprs import Program, expanded, is_high, opened
 from safenum._guards.sharding import aval_of
 from safenum._guards.source import frames_of, place_of
 from safenum._guards.x64 import x64
 from safenum._programs.blame import blame, error_of
-from safenum._programs.calls import Shell, on_arrays, trace
+from safenum._programs.calls import StaticArguments, on_arrays, trace
 from safenum._programs.constants import Constants
 from safenum._programs.findings import findings_of, located
 from safenum._programs.kinds import stays_as_written
@@ -34,10 +35,12 @@ _MOST_BITS = 24
 _VANISHES = 2.0**-20  # beside the computed value, so that the exact one may be 0
 
 
-def diagnosis(call: Shell, arrays: Sequence[Any]) -> Report:
+def diagnosis(call: StaticArguments, arrays: Sequence[Any]) -> Report:
     arrays = list(map(jnp.asarray, arrays))
     program, shell = trace(call, arrays)
     _check(program, arrays)
+    if is_high(opened(program)[0]):
+        program = expanded(jaxpr_as_fun(program), *arrays)
     constants = Constants.of(on_arrays(call), list(map(aval_of, arrays)), FLOAT64)
     with (
         tempfile.TemporaryFile() as file,

@@ -201,7 +201,7 @@ class Widener(Walker[Carried]):
     def _in_wide_types(self, equation: JaxprEqn, operands: list[Carried]) -> list[Any]:
         primitive, params, arrays = equation.primitive, equation.params, [x.array for x in operands]
         if primitive is sealed_p:
-            return self._nested(params["traced"], operands)
+            return self._nested(params["traced"].expanded(), operands)
         if primitive.name == "convert_element_type" and self.dtype == _WIDENS_NOTHING:
             return list(map(pin, bind_again(equation, arrays)))  # a cast as written must happen
         if primitive.name == "reduce_precision" and _names_own_format(equation):

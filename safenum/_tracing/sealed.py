@@ -16,8 +16,16 @@ from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, mlir
 
 from safenum._guards.debugging import run_compiled, show_nans
-from safenum._guards.jaxprs import Program, opened, register_batching, zero_tangent
+from safenum._guards.jaxprs import (
+    Program,
+    expanded,
+    is_high,
+    opened,
+    register_batching,
+    zero_tangent,
+)
 from safenum._guards.sharding import allow_in_shard_map, without_value
+from safenum._guards.x64 import x64, x64_is_on
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval
 
@@ -48,6 +56,17 @@ class Traced:
         self.jaxpr, constants = opened(program)
         self.results = [without_value(atom.aval) for atom in self.jaxpr.outvars]
         self._constants = [None if isinstance(x, jax.core.Tracer) else x for x in constants]
+        self._has_x64 = x64_is_on()
+
+    def expanded(self) -> Traced:
+        """Without high-level primitives, whose Python code depends on the x64 flag of the trace."""
+        if not is_high(self.jaxpr):
+            return self
+        held = zip(self._constants, self.jaxpr.constvars, strict=True)
+        variables = [*(v for x, v in held if x is None), *self.jaxpr.invars]
+        with x64(self._has_x64):
+            program = expanded(lambda *x: self(*x), *(v.aval for v in variables))
+            return Traced(self.name, program, self.manner)
 
     def __repr__(self) -> str:
         return self.name
@@ -95,6 +114,8 @@ def bind_sealed(name: str, manner: Manner, program: Program, operands: Sequence[
 
 sealed_p = Primitive("safenum_sealed")
 sealed_p.multiple_results = True
+# JAX would expand a primitive that holds high-level ones, but this one does that in its lowering.
+sealed_p.is_high = lambda *_, **__: False  # type: ignore[method-assign]
 
 
 @sealed_p.def_effectful_abstract_eval
@@ -103,7 +124,7 @@ def _abstract_eval(*_: Aval, traced: Traced, inside: Jaxpr) -> tuple[list[Aval],
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, traced: Traced, **_: Any) -> Any:
-    return traced.manner.lower(traced, ctx, operands)
+    return traced.manner.lower(traced.expanded(), ctx, operands)
 
 
 def _batch(

@@ -11,7 +11,14 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
-from safenum._guards.jaxprs import Program, bind_again, called_program, inner_programs, opened
+from safenum._guards.jaxprs import (
+    Program,
+    bind_again,
+    called_program,
+    inner_programs,
+    is_ref,
+    opened,
+)
 
 V = TypeVar("V")
 
@@ -108,7 +115,9 @@ def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """The equations that a result or an effect depends on. A derivative leaves many others."""
     used, needed = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
-        if equation.effects or any(id(variable) in used for variable in equation.outvars):
+        # Under `jax_scan3` a loop writes to a Ref, and declares no effect.
+        acts = equation.effects or any(is_ref(atom.aval) for atom in equation.invars)
+        if acts or any(id(variable) in used for variable in equation.outvars):
             used.update(map(id, equation.invars))
             needed.append(equation)
     return needed[::-1]

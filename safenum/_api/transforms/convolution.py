@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from safenum._api.public import public
 from safenum._api.transforms.plan import as_an_fft, jax_fft_keeps_weak_types
 from safenum._arithmetic.levels import Accuracy
 from safenum._guards.debugging import always_jit
+from safenum._guards.sharding import keeping_marks
 from safenum._kernels.transforms.convolution import Convolution
 from safenum._kernels.transforms.lengths import next_smooth
 from safenum._kernels.transforms.transform import transform_arithmetic
@@ -67,9 +69,8 @@ def _fftconvolve(
         is_weak and promoted.kind in "fc" and (not kernel.axes or jax_fft_keeps_weak_types(None))
     )
     arithmetic = transform_arithmetic(kernel.sizes, dtype, accuracy)
-    return as_an_fft(
-        evaluate(kernel, a, b, arithmetic=arithmetic, dtype=dtype, weak_type=weak_type)
-    )
+    run = partial(evaluate, kernel, arithmetic=arithmetic, dtype=dtype, weak_type=weak_type)
+    return keeping_marks(lambda a, b: as_an_fft(run(a, b)), a, b)
 
 
 def _plan(

@@ -18,6 +18,7 @@ from safenum._api.arguments import (
     negative_axis,
     static_int,
     static_ints,
+    static_whole,
 )
 from safenum._arithmetic.levels import Accuracy
 from safenum._guards.debugging import always_jit, show_to_checks
@@ -89,7 +90,7 @@ def trigonometric(
     inverse: bool,
 ) -> jax.Array:
     _check_norm(norm)
-    if (type := static_int("type", type)) not in TRANSPOSED_TYPE:
+    if (type := static_whole("type", type)) not in TRANSPOSED_TYPE:
         raise UnknownTypeError(f"invalid type {type}; it should be 1, 2, 3 or 4.")
     orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
     x = array_like(x)

@@ -14,6 +14,7 @@ from jax import lax
 
 from safenum._arithmetic.sums import lanes, ranges
 from safenum._guards.pin import pin
+from safenum._guards.sharding import zeros_like
 from safenum._numbers.extended import Extended, moved
 from safenum._numbers.pair import Pair
 from safenum._numbers.scaling import exponent_of, power_of_two
@@ -25,6 +26,7 @@ Dots = Callable[[Extended, Extended], Extended]
 Kept = Callable[[Extended], Extended]
 
 _FEWEST_HEAD_BITS = 3
+_SHORTEST_BLOCK, _FEWEST_ENTRIES = 512, 2**17
 
 
 def row_by_row(a: Extended, b: Extended, dots: Dots) -> Extended:
@@ -35,6 +37,57 @@ def row_by_row(a: Extended, b: Extended, dots: Dots) -> Extended:
     if isinstance(n, int) and (not isinstance(m, int) or n < m):
         return _swapped(row_by_row(b, a, dots), 1, 2)
     return _swapped(lax.map(lambda row: dots(row, b), _rows(a)), 0, 1)
+
+
+def is_large(a: Extended, b: Extended) -> bool:
+    """Whether to go `in_blocks`. Slices take some twenty times the memory of their matrices."""
+    return bool(_band_height(a.hi, b.hi) or _piece_length(a.hi, b.hi))
+
+
+def in_blocks(a: Extended, b: Extended, product: Dots) -> Extended:
+    """From `product` of bands of rows, or else of pieces of the summed axis.
+
+    The last block overlaps its neighbour, so that all have one shape.
+    """
+    height = _band_height(a.hi, b.hi)
+    axis, most = (1, height) if height else (2, _piece_length(a.hi, b.hi))
+    whole = a.hi.shape[axis]
+    count = -(-whole // most)
+    size = -(-whole // count)
+
+    def add(i: jax.Array, total: Extended) -> Extended:
+        start = jnp.minimum(i * size, whole - size)
+        block = functools.partial(
+            lax.dynamic_slice_in_dim, start_index=start, slice_size=size, axis=axis
+        )
+        if height:
+            put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=1)
+            return moved(put, total, product(moved(block, a), b).dense())
+        is_new = start + lax.broadcasted_iota(i.dtype, (1, 1, size), 2) >= i * size
+        pieces = (moved(lambda word: jnp.where(is_new, block(word), 0), x) for x in (a, b))
+        return (total + product(*pieces)).dense()
+
+    zeros = zeros_like(a.hi[:, :, :1] + b.hi[:, None, :, 0])
+    return lax.fori_loop(np.int32(0), np.int32(count), add, Extended(Pair(zeros)).dense())
+
+
+def _band_height(a: jax.Array, b: jax.Array) -> int | None:
+    return _block(a.shape[1], a.shape[0] * a.shape[1] * b.shape[1])
+
+
+def _piece_length(a: jax.Array, b: jax.Array) -> int | None:
+    return _block(a.shape[2], a.size + b.size)
+
+
+def _block(length: Any, entries: Any) -> int | None:
+    """How much of an axis, along which so many entries lie, to take at once. None for all of it."""
+    if (
+        not isinstance(entries, int)
+        or length < 2 * _SHORTEST_BLOCK
+        or entries < 2 * _FEWEST_ENTRIES
+    ):
+        return None
+    return max(_SHORTEST_BLOCK, _FEWEST_ENTRIES * length // entries)
 
 
 def _swapped(x: Extended, i: int, j: int) -> Extended:
