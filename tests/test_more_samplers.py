@@ -272,8 +272,34 @@ def test_initializers_round_once_from_jaxs_distribution(make, law):
     shape = (1, 2**14, 64)
     wide = make(initializers)(KEY, shape, "float32")
     assert follows(wide.ravel(), law)
-    assert_max_ulp(make(initializers)(KEY, shape, "bfloat16")[0, :9], wide[0, :9], 0.5)
+    narrow, exact = (
+        np.asarray(x[0, :9]) for x in (make(initializers)(KEY, shape, "bfloat16"), wide)
+    )
+    leaves_support = abs(exact.astype("bfloat16").astype(float)) >= np.abs(law.support()).max()
+    assert_max_ulp(narrow[~leaves_support], exact[~leaves_support], 0.5)
+    assert_max_ulp(narrow, exact, 1)
     with standard_promotion():
         assert follows(make(jax.nn.initializers)(KEY, shape, "float32").ravel(), law)
         coarse = make(jax.nn.initializers)(KEY, shape, jnp.bfloat16)
     assert not stock_bug() or len(np.unique(np.asarray(coarse, "f4"))) < 300
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bfloat16", *slow("float32", "float16", "float8_e4m3fn", "float8_e5m2")]
+)
+def test_initializers_stay_inside_their_bounds(dtype):
+    """Intervals of a few floats reach the ends in float32 too."""
+    close = 1.5 + 16 * float(jnp.finfo(dtype).eps)
+    limit = 2 / stats.truncnorm(-2, 2).std()
+    for init, low, high in [
+        (initializers.uniform(1.0), -1e-300, 1),
+        (initializers.uniform(jnp.asarray(-0.5, "bfloat16")), -0.5, 1e-300),
+        (initializers.truncated_normal(0.5), -1, 1),
+        (initializers.truncated_normal(0.7, lower=1.5, upper=close), 0.7 * 1.5, 0.7 * close),
+        (initializers.truncated_normal(-0.7, lower=1.5, upper=close), -0.7 * close, -0.7 * 1.5),
+        (initializers.variance_scaling(256 / 3, "fan_in", "uniform"), -1, 1),
+        (initializers.variance_scaling(255.9 / limit**2, "fan_in", "truncated_normal"), -1, 1),
+    ]:
+        x = np.asarray(init(KEY, (256, 256), dtype), float)
+        assert low < x.min() < x.max() < high
+    assert not np.asarray(initializers.uniform(0.0)(KEY, (256, 256), dtype), float).any()

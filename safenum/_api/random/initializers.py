@@ -16,10 +16,12 @@ from jax.typing import DTypeLike
 from safenum._api.arguments import static_shape
 from safenum._api.public import errors_of, public
 from safenum._api.random import continuous
-from safenum._kernels.random.clamp import nearest
+from safenum._guards.debugging import always_jit
+from safenum._kernels.random.clamp import nearest, nearest_within, predecessor, successor
 from safenum._tracing.dtypes import with_parts, working_type
 
 Axes = int | Sequence[int]
+Ends = tuple[Any, Any] | None
 Initializer = Callable[..., jax.Array]
 
 _MODULE = "safenum.nn.initializers"
@@ -31,20 +33,22 @@ _FANS: dict[str, Callable[[float, float], float]] = {
     "fan_avg": lambda inputs, outputs: (inputs + outputs) / 2,
     "fan_geo_avg": lambda inputs, outputs: math.sqrt(inputs * outputs),
 }
-_STANDARD: dict[str, tuple[Callable[..., jax.Array], float]] = {
-    "normal": (continuous.normal, 1),
+# Each has a sampler, its variance, and the ends of its support.
+_STANDARD: dict[str, tuple[Callable[..., jax.Array], float, Ends]] = {
+    "normal": (continuous.normal, 1, None),
     "truncated_normal": (
         partial(continuous.truncated_normal, lower=-2, upper=2),
         _TRUNCATED_VARIANCE,
+        (-2, 2),
     ),
-    "uniform": (partial(continuous.uniform, minval=-1), 1 / 3),
+    "uniform": (partial(continuous.uniform, minval=-1), 1 / 3, (-1, 1)),
 }
 
 
 def _scaled(
-    sampler: Any, scale: Callable[[Any], Any], dtype: Any, if_complex: Any = None
+    sampler: Any, scale: Callable[[Any], Any], ends: Ends, dtype: Any, if_complex: Any = None
 ) -> Initializer:
-    """`scale(shape)` multiplies the samples."""
+    """`scale(shape)` multiplies the samples, and the `ends` that they must stay between."""
 
     @errors_of(_MODULE)
     def init(key: Any, shape: Any, dtype: Any = dtype, out_sharding: Any = None) -> jax.Array:
@@ -55,21 +59,41 @@ def _scaled(
             raise ValueError(f"dtype must be a float or complex dtype, got {granted}.")
         work, shape = with_parts(granted, working_type(granted)), static_shape(shape)
         x = sampler(key, shape=shape, dtype=work, out_sharding=out_sharding)
-        return nearest(x * jnp.asarray(scale(shape), work), granted)
+        factor = scale(shape)
+        x = x * jnp.asarray(factor, work)
+        if ends is None:
+            return nearest(x, granted)
+        a, b = (_product(end, factor, work) for end in ends)
+        return _nearest_between(x, a, b, granted)
 
     return init
 
 
+@always_jit(static_argnums=3)
+def _nearest_between(x: jax.Array, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
+    """The nearest number of `dtype` that lies strictly between a and b, in either order."""
+    return nearest_within(x, successor(jnp.minimum(a, b)), predecessor(jnp.maximum(a, b)), dtype)
+
+
+def _product(a: Any, b: Any, dtype: np.dtype) -> jax.Array:
+    """Host numbers are multiplied before they are rounded, so that no float lies in the error."""
+    if isinstance(a, jax.Array) or isinstance(b, jax.Array):
+        return jnp.asarray(a, dtype) * jnp.asarray(b, dtype)
+    with np.errstate(all="ignore"):
+        return jnp.asarray((np.asarray(a, float) * np.asarray(b, float)).astype(dtype))
+
+
 @public(_MODULE)
 def uniform(scale: Any = 1e-2, dtype: DTypeLike | None = None) -> Initializer:
-    """An initializer of numbers that are uniform between 0 and `scale`."""
-    return _scaled(continuous.uniform, lambda _: scale, dtype)
+    """An initializer of numbers that are uniform between 0 and `scale`, and never `scale`."""
+    # Rounding keeps the sign, so the end at 0 needs no guard, and 0 itself may be drawn.
+    return _scaled(continuous.uniform, lambda _: scale, (-1, 1), dtype)
 
 
 @public(_MODULE)
 def normal(stddev: Any = 1e-2, dtype: DTypeLike | None = None) -> Initializer:
     """An initializer of normal numbers with mean 0."""
-    return _scaled(continuous.normal, lambda _: stddev, dtype)
+    return _scaled(continuous.normal, lambda _: stddev, None, dtype)
 
 
 @public(_MODULE)
@@ -78,7 +102,7 @@ def truncated_normal(
 ) -> Initializer:
     """An initializer of `stddev` times standard normal numbers that lie in (lower, upper)."""
     sampler = partial(continuous.truncated_normal, lower=lower, upper=upper)
-    return _scaled(sampler, lambda _: stddev, dtype)
+    return _scaled(sampler, lambda _: stddev, (lower, upper), dtype)
 
 
 @public(_MODULE)
@@ -98,7 +122,7 @@ def variance_scaling(
     for name, value, known in (("mode", mode, _FANS), ("distribution", distribution, _STANDARD)):
         if value not in known:
             raise ValueError(f"invalid {name} {value!r}; it should be one of {', '.join(known)}.")
-    (sampler, variance), axes = _STANDARD[distribution], (in_axis, out_axis, batch_axis)
+    (sampler, variance, ends), axes = _STANDARD[distribution], (in_axis, out_axis, batch_axis)
 
     def deviation(shape: tuple[int, ...]) -> Any:
         if len(shape) < 2 and in_axis == -2:
@@ -116,7 +140,7 @@ def variance_scaling(
 
     jaxs: Any = stock.variance_scaling
     if_complex = None if distribution == "normal" else jaxs(scale, mode, distribution, *axes)
-    return _scaled(sampler, deviation, dtype, if_complex)
+    return _scaled(sampler, deviation, ends, dtype, if_complex)
 
 
 def _named(name: str, scale: float, mode: str, distribution: str) -> Callable[..., Initializer]:
