@@ -136,6 +136,107 @@ def test_gradients():
         assert_same(pull_back(cotangent)[0], fake_quantize(cotangent, format, key=KEY))
 
 
+@pytest.mark.parametrize(
+    "format", ["float8_e5m2", *slow("float4_e2m1fn", "float8_e4m3fn", "float16", *QUICK)]
+)
+def test_a_cotangent_that_is_not_finite_stays_so(format):
+    cotangent = np.ones((4, 32), "bfloat16")
+    cotangent[:, 0] = np.inf, -np.inf, np.nan, 3e38
+    for key in (None, KEY):
+        _, pull_back = jax.vjp(lambda x, k=key: quantize_gradient(x, format, key=k), cotangent)
+        result = np.asarray(pull_back(cotangent)[0], "f4")
+        assert not np.isfinite(result[:3, 0]).any()
+        assert np.isfinite(result[3]).all()
+
+
+@pytest.mark.parametrize("format", ["mxfp8_e4m3", *slow("nvfp4")])
+@pytest.mark.parametrize("direction", ["down", "up"])
+def test_scale_rounding_follows_the_definition(format, direction, rng):
+    x, options = blocks(rng, format), {"scale_rounding": direction}
+    elements, factors = reference.quantize(x, format, **options)
+    expected = (elements.astype(factors.dtype) * factors).astype("f4")
+    assert_same(fake_quantize(x, format, **options), expected)
+    assert_same(jax.vjp(lambda x: quantize_gradient(x, format, **options), x)[1](x)[0], expected)
+    if format == "mxfp8_e4m3":
+        assert (
+            fake_quantize(x * 0 + 0.999, format, **options)[0, 0]
+            == {"down": 0.875, "up": 1}[direction]
+        )
+
+
+@needs_block_types
+@pytest.mark.slow
+def test_scales_that_round_up_are_those_of_scaled_dot_general(rng):
+    """A product with the identity shows what JAX made of the other operand."""
+    if ON_CPU and JAX_VERSION < (0, 12):
+        pytest.skip("there it runs only on a GPU")
+    x = (rng.standard_normal((128, 32)) * np.exp2(rng.integers(-60, 60, (128, 1)))).astype("f4")
+    x[0], x[1:4] = 0.999, 1e-3  # whether that is kept tells the scale
+    x[1:4, 0] = 448 - 2**-15, 448, 448 + 2**-15
+    configs = [jax.nn.get_scaled_dot_general_config("mxfp8")] * 3
+    with standard_promotion():
+        theirs = jax.nn.scaled_dot_general(
+            x[None], np.eye(32, dtype="f4")[None], (((2,), (2,)), ((0,), (0,))), configs=configs
+        )[0]
+    ours = quantize(x, "mxfp8_e4m3", scale_rounding="up").dequantize()
+    np.testing.assert_array_equal(ours, theirs)
+    assert (fake_quantize(x, "mxfp8_e4m3") != theirs).any()
+
+
+def test_bad_scale_rounding():
+    x = np.ones(2, "f4")
+    for function in (quantize, fake_quantize, quantize_gradient):
+        for bad in ("nearest", True, np.ones(2)):
+            with pytest.raises(ValueError, match=r'invalid scale_rounding .* "down", "up" or None'):
+                function(x, "mxfp4", scale_rounding=bad)
+        with pytest.raises(ValueError, match="a key asks for no bias"):
+            function(x, "nvfp4", key=KEY, scale_rounding="down")
+        with pytest.raises(ValueError, match="float8_e5m2 has no scale"):
+            function(x, "float8_e5m2", scale_rounding="up")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", *slow("float32")])
+def test_nvfp4_differs_from_transformer_engine_only_at_ties(dtype, rng):
+    """Its reference multiplies by float32 reciprocals where we divide. See docs/quantization.md."""
+    one, e4m3, e2m1 = np.float32(1), ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn
+
+    def is_tie(exact, format):
+        below, above = ((exact * (1 + s * 2.0**-21)).astype("f4").astype(format) for s in (-1, 1))
+        return below != above
+
+    for _ in range(8):
+        x = rng.standard_normal((4096, 16)).astype(dtype).astype("f4")
+        largest = abs(x).max(1, keepdims=True)
+        gain = np.float32(6 * 448) / largest.max()
+        scales = (largest * (gain * (one / np.float32(6)))).astype(e4m3)
+        steps = scales.astype("f4") * (one / gain)
+        theirs = (x * (one / steps)).clip(-6, 6).astype(e2m1).astype(float) * steps
+        differs = abs(np.asarray(fake_quantize(x, "nvfp4")) - theirs) > 2**-21 * abs(theirs)
+        tie = is_tie(x / steps.astype(float), e2m1) | is_tie(largest * float(gain) / 6, e4m3)
+        assert not (differs & ~tie).any()
+        assert tie.mean() < 0.1  # so that most elements are held to be equal
+
+
+@pytest.mark.parametrize("dtype", ["float64"])
+@pytest.mark.parametrize("format", ["nvfp4", *slow(*MX, "float8_e5m2", "float32")])
+def test_float64_beyond_the_range_of_float32_saturates_or_vanishes(format, dtype):
+    x = np.zeros((5, 32), dtype)
+    x[:, :2] = [1e300, 1], [-np.finfo(float).max, 4e38], [1e-300, -5e-324], [1e-46, 0], [np.nan, 1]
+    bits = documented_bits(KEY, b"rond", 0, x.size)[:, 0].reshape(x.shape)
+    for key in (None, KEY):
+        y = np.asarray(fake_quantize(x, format, key=key))
+        assert np.isfinite(y[:4]).all()
+        assert y[0, 0] == -y[1, 0] >= 57344
+        assert not y[2].any()
+        assert np.isnan(y[4, 0])
+        if format in kernel.FORMATS:
+            elements, factors = reference.quantize(x[:4], format, None if key is None else bits[:4])
+            exact = elements.astype(float) * factors
+            if format == "nvfp4":
+                exact = reference.round_nearest(exact, "f4", saturate=True).astype(float)
+            assert_same(y[:4], exact)
+
+
 @needs_explicit_sharding
 @pytest.mark.slow
 def test_sharding_vmap_and_accurate_change_nothing(rng):

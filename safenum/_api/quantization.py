@@ -23,7 +23,7 @@ from safenum._guards.debugging import always_jit
 from safenum._guards.dtype_support import can_hold, can_read
 from safenum._guards.pin import to_bits
 from safenum._guards.sharding import aval_of, explicit_sharding, partitioned_by_compiler
-from safenum._kernels.quantization import FORMATS, BlockFormat, Codes, encode, values
+from safenum._kernels.quantization import FORMATS, BlockFormat, Codes, ScaleRounding, encode, values
 from safenum._numbers.formats.format import Format, format_of, is_format
 from safenum._numbers.formats.patterns import pattern_of
 from safenum._numbers.formats.rounding import decode, round_pattern, round_to_code, value_of
@@ -71,7 +71,12 @@ Quantized.__module__ = "safenum.quantization"
 
 @public("safenum.quantization")
 def quantize(
-    x: ArrayLike, format: Any, *, axis: int = -1, key: ArrayLike | None = None
+    x: ArrayLike,
+    format: Any,
+    *,
+    axis: int = -1,
+    key: ArrayLike | None = None,
+    scale_rounding: ScaleRounding = None,
 ) -> Quantized:
     """`x` as elements and scales in their real dtypes. It has no derivative.
 
@@ -82,13 +87,16 @@ def quantize(
         axis: The one along which neighbours share a scale.
         key: With one, every element is rounded without bias, and none is clipped. Without one,
             the result is as the format's specification has it.
+        scale_rounding: How a block's scale is rounded: "up", so that nothing is clipped, as in
+            `jax.nn.scaled_dot_general`, or "down". None is "up" with a key. Without one it is
+            "down" for the MX formats, and to nearest for NVFP4.
 
     Examples:
         >>> import jax.numpy as jnp, safenum.quantization as q
         >>> q.fake_quantize(jnp.array([0.1, 0.3, 1.0]), "mxfp4").tolist()
         [0.125, 0.25, 1.0]
     """
-    x, target, axis, typed = _checked(x, format, axis, key)
+    x, target, axis, typed = _checked(x, format, axis, key, scale_rounding)
     needed = [target.dtype] if isinstance(target, Format) else [target.element, target.scale]
     if lacking := [dtype for dtype in needed if not can_hold(dtype)]:
         raise ValueError(
@@ -102,28 +110,51 @@ def quantize(
 
 @public("safenum.quantization")
 def fake_quantize(
-    x: ArrayLike, format: Any, *, axis: int = -1, key: ArrayLike | None = None
+    x: ArrayLike,
+    format: Any,
+    *,
+    axis: int = -1,
+    key: ArrayLike | None = None,
+    scale_rounding: ScaleRounding = None,
 ) -> jax.Array:
     """The values of `quantize`, in the dtype of `x`. The gradient passes through unchanged."""
-    x, target, axis, typed = _checked(x, format, axis, key)
+    x, target, axis, typed = _checked(x, format, axis, key, scale_rounding)
     return _fake_quantize(x, typed, target, axis)
 
 
 @public("safenum.quantization")
 def quantize_gradient(
-    x: ArrayLike, format: Any, *, axis: int = -1, key: ArrayLike | None = None
+    x: ArrayLike,
+    format: Any,
+    *,
+    axis: int = -1,
+    key: ArrayLike | None = None,
+    scale_rounding: ScaleRounding = None,
 ) -> jax.Array:
-    """`x` itself. In the backward pass, its cotangent goes through `fake_quantize`."""
-    x, target, axis, typed = _checked(x, format, axis, key)
+    """`x` itself. In the backward pass, its cotangent goes through `fake_quantize`.
+
+    An Inf or NaN in the cotangent never becomes finite, so that loss scaling sees it.
+    """
+    x, target, axis, typed = _checked(x, format, axis, key, scale_rounding)
     return _in_reverse(target, axis, x, typed)
 
 
 def _checked(
-    x: Any, format: Any, axis: Any, key: Any
+    x: Any, format: Any, axis: Any, key: Any, scale_rounding: Any
 ) -> tuple[jax.Array, BlockFormat | Format, int, Any]:
     x, typed = readable("x", jnp.asarray(array_like(x))), None if key is None else single_key(key)
+    if not isinstance(scale_rounding, str | None) or scale_rounding not in (None, "down", "up"):
+        raise ValueError(
+            f'invalid scale_rounding {scale_rounding!r}; it should be "down", "up" or None.'
+        )
     if isinstance(format, str) and format in FORMATS:
-        return x, FORMATS[format], negative_axis(static_int("axis", axis), x.ndim), typed
+        if scale_rounding == "down" and key is not None:
+            raise ValueError(
+                'scale_rounding="down" clips the largest elements, but a key asks for no bias. '
+                "Leave out one of them."
+            )
+        target = FORMATS[format]._replace(scale_rounding=scale_rounding)
+        return x, target, negative_axis(static_int("axis", axis), x.ndim), typed
     try:
         dtype = np.dtype(format)
     except TypeError:
@@ -132,6 +163,10 @@ def _checked(
         raise ValueError(
             f"unknown format {format!r}; it should be {', '.join(FORMATS)}, or a signed float "
             "dtype of up to 32 bits."
+        )
+    if scale_rounding is not None:
+        raise ValueError(
+            f"{dtype} has no scale to round. Leave out scale_rounding, or use a block format."
         )
     return x, format_of(dtype), -1, typed
 
@@ -222,7 +257,13 @@ def _in_reverse(
     return x
 
 
-_in_reverse.defvjp(
-    lambda format, axis, x, key: (x, key),
-    lambda format, axis, key, cotangent: (_fake_quantize(cotangent, key, format, axis), None),
-)
+def _quantize_cotangent(
+    format: BlockFormat | Format, axis: int, key: jax.Array | None, cotangent: jax.Array
+) -> tuple[jax.Array, None]:
+    rounded = _fake_quantize(cotangent, key, format, axis)
+    if isinstance(format, Format):  # it saturates, whereas a block with an Inf is NaN
+        rounded = jnp.where(jnp.isinf(cotangent), cotangent, rounded)
+    return rounded, None
+
+
+_in_reverse.defvjp(lambda format, axis, x, key: (x, key), _quantize_cotangent)

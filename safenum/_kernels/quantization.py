@@ -6,7 +6,7 @@ NVIDIA, "Pretraining large language models with NVFP4" (2025). Blocks lie along 
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from safenum._numbers.formats.rounding import round_to_code, value_of
 from safenum._numbers.scaling import exponent_of, fields_of, power_of_two
 
 Array = jax.Array
+ScaleRounding = Literal["down", "up"] | None
 
 E8M0, E4M3 = np.dtype(ml_dtypes.float8_e8m0fnu), np.dtype(ml_dtypes.float8_e4m3fn)
 _E8M0_BIAS, _E8M0_NAN = 127, 255
@@ -33,6 +34,7 @@ class BlockFormat(NamedTuple):
     element: np.dtype
     size: int = 32
     scale: np.dtype = E8M0  # E4M3 comes with a float32 scale for the whole tensor
+    scale_rounding: ScaleRounding = None  # None is down for E8M0, and to nearest for E4M3
 
     @property
     def target(self) -> Format:
@@ -66,7 +68,8 @@ def encode(x: Array, bits: Array | None, format: BlockFormat) -> Codes:
     sizes = to_bits(x) & (np.iinfo(unsigned_like(x.dtype)).max >> 1)  # faster than floats
     largest = lax.bitcast_convert_type(sizes.max(-1, keepdims=True), x.dtype)
     scale = _by_powers_of_two if format.scale == E8M0 else _in_two_levels
-    scaled, scales, tensor_scale = scale(x, largest, bits is not None, format)
+    upwards = bits is not None or format.scale_rounding == "up"
+    scaled, scales, tensor_scale = scale(x, largest, upwards, format)
     scaled = jnp.where(lax.is_finite(largest), scaled, 0)
     elements = round_to_code(pattern_of(scaled), bits, format.target, saturate=True)
     return Codes(elements, scales[..., 0].astype(np.uint8), tensor_scale)
@@ -93,18 +96,27 @@ def _by_powers_of_two(x: Array, largest: Array, upwards: bool, format: BlockForm
 
 def _in_two_levels(x: Array, largest: Array, upwards: bool, format: BlockFormat) -> Any:
     """Each step rounds to float32. Upwards, the tensor's scale is a power of two."""
-    x, largest, e4m3 = pin(x.astype(np.float32)), pin(largest.astype(np.float32)), format_of(E4M3)
+    x, largest, e4m3 = _in_float32(x), _in_float32(largest), format_of(E4M3)
     top = jnp.where(lax.is_finite(largest), largest, 0).max(initial=0)
     whole = divide(top, format.largest * float(ml_dtypes.finfo(E4M3).max))
     whole = jnp.maximum(whole, _LEAST_TENSOR_SCALE)
     whole = power_of_two(exponent_of(whole) + 1, whole.dtype) if upwards else whole
     ratio = divide(divide(largest, format.largest), whole)
-    always_up = jnp.full(ratio.shape, 2**32 - 1, np.uint32) if upwards else None
-    scales = round_to_code(pattern_of(ratio), always_up, e4m3, saturate=True)
+    directed = upwards or format.scale_rounding == "down"  # all ones round up, and all zeros down
+    bits = jnp.full(ratio.shape, 2**32 - 1 if upwards else 0, np.uint32) if directed else None
+    scales = round_to_code(pattern_of(ratio), bits, e4m3, saturate=True)
     scales = jnp.maximum(scales, (largest > 0).astype(scales.dtype)) if upwards else scales
     scales = _once(jnp.where(lax.is_finite(largest), scales, e4m3.nan))
     step = _steps(scales, whole)
     return divide(x, jnp.where(step > 0, step, np.inf)), scales, whole
+
+
+def _in_float32(x: Array) -> Array:
+    """Finite numbers stay finite."""
+    if x.dtype == np.float64:
+        top = float(np.finfo(np.float32).max)
+        x = jnp.where(lax.is_finite(x), jnp.clip(x, -top, top), x)
+    return pin(x.astype(np.float32))
 
 
 def _steps(scales: Array, tensor_scale: Array) -> Array:
