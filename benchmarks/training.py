@@ -13,10 +13,11 @@ from ._harness import Comparison, normal_array, suites
 
 EXAMPLE = Path(__file__).parents[1] / "examples/bfloat16_training.py"
 ADAMW = optax.adamw(1e-3)
-WRAPPED = {
-    "stochastic_rounding": safenum.optim.stochastic_rounding(ADAMW, seed=0),
-    "kahan": safenum.optim.kahan(ADAMW),
+WRAPPERS = {
+    "stochastic_rounding": partial(safenum.optim.stochastic_rounding, seed=0),
+    "kahan": safenum.optim.kahan,
 }
+WRAPPED = {name: wrap(ADAMW) for name, wrap in WRAPPERS.items()}
 BLOCK = [(64, 192), (192,), (64, 64), (64,), (64, 256), (256,), (256, 64), (64,), (64,), (64,)]
 
 
@@ -72,6 +73,15 @@ class ManyLeaves:
         """At most 0.65 for `stochastic_rounding`, and 1.1 for `kahan`."""
         return self.compiled(WRAPPED[method], width)[1] / self.compiled(ADAMW, width)[1]
 
+    def track_peak_bytes_inside_apply_if_finite(self, method, width):
+        """At most 15 for `stochastic_rounding`."""
+        return self.compiled(optax.apply_if_finite(WRAPPED[method], 3), width)[1]
+
+    def track_peak_bytes_around_apply_if_finite(self, method, width):
+        return self.compiled(WRAPPERS[method](optax.apply_if_finite(ADAMW, 3)), width)[1]
+
+    track_peak_bytes_inside_apply_if_finite.unit = "bytes"
+    track_peak_bytes_around_apply_if_finite.unit = "bytes"
     track_compile_time_over_float32.unit = track_peak_bytes_over_float32.unit = "ratio"
 
 

@@ -16,6 +16,7 @@ import safenum
 from safenum import reference
 from tests.random_bits import documented_bits
 from tests.support import (
+    ON_CPU,
     assert_all_same,
     assert_same,
     mesh,
@@ -195,6 +196,121 @@ def test_a_skipped_step_changes_nothing(rng, wrap):
     assert_all_same(
         *([x for x in jax.tree.leaves(tree) if x.shape == grads.shape] for tree in (after, before))
     )
+
+
+OUTER = {
+    "apply_if_finite": lambda make: optax.apply_if_finite(make(RATE), 3),
+    "MultiSteps": lambda make: optax.MultiSteps(make(2 * RATE), 2),
+    "inject_hyperparams": lambda make: optax.inject_hyperparams(make)(RATE),
+}
+
+
+@either_wrapper
+@pytest.mark.parametrize("name", slow(*OUTER))
+def test_trains_inside_optaxs_own_wrappers(wrap, name):
+    tx = OUTER[name](lambda rate: wrap(optax.adam(rate)))
+    ones = {"w": jnp.ones(4096, "bfloat16"), "f": jnp.ones(1)}
+    for leaf in jax.tree.leaves(run(tx, ones, ones, 100)[0]):
+        assert abs(wide(leaf).mean() - (1 - 100 * RATE)) <= 2**-9  # half an ulp
+
+
+@either_wrapper
+def test_inside_apply_if_finite_only_a_large_move_is_rounded(rng, wrap):
+    params, grads = rng.standard_normal((2, 4096)).astype("bfloat16")
+    alone = wrap(optax.sgd(0.3))
+    tx, step = optax.apply_if_finite(alone, 3), jax.jit(stepper(optax.apply_if_finite(alone, 3)))
+    expected = wide(jax.jit(stepper(alone))(params, alone.init(params), grads)[0])
+    new, state = step(params, tx.init(params), grads)
+    ratio = expected / wide(params)
+    near, error = (ratio >= 0.5) & (ratio <= 2), abs(wide(new) - expected)
+    assert not error[near].any()
+    assert (error <= 2**-8 * (abs(expected - wide(params)) + abs(wide(new)))).all()
+    if wrap is safenum.optim.kahan:  # it carries that error too
+        total = wide(new) + wide(state.inner_state.compensation[0])
+        exact = wide(params) - np.float32(0.3) * wide(grads)
+        assert (abs(total - exact) <= 2**-14 * (abs(wide(params)) + abs(exact))).all()
+    skipped, after = step(new, state, np.full_like(grads, np.inf))
+    assert_all_same((skipped, after.inner_state), (new, state.inner_state))
+
+
+@pytest.mark.skipif(not ON_CPU, reason="measured on the CPU")
+def test_the_peak_inside_apply_if_finite_is_at_most_15_bytes():
+    tx = optax.apply_if_finite(WRAPPERS["stochastic_rounding"](optax.adamw(1e-3)), 3)
+    params = jax.ShapeDtypeStruct((2**20,), jnp.bfloat16)
+    step = jax.jit(stepper(tx), donate_argnums=(0, 1))
+    m = step.lower(params, jax.eval_shape(tx.init, params), params).compile().memory_analysis()
+    held = m.argument_size_in_bytes + m.output_size_in_bytes - m.alias_size_in_bytes
+    assert held + m.temp_size_in_bytes <= 15 * params.size
+
+
+@either_wrapper
+def test_a_moment_that_optax_would_round_is_refused(wrap):
+    ones = {"w": jnp.ones(500, "bfloat16")}
+    for tx in optax.adam(1, 0.999, mu_dtype="bfloat16"), optax.ema(0.9, accumulator_dtype="f2"):
+        with pytest.raises(ValueError, match=r"(mu|ema)\['w'\] to the nearest .* Leave out mu_"):
+            wrap(tx).init(ones)
+    wrap(tx).init(wide(ones))  # the state of wide parameters is not the wrapper's affair
+
+
+@either_wrapper
+@pytest.mark.slow
+def test_a_float32_mu_dtype_does_no_harm(wrap):
+    ones = {"w": jnp.ones(500, "bfloat16")}
+    _, state = run(wrap(optax.adam(1e-3, 0.999, mu_dtype="float32")), ones, ones, 2000)
+    assert abs(wide(state.inner_state[0].mu["w"]).mean() - (1 - 0.999**2000)) < 2**-8  # an ulp
+
+
+@either_wrapper
+@pytest.mark.slow
+def test_a_state_with_a_moment_that_optax_rounds_still_opens(wrap):
+    inner, ones = optax.adam(1e-3, mu_dtype="bfloat16"), jnp.ones(4, "bfloat16")
+    state = wrap(inner, keep_wide="mu").init(ones)
+    assert dtypes(state.inner_state[0])[1:] == ("bfloat16", "bfloat16")
+    assert_all_same(*(run(wrap(inner, keep_wide=k), ones, ones, 3, state) for k in ("mu", ())))
+
+
+@either_wrapper
+@pytest.mark.parametrize(
+    "inner",
+    [
+        optax.scale_by_adam(),
+        *slow(optax.chain(optax.scale_by_lion(), optax.add_decayed_weights(0.1))),
+        *slow(optax.scale_by_rms()),
+    ],
+    ids=["adam", "lion", "rms"],
+)
+def test_a_learning_rate_after_the_wrapper_is_refused(wrap, inner):
+    tx = optax.chain(wrap(inner), optax.scale_by_learning_rate(1e-3))
+    for init in (tx.init, jax.jit(tx.init)):
+        with pytest.raises(ValueError, match=r"no learning rate.*Wrap the whole chain"):
+            init({"f": jnp.ones(2), "w": jnp.ones((2, 3), "bfloat16")})
+    tx.init(jnp.ones(2))  # nothing is rounded, so nothing is undone
+
+
+def test_the_trial_step_raises_no_false_alarm_and_has_no_effect():
+    calls, ones = [], jnp.ones(2, "bfloat16")
+    for inner in (
+        optax.adam(-1e-3),
+        optax.adam(1.0),
+        optax.sgd(-64.0),
+        optax.stateless(lambda g, _: g * 0 + 1),
+        optax.stateless(lambda g, _: (g - g.mean()) / g.std()),
+        optax.stateless(lambda g, _: jax.debug.callback(calls.append, g) or g),
+    ):
+        safenum.optim.kahan(inner).init(ones)
+    jax.effects_barrier()
+    assert not calls
+
+
+def test_a_decay_that_inject_hyperparams_rounds_to_1_is_refused():
+    def make(b2):
+        return safenum.optim.kahan(optax.adam(1e-3, b2=b2))
+
+    ones = jnp.ones(2, "bfloat16")
+    with pytest.raises(ValueError, match=r"hyperparam_dtype=jnp\.float32"):
+        optax.inject_hyperparams(make)(0.999).init(ones)
+    optax.inject_hyperparams(make)(0.95).init(ones)
+    optax.inject_hyperparams(make, hyperparam_dtype=jnp.float32)(0.999).init(ones)
 
 
 def test_kahan_keeps_16_bits_and_survives_overflow(rng):

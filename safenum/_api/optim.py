@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +19,7 @@ from safenum._api.optim_state import (
     KahanState,
     Slots,
     StochasticRoundingState,
+    check_accumulators,
     foreign_state,
     in_float32,
     is_narrow,
@@ -28,6 +31,12 @@ from safenum._guards.pin import cast, pin, tied
 from safenum._kernels.random.threefry import threefry
 from safenum._numbers.formats.format import format_of
 
+# The callers that need updates in the gradients' dtypes. `apply_if_finite` chooses between the
+# updates and zeros like the gradients. An old `MultiSteps` gives its accumulator their dtype.
+_STRICT_CALLERS = [optax.apply_if_finite(optax.identity(), 0).update.__code__]
+if "accumulator_dtype" not in inspect.signature(optax.MultiSteps).parameters:
+    _STRICT_CALLERS.append(optax.MultiSteps.update.__code__)
+
 
 @public("safenum.optim")
 def stochastic_rounding(
@@ -36,8 +45,9 @@ def stochastic_rounding(
     """Wrap `tx` so that 16-bit parameters and their state are rounded without bias at each step.
 
     State that mirrors a bfloat16 or float16 parameter is kept in bfloat16. All else keeps its
-    width. The updates are float32, and take `apply_updates` to the rounded parameters, so the
-    wrapper must go outermost: a transformation after it undoes the rounding.
+    width. The updates are float32, and take `apply_updates` to the rounded parameters, so
+    nothing may change them afterwards: `tx` must include the learning rate. The wrapper may go
+    inside `optax.apply_if_finite`, `MultiSteps` and `inject_hyperparams`.
 
     Args:
         tx: Any optax transformation.
@@ -57,7 +67,7 @@ def stochastic_rounding(
     @errors_of("safenum.optim.stochastic_rounding")
     def init(params: Any) -> StochasticRoundingState:
         slots = Slots(tx, params, names)
-        inner = slots.beside_params(tx.init(narrow_leaves_in_float32(params)))
+        inner = slots.beside_params(_checked_init(tx, params, names))
         narrowed = (cast(x, STATE_DTYPE) for x in slots.of_state(inner))
         return StochasticRoundingState(
             jnp.zeros((), np.uint32), jnp.array(words), slots.into_state(inner, narrowed)
@@ -72,6 +82,7 @@ def stochastic_rounding(
         inner = slots.into_state(
             state.inner_state, map(in_float32, slots.stored(state.inner_state))
         )
+        as_required = _update_cast(updates)
         updates, inner = tx.update(
             narrow_leaves_in_float32(updates), inner, narrow_leaves_in_float32(params), **extra_args
         )
@@ -85,7 +96,7 @@ def stochastic_rounding(
         moves = map(_move, narrow, rounded)
         inner = slots.into_state(inner, rounded[len(narrow) :])
         state = StochasticRoundingState(state.step + np.uint32(1), state.seed, inner)
-        return slots.into_params(updates, moves), state
+        return as_required(slots.into_params(updates, moves)), state
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -98,14 +109,14 @@ def kahan(
 
     It is `stochastic_rounding` without the randomness, for one more bfloat16 beside each narrow
     number: the compensation of Kahan, "Further remarks on reducing truncation errors" (1965).
-    The pair holds about 16 bits. This wrapper too must go outermost.
+    The pair holds about 16 bits. Here too, nothing may change the updates afterwards.
     """
     tx, names = _transformation(tx), _names(keep_wide)
 
     @errors_of("safenum.optim.kahan")
     def init(params: Any) -> KahanState:
         slots = Slots(tx, params, names)
-        inner = slots.beside_params(tx.init(narrow_leaves_in_float32(params)))
+        inner = slots.beside_params(_checked_init(tx, params, names))
         values = slots.of_state(inner)
         heads = [cast(x, STATE_DTYPE) for x in values]
         tails = [tied(jnp.zeros_like(p, STATE_DTYPE), p) for p in slots.of_params(params)]
@@ -126,6 +137,7 @@ def kahan(
         # Stored state was pinned when it was rounded. Pins here would cost float32 copies.
         wide = [*map(in_float32, narrow), *(head.astype(np.float32) for head in heads[n:])]
         values = [x + tail.astype(np.float32) for x, tail in zip(wide, tails, strict=True)]
+        as_required = _update_cast(updates)
         updates, inner = tx.update(
             narrow_leaves_in_float32(updates),
             slots.into_state(state.inner_state, values[n:]),
@@ -133,12 +145,13 @@ def kahan(
             **extra_args,
         )
 
-        moved = list(map(_carry_param, narrow, tails, slots.of_params(updates)))
+        dtypes = [x.dtype for x in slots.of_params(jax.eval_shape(as_required, updates))]
+        moved = list(map(_carry_param, narrow, tails, slots.of_params(updates), dtypes))
         split = list(map(_carry_state, heads[n:], tails[n:], slots.of_state(inner)))
         compensation = slots.as_trees(tail for _, tail in moved + split)
         inner = slots.into_state(inner, (head for head, _ in split))
         updates = slots.into_params(updates, (move for move, _ in moved))
-        return updates, KahanState(compensation, inner)
+        return as_required(updates), KahanState(compensation, inner)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -216,11 +229,17 @@ def _remainder(x: jax.Array, taken: jax.Array) -> jax.Array:
 # that the transformation skipped, these two keep that tie from moving the head.
 
 
-@jax.jit
-def _carry_param(param: jax.Array, tail: jax.Array, update: jax.Array) -> tuple[Any, Any]:
+@partial(jax.jit, static_argnums=3)
+def _carry_param(
+    param: jax.Array, tail: jax.Array, update: jax.Array, dtype: np.dtype
+) -> tuple[Any, Any]:
+    """The move, which is to be returned in `dtype`, and what is still owed after it."""
     owed = _sum(tail, update)
     move = _move(param, jnp.where(update == 0, param, cast(_sum(param, owed), param.dtype)))
-    return move, _remainder(owed, move)
+    taken = move
+    if dtype.itemsize < 4:
+        taken = _move(param, cast(_sum(param, cast(move, dtype)), param.dtype))
+    return move, _remainder(owed, taken)
 
 
 @jax.jit
@@ -230,6 +249,71 @@ def _carry_state(head: jax.Array, tail: jax.Array, new: jax.Array) -> tuple[Any,
         new - head.astype(new.dtype) == tail.astype(new.dtype), head, cast(new, STATE_DTYPE)
     )
     return head, _remainder(new, head)
+
+
+def _update_cast(gradients: Any) -> Callable[[Any], Any]:
+    """What gives the updates the dtypes that the caller requires.
+
+    A strict caller gets the gradients' dtypes. Any other gets float32, as only that reaches every
+    rounded value. Nothing in the arguments tells the two apart, so the call stack has to.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code not in _STRICT_CALLERS:
+        frame = frame.f_back
+    if frame is None:
+        return lambda updates: updates
+    return partial(jax.tree.map, lambda g, u: cast(u, jnp.result_type(g)), gradients)
+
+
+def _checked_init(tx: optax.GradientTransformation, params: Any, keep_wide: frozenset[str]) -> Any:
+    """The float32 state of `tx`, unless it is sure to train these parameters badly."""
+    state = tx.init(narrow_leaves_in_float32(params))
+    check_accumulators(state, params, keep_wide)
+    if (trial := _trial_steps(tx, params)) is None:
+        return state
+    uphill, has_narrow_one = trial
+    if uphill.min() > max(0.5, uphill.max() / 2):
+        raise ValueError(
+            f"tx has no learning rate: its first step is {uphill.max():.2g} uphill, whatever the "
+            "size of the gradient. Scaling the updates after the wrapper undoes its rounding, and "
+            "freezes the parameters. Wrap the whole chain, scale_by_learning_rate included. "
+            "If you do mean to ascend at that rate, negate the gradients instead."
+        )
+    if has_narrow_one and not np.isfinite(uphill).any():
+        raise ValueError(
+            "tx has 16-bit hyperparameters, and its first step is not finite: bfloat16 rounds a "
+            "decay of 0.999 to 1. Give optax.inject_hyperparams hyperparam_dtype=jnp.float32, "
+            "or put it inside the wrapper."
+        )
+    return state
+
+
+def _trial_steps(tx: optax.GradientTransformation, params: Any) -> tuple[np.ndarray, bool] | None:
+    """How far uphill the first update takes one narrow weight, for a few gradients.
+
+    With it comes whether `tx` computes with a 16-bit constant of 1. Each parameter has a stand-in
+    of one element. None if `tx` cannot be tried on those, or has side effects.
+    """
+    narrow = [i for i, x in enumerate(jax.tree.leaves(params)) if is_narrow(x)]
+    if not narrow:
+        return None
+
+    def step(gradient: jax.Array) -> jax.Array:
+        ones = jax.tree.map(lambda x: jnp.ones((1,) * np.ndim(x), np.float32), params)
+        updates, _ = tx.update(jax.tree.map(lambda x: gradient * x, ones), tx.init(ones), ones)
+        return jnp.sign(gradient) * jax.tree.leaves(updates)[narrow[0]].reshape(())
+
+    gradients = np.array([2**-6, 1, -1], np.float32)
+    try:
+        traced = jax.jit(step).trace(gradients[0])
+        if traced.jaxpr.effects:
+            return None
+        compiled = traced.lower().compile()  # so that it runs at once, even under jit
+        uphill = np.array([compiled(gradient) for gradient in gradients], float)
+    except Exception:  # tx may need extra arguments, real shapes or values that are being traced
+        return None
+    operands = (x for equation in traced.jaxpr.eqns for x in equation.invars)
+    return uphill, any(is_narrow(x.aval) and np.all(getattr(x, "val", 0) == 1) for x in operands)
 
 
 def _transformation(tx: Any) -> optax.GradientTransformationExtraArgs:
@@ -251,7 +335,10 @@ def _seed_words(seed: Any) -> np.ndarray:
     try:
         seed = operator.index(seed)
     except TypeError:
-        raise TypeError(f"seed must be an integer such as 0, got {seed!r}.") from None
+        raise TypeError(
+            f"seed must be an integer such as 0, got {seed!r}. "
+            'If optax.inject_hyperparams passes it, give that static_args="seed".'
+        ) from None
     if not 0 <= seed < 2**64:
         raise ValueError(f"seed must be in [0, 2^64), got {seed}. Take it modulo 2**64.")
     return np.array(divmod(seed, 2**32), np.uint32)

@@ -18,6 +18,8 @@ from safenum._guards.pin import cast, tied
 
 # For float16 parameters too: the square of a gradient would underflow in float16.
 STATE_DTYPE = np.dtype(jnp.bfloat16)
+# The running sums in optax's states whose dtype an argument can set.
+_ACCUMULATORS = frozenset(["mu", "trace", "ema", "acc_grads", "z"])
 
 
 class StochasticRoundingState(NamedTuple):
@@ -162,6 +164,21 @@ def find_mirrors(state: Any, params: Any) -> tuple[list[int | None], list[Any]]:
         mirrors += [] if found is None else [jax.tree.unflatten(outline, numbers)]
         partners += [None] * len(numbers) if found is None else found
     return partners, mirrors
+
+
+def check_accumulators(state: Any, params: Any, keep_wide: frozenset[str]) -> None:
+    """Refuse a state, made for float32 parameters, that its optimizer narrows by itself."""
+    widened = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), np.float32), state)
+    leaves, partners = jax.tree.leaves(params), find_mirrors(widened, params)[0]
+    for (path, x), i in zip(jax.tree_util.tree_leaves_with_path(state), partners, strict=True):
+        names = set(map(_name, path))
+        is_ours = i is not None and is_narrow(leaves[i]) and keep_wide.isdisjoint(names)
+        if is_ours and names & _ACCUMULATORS and is_float(x) and x.dtype.itemsize < 4:
+            raise ValueError(
+                f"tx rounds its state{jax.tree_util.keystr(path)} to the nearest {x.dtype}, which "
+                "loses small changes before the wrapper sees them. Leave out mu_dtype, "
+                "accumulator_dtype or the like: the wrapper stores the state in bfloat16."
+            )
 
 
 def _name(step: Any) -> str:
