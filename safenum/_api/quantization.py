@@ -143,7 +143,7 @@ def _checked(
     x: Any, format: Any, axis: Any, key: Any, scale_rounding: Any
 ) -> tuple[jax.Array, BlockFormat | Format, int, Any]:
     x, typed = readable("x", jnp.asarray(array_like(x))), None if key is None else single_key(key)
-    if not isinstance(scale_rounding, str | None) or scale_rounding not in (None, "down", "up"):
+    if scale_rounding is not None and str(scale_rounding) not in ("down", "up"):
         raise ValueError(
             f'invalid scale_rounding {scale_rounding!r}; it should be "down", "up" or None.'
         )
