@@ -1,23 +1,28 @@
 """The forms for platforms without float64: exported for TPU, and run here against the reference."""
 
+import dataclasses
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import safenum
 from safenum import reference
-from safenum._tracing.target import forms_for
+from safenum._numbers import divide
+from safenum._tracing.primitive import evaluate
+from safenum._tracing.target import Target, forms_for
 from safenum.testing import (
     assert_max_ulp,
     correctly_rounded_share,
     ill_conditioned_dot,
     ill_conditioned_sum,
 )
+from tests.contract import ROWS
 from tests.families import FAMILIES, family_operands
 from tests.signals import ours, signal
-from tests.support import assert_same, draw, export
+from tests.support import any_floats, assert_same, draw, export
 
 WIDE_TYPE = re.compile(r"[<x]f64>")
 
@@ -31,13 +36,74 @@ def test_a_tpu_program_holds_no_float64(rng):
     assert WIDE_TYPE.search(export(FAMILIES["std"], *operands, platforms=["cuda"]).mlir_module())
 
 
-def test_apples_platform_gets_no_float64():
-    with forms_for("mps"):
-        for accuracy in ("fast", "high"):
-            lowered = jax.jit(lambda x, a=accuracy: safenum.mean(x, accuracy=a)).lower(
-                np.ones(3, "f4")
-            )
-            assert not WIDE_TYPE.search(lowered.as_text())
+@pytest.mark.parametrize(
+    "platform", ["mlx", "metal", "METAL", "mtl", "mps", "neuron", "oneapi", "unheard_of"]
+)
+def test_only_known_platforms_get_float64(platform):
+    exported = export(
+        lambda x: safenum.sum(x, accuracy="fast") + safenum.sum(x),
+        np.ones(3, "f4"),
+        platforms=[platform],
+    )
+    assert not WIDE_TYPE.search(exported.mlir_module())
+
+
+def test_a_device_that_calls_itself_gpu_has_float64():
+    assert Target.of("gpu").has_float64
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("row", [row for row in ROWS if not row.is_double], ids=str)
+def test_no_drop_in_gives_an_unknown_platform_float64(row, rng):
+    exported = row.unless_jax_refuses(lambda f: export(f, *row.operands(rng), platforms=["mlx"]))
+    assert not WIDE_TYPE.search(exported.mlir_module())
+
+
+def test_an_export_gives_each_platform_its_own_form():
+    """Renaming the platforms of an export makes this machine run the branch of each."""
+
+    def traits(kernel, operands, dtype, target):
+        return jnp.full_like(operands[0], target.has_float64 + 2 * target.is_gpu)
+
+    def run(x):
+        return evaluate(divide._Root(), x, arithmetic=traits, dtype=x.dtype)
+
+    forms = {"mlx": 0, "cuda": 3, "unheard_of": 0, "cpu": 1, "tpu": 0, "rocm": 3}
+    exported = export(run, np.float32(1), platforms=list(forms))
+    field = "platforms" if "platforms" in vars(exported) else "lowering_platforms"
+    (here,) = getattr(export(run, np.float32(1)), field)
+    for platform, form in forms.items():
+        names = tuple(here if p == platform else f"not_{p}" for p in forms)
+        assert dataclasses.replace(exported, **{field: names}).call(np.float32(1)) == form, platform
+
+
+@pytest.mark.parametrize(
+    ("kernel", "exact", "arity", "ulps"),
+    [(divide._Quotient, np.divide, 2, 200), (divide._Root, np.sqrt, 1, 16)],
+    ids=["quotient", "root"],
+)
+def test_approximate_hardware_is_corrected(kernel, exact, arity, ulps, rng):
+    """JAX reports errors of up to 198 ulp for a TPU's reciprocal, and 3 for its root."""
+    edges = (np.array([1, 2, 4], "f4").view("i4")[:, None] + np.arange(-3, 4, dtype="i4")).view(
+        "f4"
+    )
+    special = np.append(edges, np.array([0, -0.0, np.inf, np.nan, -1, 3e38, 2e-38], "f4"))
+    operands = [
+        np.append(np.tile(grid.ravel(), 30), any_floats(rng, 10**5, "f4"))
+        for grid in np.meshgrid(*[special] * arity)
+    ]
+    with np.errstate(all="ignore"):
+        expected = exact(*operands)
+        is_subnormal = np.any([(x != 0) & (abs(x) < 2.0**-126) for x in (*operands, expected)], 0)
+    is_ordinary = (abs(expected) > 2.0**-125) & (abs(expected) < 2.0**127)
+    error = np.where(is_ordinary, rng.integers(-ulps, ulps + 1, expected.size), 0).astype("i4")
+
+    class Approximate(kernel):
+        def __call__(self, *operands):
+            return (super().__call__(*operands).view("i4") + error).view("f4")
+
+    run = jax.jit(lambda *x: divide._guarded(Approximate(), x, x[0].dtype, Target.of("tpu")))
+    assert_same(np.asarray(run(*operands))[~is_subnormal], expected[~is_subnormal])
 
 
 def test_one_export_holds_both_forms(rng):

@@ -9,6 +9,7 @@ another kernel, and only its lowering opens the scope.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -33,7 +34,7 @@ from safenum._guards.x64 import lower_with_x64
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval, Kernel
-from safenum._tracing.target import Target
+from safenum._tracing.target import GPUS, Target
 
 
 class Arithmetic(Protocol):
@@ -143,9 +144,11 @@ def _transpose(
     return results
 
 
-# A rule for each, so that an export for several platforms holds the form of each.
-for _platform in (None, "cpu", "cuda", "rocm", "tpu"):
-    mlir.register_lowering(kernel_p, partial(_lower, _platform), platform=_platform)
+# A rule for each, so that an export for several platforms holds the form of each. All other
+# platforms get the same form, without float64, so they share the rule for None.
+for _platform in (None, "cpu", *GPUS):
+    with suppress(NotImplementedError):  # this JAX does not know the platform
+        mlir.register_lowering(kernel_p, partial(_lower, _platform), platform=_platform)
 allow_in_shard_map(kernel_p)
 run_compiled(kernel_p, lambda kernel, **_: kernel)
 register_batching(kernel_p, _batch)

@@ -12,7 +12,9 @@ import numpy as np
 
 from safenum._tracing.dtypes import FLOAT32, FLOAT64
 
-_PLATFORMS_WITHOUT_FLOAT64 = frozenset({"tpu", "mps", "METAL"})
+# "gpu" is what a device or the default backend calls CUDA and ROCm. A lowering never sees it.
+_PLATFORMS_WITH_FLOAT64 = frozenset({"cpu", "cuda", "rocm", "gpu"})
+GPUS = ("cuda", "rocm", "oneapi")
 
 _stand_in: ContextVar[str | None] = ContextVar("stand_in", default=None)
 
@@ -26,7 +28,7 @@ class Target(NamedTuple):
     @classmethod
     def of(cls, platform: str) -> Target:
         platform = _stand_in.get() or platform
-        return cls(platform, platform not in _PLATFORMS_WITHOUT_FLOAT64)
+        return cls(platform, platform in _PLATFORMS_WITH_FLOAT64)
 
     @property
     def is_cpu(self) -> bool:
@@ -34,7 +36,7 @@ class Target(NamedTuple):
 
     @property
     def is_gpu(self) -> bool:
-        return self.platform in ("cuda", "rocm")
+        return self.platform in GPUS
 
     @property
     def word(self) -> np.dtype:
