@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -45,6 +47,35 @@ def within(x: jax.Array, least: Any, dtype: np.dtype) -> jax.Array:
     """`nearest_within` for a support with no upper end."""
     most = jnp.asarray(jnp.finfo(x.dtype).max)
     return nearest_within(x, jnp.asarray(least, x.dtype), most, dtype)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def flat_beyond_range(fun: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array:
+    """An elementwise `fun`, with the derivative 0 where it overflows or underflows.
+
+    There the chain rule would multiply 0 by Inf. `fun` must be smooth where all operands are 1.
+    """
+    return fun(*operands)
+
+
+@flat_beyond_range.defjvp
+def _flat_beyond_range_jvp(fun: Callable[..., jax.Array], primals: Any, tangents: Any) -> Any:
+    x = flat_beyond_range(fun, *primals)
+    underflows = x == 0
+    for operand in primals:
+        underflows &= operand != 0
+    is_flat = jnp.isinf(x) | underflows
+    primals = [jnp.where(is_flat, 1, operand) for operand in primals]
+    return x, jax.jvp(fun, primals, [jnp.where(is_flat, 0, t) for t in tangents])[1]
+
+
+def times_exp(scale: jax.Array, power: jax.Array) -> jax.Array:
+    """scale exp(power), also where only the product is in range."""
+    limit = math.floor(-math.log(jnp.finfo(power.dtype).tiny))
+    is_far = jnp.abs(power) > limit
+    factor = jnp.exp(jnp.where(is_far, jnp.clip(power / 3, -limit, limit), power))
+    again = jnp.where(is_far, factor, 1)
+    return scale * factor * again * again
 
 
 def successor(x: jax.Array) -> jax.Array:

@@ -7,7 +7,9 @@ with u = (k + 1/2) / 2^64, up to its error, which `docs/random.md` bounds.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +18,14 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.pin import pin
-from safenum._kernels.random.clamp import nearest, nearest_within, predecessor, within
+from safenum._kernels.random.clamp import (
+    flat_beyond_range,
+    nearest,
+    nearest_within,
+    predecessor,
+    times_exp,
+    within,
+)
 from safenum._kernels.random.normal import normal_quantile
 from safenum._kernels.random.threefry import Words
 from safenum._kernels.random.uniform import (
@@ -48,7 +57,8 @@ def complex_normal(real: Words, imag: Words, dtype: np.dtype) -> jax.Array:
 
 def lognormal(words: Words, sigma: jax.Array, dtype: np.dtype) -> jax.Array:
     """exp(sigma z), kept positive and finite. NaN unless sigma is finite."""
-    x = jnp.exp(jnp.where(jnp.isfinite(sigma), sigma, np.nan) * normal(words, sigma.dtype))
+    sigma = jnp.where(jnp.isfinite(sigma), sigma, np.nan)
+    x = flat_beyond_range(lambda s, z: jnp.exp(s * z), sigma, normal(words, sigma.dtype))
     return within(x, jnp.finfo(x.dtype).tiny, dtype)
 
 
@@ -110,21 +120,52 @@ def rayleigh(words: Words, scale: jax.Array, dtype: np.dtype) -> jax.Array:
 
 
 def pareto(words: Words, b: jax.Array, dtype: np.dtype) -> jax.Array:
-    return within(jnp.exp(exponential(words, b.dtype) / jnp.where(b > 0, b, np.nan)), 1, dtype)
+    operands = exponential(words, b.dtype), jnp.where(b > 0, b, np.nan)
+    return within(flat_beyond_range(lambda e, b: jnp.exp(e / b), *operands), 1, dtype)
 
 
 def weibull_min(
     words: Words, scale: jax.Array, concentration: jax.Array, dtype: np.dtype
 ) -> jax.Array:
-    power = jnp.log(exponential(words, scale.dtype)) / concentration
-    x = jnp.where(is_size(scale) & (concentration > 0), scale * jnp.exp(power), np.nan)
+    log = jnp.log(exponential(words, scale.dtype))
+    x = flat_beyond_range(lambda s, y, c: times_exp(s, y / c), scale, log, concentration)
+    x = jnp.where(is_size(scale) & (concentration > 0), x, np.nan)
     return within(x, least_for(scale), dtype)
 
 
 def triangular(
     words: Words, left: jax.Array, mode: jax.Array, right: jax.Array, dtype: np.dtype
 ) -> jax.Array:
-    """Measured from the end or from the mode, whichever is nearer. Halves cannot overflow."""
+    """Kept in [left, right]. NaN unless the corners are finite and in order."""
+    is_valid = (-np.inf < left) & (left <= mode) & (mode <= right) & (right < np.inf)
+    x = jnp.where(is_valid, _triangular(words, left, mode, right), np.nan)
+    return nearest_within(x, left, right, dtype)
+
+
+@jax.custom_jvp
+def _triangular(words: Words, *corners: jax.Array) -> jax.Array:
+    scaled, unit = _scaled_corners(corners)
+    return pin(_unit_triangular(words, *scaled)) * unit
+
+
+@_triangular.defjvp
+def _triangular_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """The slopes do not depend on the scale, so tangents need none."""
+    quantile, scaled = partial(_unit_triangular, primals[0]), _scaled_corners(primals[1:])[0]
+    moves = jnp.broadcast_arrays(*tangents[1:])
+    return _triangular(*primals), jax.jvp(quantile, scaled, list(moves))[1]
+
+
+def _scaled_corners(corners: Sequence[jax.Array]) -> tuple[list[jax.Array], jax.Array]:
+    """The corners in units of a power of two that is near the largest, and that unit."""
+    left, mode, right = jnp.broadcast_arrays(*corners)
+    exponent = exponent_of(jnp.maximum(jnp.abs(left), jnp.abs(right)))
+    scaled = [pin(x * power_of_two(-exponent, x.dtype)) for x in (left, mode, right)]
+    return scaled, power_of_two(exponent, left.dtype)
+
+
+def _unit_triangular(words: Words, left: jax.Array, mode: jax.Array, right: jax.Array) -> jax.Array:
+    """Measured from the end or from the mode, whichever is nearer."""
     rest, u = Unit.of(words, left.dtype).shares()
     before, after = mode / 2 - left / 2, right / 2 - mode / 2
     width = jnp.where(before + after > 0, before + after, 1)
@@ -137,9 +178,7 @@ def triangular(
     mass = jnp.where(mass > 0, mass, 1)
     root = jnp.sqrt(outer / mass)
     inner = jnp.where(beyond < 0, -beyond, beyond) / (mass * (1 + root))
-    x = jnp.where(root < 0.5, end + reach * (2 * root), mode - reach * (2 * inner))
-    is_valid = (-np.inf < left) & (left <= mode) & (mode <= right) & (right < np.inf)
-    return nearest_within(jnp.where(is_valid, x, np.nan), left, right, dtype)
+    return jnp.where(root < 0.5, end + reach * (2 * root), mode - reach * (2 * inner))
 
 
 def is_size(x: Any) -> Any:

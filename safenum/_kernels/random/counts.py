@@ -141,7 +141,9 @@ def binomial(
     is_large = is_valid & is_size(n) & (n * rare >= SMALL_MEAN)
     large = jnp.floor(n * rare) + binomial_hat(n, rare).draw((hi, lo), is_large)
     odds, none = rare / (1 - rare), stored(jnp.exp(n * jnp.log1p(-rare)))
-    small = _by_inversion((hi, lo), none, lambda k: jnp.maximum(n - (k - 1), 0) * (odds * (1 / k)))
+    is_huge = n > 2.0**100  # then odds / k may underflow, and n - k is n at either scale
+    m, odds = jnp.where(is_huge, n * 2.0**-30, n), jnp.where(is_huge, odds * 2.0**30, odds)
+    small = _by_inversion((hi, lo), none, lambda k: jnp.maximum(m - (k - 1), 0) * (odds * (1 / k)))
     count = jnp.where(is_large, large, jnp.minimum(small, n))
     count = jnp.where((n == np.inf) & (p > 0), n, jnp.where(p <= q, count, n - count))
     return lax.convert_element_type(jnp.where(is_valid, count, np.nan), dtype)

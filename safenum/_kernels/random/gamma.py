@@ -17,14 +17,18 @@ from jax import lax
 from jax.scipy.special import digamma
 
 from safenum._guards.pin import end_of_chain
+from safenum._kernels.random.clamp import flat_beyond_range, times_exp
 from safenum._kernels.random.continuous import exponential, is_size, normal
 from safenum._kernels.random.logarithms import quick_exponential
 from safenum._kernels.random.rejection import block, first_accepted
 from safenum._kernels.random.threefry import Words
+from safenum._numbers.scaling import exponent_of, power_of_two
 
 Array = jax.Array
 
 _LARGE_SHAPE = 1e4  # from here on, two terms in 1 / a give the gradient to 1e-7
+_HUGE_SHAPE = 2.0**100  # from here on, every attempt is accepted
+_UNDERFLOWS = -746.0  # below this, exp gives 0
 _LEAST_LOG = -40.0  # below this, the distribution function is a power of x
 
 
@@ -43,8 +47,11 @@ def _log_beyond_cubic(w: Array) -> Array:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _factors(first_block: int, judge: np.dtype, words: Words, a: Array) -> tuple[Array, Array]:
-    """g and l for the sample g exp(l), which for a small shape may underflow. l has the tangent."""
-    d, c = _constants(a.astype(judge))
+    """g and l for the sample g exp(l), which for a small shape may underflow.
+
+    l has the tangent, except for a huge shape, where that would underflow.
+    """
+    d, c = _constants(jnp.minimum(a, _HUGE_SHAPE).astype(judge))
 
     def accepts(attempt: Array) -> Array:
         w = c * normal(block(words, attempt, first_block), judge)
@@ -63,7 +70,9 @@ def _factors(first_block: int, judge: np.dtype, words: Words, a: Array) -> tuple
 def _(first_block: int, judge: np.dtype, primals: Any, tangents: Any) -> Any:
     g, boost = _factors(first_block, judge, *primals)
     slope = _slope_of_log(jnp.broadcast_to(primals[1], g.shape), g, boost)
-    return (g, boost), (jnp.zeros_like(g), slope * tangents[1])
+    is_huge = primals[1] > _HUGE_SHAPE
+    slope = jnp.where(is_huge, 0, jnp.minimum(slope, jnp.finfo(g.dtype).max))  # 0 Inf is NaN
+    return (g, boost), (jnp.where(is_huge, tangents[1], jnp.zeros_like(g)), slope * tangents[1])
 
 
 def _slope_of_log(a: Array, g: Array, boost: Array) -> Array:
@@ -83,7 +92,7 @@ def _slope_of_log(a: Array, g: Array, boost: Array) -> Array:
 
 def gamma(hi: Array, lo: Array, a: Array, judge: np.dtype) -> Array:
     g, boost = _factors(0, judge, (hi, lo), a)
-    return g * jnp.exp(boost)
+    return g * _exp(boost)
 
 
 def loggamma(hi: Array, lo: Array, a: Array, judge: np.dtype) -> Array:
@@ -95,24 +104,46 @@ def chisquare(hi: Array, lo: Array, df: Array, judge: np.dtype) -> Array:
     return 2 * gamma(hi, lo, df / 2, judge)
 
 
+def _exp(x: Array) -> Array:
+    """Where it underflows, the tangent of x is dropped, since that may have overflowed."""
+    return jnp.exp(jnp.where(x < _UNDERFLOWS, -np.inf, x))
+
+
+def _ratio_scales(largest: Array) -> tuple[Array, Array]:
+    """Powers of two that keep a ratio of gamma variables in range, given the largest shape.
+
+    The first is for the shapes, whose logarithms of samples would all overflow: one share is 1
+    then, and only the ratios of the shapes decide which. The second is for the variables.
+    """
+    is_tiny = largest < 2**10 * float(jnp.finfo(largest.dtype).tiny)
+    down = power_of_two(-jnp.maximum(exponent_of(largest), 0), largest.dtype)
+    return jnp.where(is_tiny, 2**10, jnp.ones_like(down)), down
+
+
 def beta(hi: Array, lo: Array, a: Array, b: Array, judge: np.dtype) -> Array:
-    (g, p), (h, q) = _factors(0, judge, (hi, lo), a), _factors(3, judge, (hi, lo), b)
-    top = lax.stop_gradient(jnp.maximum(p, q))
-    x, y = g * jnp.exp(p - top), h * jnp.exp(q - top)
+    up, down = _ratio_scales(jnp.maximum(a, b))
+    (g, p), (h, q) = _factors(0, judge, (hi, lo), a * up), _factors(3, judge, (hi, lo), b * up)
+    x = g * down * _exp(jnp.where(p > q, 0, p - q))
+    y = h * down * _exp(jnp.where(p > q, q - p, 0))
     return x / (x + y)
 
 
 def dirichlet(hi: Array, lo: Array, alpha: Array, judge: np.dtype) -> Array:
-    g, boost = _factors(0, judge, (hi, lo), alpha)
-    x = g * jnp.exp(boost - lax.stop_gradient(boost.max(-1, keepdims=True, initial=-np.inf)))
+    up, down = _ratio_scales(lax.stop_gradient(alpha).max(-1, keepdims=True, initial=0))
+    g, boost = _factors(0, judge, (hi, lo), alpha * up)
+    if boost.shape[-1] == 0:
+        return g
+    # Tangents count from the leader's too: for a small shape it is too large to cancel later.
+    index = lax.broadcasted_iota(np.int32, boost.shape, boost.ndim - 1)
+    leads = index == lax.argmax(boost, boost.ndim - 1, np.int32)[..., None]
+    top = jnp.where(leads, boost, 0).sum(-1, keepdims=True)
+    x = g * down * _exp(jnp.where(leads, 0, boost - top))
     return x / x.sum(-1, keepdims=True)
 
 
 def t(hi: Array, lo: Array, df: Array, judge: np.dtype) -> Array:
-    """An infinite `df` gives the normal distribution."""
-    half = jnp.minimum(jnp.where(df > 0, df, np.nan), 2.0**100) / 2
+    """An infinite `df` gives the normal distribution, and a tiny one only samples that overflow."""
+    half = jnp.clip(jnp.where(df > 0, df, np.nan), 1 / _HUGE_SHAPE, _HUGE_SHAPE) / 2
     g, boost = _factors(0, judge, (hi, lo), half)
     z = normal(block((hi, lo), 0, 3), df.dtype)
-    return (
-        z * jnp.sqrt(half / g) * jnp.exp(jnp.minimum(-boost / 2, jnp.finfo(g.dtype).maxexp * 0.693))
-    )
+    return flat_beyond_range(times_exp, z * jnp.sqrt(half / g), -boost / 2)

@@ -9,6 +9,7 @@ import numpy as np
 from safenum._kernels.formula import via_float64
 from safenum._kernels.random.continuous import normal
 from safenum._kernels.random.threefry import Words
+from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._tracing.dtypes import working_type
 
 
@@ -24,8 +25,14 @@ def multivariate_normal(
 def _correlate(
     z: jax.Array, mean: jax.Array, cov: jax.Array, cholesky: bool, eps: float
 ) -> jax.Array:
+    """`cov` is scaled halfway to 1, so that neither it nor its tangent leaves the range."""
+    exponent = exponent_of(jnp.diagonal(cov, 0, -2, -1).real)[..., None] // 4
+    if not cholesky:  # a scale for each row would change the eigenvectors
+        exponent = exponent.max(-2, keepdims=True, initial=np.iinfo(np.int16).min)
+    up, down = (power_of_two(e, z.real.dtype).astype(cov.dtype) for e in (exponent, -exponent))
+    cov = cov * down * down.mT
     factor = jnp.linalg.cholesky(cov) if cholesky else _spectral_factor(cov, eps)
-    return mean + jnp.einsum("...ij,...j->...i", factor, z)
+    return mean + jnp.einsum("...ij,...j->...i", factor * up, z)
 
 
 def _spectral_factor(cov: jax.Array, eps: float) -> jax.Array:
