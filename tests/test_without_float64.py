@@ -22,7 +22,7 @@ from safenum.testing import (
 from tests.contract import ROWS
 from tests.families import FAMILIES, family_operands
 from tests.signals import ours, signal
-from tests.support import any_floats, assert_same, draw, export
+from tests.support import JAX_VERSION, any_floats, assert_same, draw, export
 
 WIDE_TYPE = re.compile(r"[<x]f64>")
 
@@ -69,6 +69,8 @@ def test_an_export_gives_each_platform_its_own_form():
         return evaluate(divide._Root(), x, arithmetic=traits, dtype=x.dtype)
 
     forms = {"mlx": 0, "cuda": 3, "unheard_of": 0, "cpu": 1, "tpu": 0, "rocm": 3}
+    if JAX_VERSION < (0, 5):  # it refuses to mix platforms that it knows with others
+        del forms["mlx"], forms["unheard_of"]
     exported = export(run, np.float32(1), platforms=list(forms))
     field = "platforms" if "platforms" in vars(exported) else "lowering_platforms"
     (here,) = getattr(export(run, np.float32(1)), field)
