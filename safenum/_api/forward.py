@@ -9,6 +9,9 @@ from collections.abc import Collection
 from types import ModuleType
 from typing import Any
 
+# What Python keeps about a module itself, beside the names that every module has.
+_MACHINERY = {"__all__", "__annotations__", "__getattr__", "__path__", "__warningregistry__"}
+
 
 def forward(
     namespace: dict[str, Any],
@@ -19,16 +22,19 @@ def forward(
     """Let the module whose globals are `namespace` fall back on `target` for public names.
 
     `own` lists the public names that it adds. `submodules` are imported on first use, and a star
-    import leaves them out. Lookups are lazy, so JAX's deprecation warnings work as they do there.
+    import leaves them out, as it does names such as `__array_api_version__`. Lookups are lazy, so
+    JAX's deprecation warnings work as they do there.
     """
     module = namespace["__name__"]
     inherited = getattr(target, "__all__", None) or dir(target)
     public = sorted({*own, *(name for name in inherited if not name.startswith("_"))})
+    dunders = {name for name in dir(target) if name[:2] == name[-2:] == "__"}
+    dunders -= {*_MACHINERY, *namespace}
 
     def __getattr__(name: str) -> Any:
         if name in submodules:
             return importlib.import_module(f"{module}.{name}")
-        if name.startswith("_"):
+        if name.startswith("_") and name not in dunders:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         try:
             return getattr(target, name)
@@ -36,7 +42,7 @@ def forward(
             raise AttributeError(f"module {module!r} has no attribute {name!r}: {error}") from None
 
     def __dir__() -> list[str]:
-        return sorted({*public, *submodules})
+        return sorted({*public, *submodules, *dunders})
 
     namespace.update(__all__=public, __getattr__=__getattr__, __dir__=__dir__)
 
