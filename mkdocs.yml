@@ -17,6 +17,7 @@ nav:
       - transforms.md
       - reductions.md
       - solvers.md
+      - factorizations.md
       - softmax.md
       - error-free.md
       - rounding.md

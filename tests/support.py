@@ -21,6 +21,8 @@ DROP_INS = [
     "numpy.linalg",
     "scipy",
     "scipy.fft",
+    "scipy.integrate",
+    "scipy.linalg",
     "scipy.signal",
     "scipy.special",
     "nn",

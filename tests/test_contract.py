@@ -38,6 +38,7 @@ CHANGED_DEFAULTS = {
     ("numpy.nanstd", "ddof"),
     ("numpy.einsum", "optimize"),
     ("numpy.polyval", "unroll"),
+    ("numpy.linalg.pinv", "rcond"),
     ("random.t", "shape"),
     ("nn.softmax", "initial"),
     ("nn.log_softmax", "initial"),
@@ -244,8 +245,10 @@ def test_export_with_a_symbolic_batch_for_several_platforms(row, rng):
 @rows([row for row in ROWS if not row.is_double], others=None)
 def test_bad_arguments_name_the_function(row, rng):
     operands = row.operands(rng)
-    with pytest.raises((TypeError, ValueError), match=row.path.rpartition(".")[2]):
-        row.ours([operands[0].tolist()], *operands[1:])
+    takes_lists = row.path.startswith("scipy.linalg.")
+    name = row.path.rpartition(".")[2].replace("cho_factor", "cholesky")
+    with pytest.raises((TypeError, ValueError), match=name):
+        row.ours("text" if takes_lists else [operands[0].tolist()], *operands[1:])
     if "accuracy" in inspect.signature(row.function).parameters:
         with pytest.raises(
             ValueError, match=rf"{row.function.__module__}.{row.function.__name__}.*'best'.*highest"

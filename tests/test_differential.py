@@ -16,7 +16,7 @@ from tests.support import JAX_VERSION, standard_promotion, x64
 
 hypothesis = pytest.importorskip("hypothesis")
 
-from tests.contract.arguments import apply, calls, magnification  # noqa: E402
+from tests.contract.arguments import FREE_SIGNS, apply, calls, magnification  # noqa: E402
 
 EXAMPLES = int(os.environ.get("SAFENUM_EXAMPLES", 4))
 
@@ -27,7 +27,7 @@ def is_float(x):
 
 def with_gradients(fun, row, arguments):
     """A function of the array arguments: the results, and the gradients of their sum."""
-    arrays = {n: x for n, x in arguments.items() if n == "operands" or (np.ndim(x) and is_float(x))}
+    arrays = {n: x for n, x in arguments.items() if n == "operands" or (is_float(x) and x.ndim)}
 
     def results(arrays):
         return jax.tree.leaves(apply(fun, row, arguments | arrays))
@@ -84,7 +84,9 @@ def test_a_generated_call_means_what_it_means_in_jax(row):
                     want.dtype,
                     want.weak_type,
                 )
-                if is_float(want) and not row.is_sampler:
+                if row.path.rpartition(".")[2] in FREE_SIGNS:
+                    assert_agree(abs(got), abs(want), arguments, factor)
+                elif is_float(want) and not row.is_sampler:
                     assert_agree(got, want, arguments, factor)
             for got, want in zip(*map(jax.tree.leaves, (gradients, their_gradients)), strict=True):
                 assert (jnp.isfinite(got) | ~jnp.isfinite(want)).all()

@@ -9,10 +9,12 @@ import safenum as sn
 import safenum.numpy as jnp
 from safenum import random
 from safenum.scipy.fft import dct, dctn
+from safenum.scipy.linalg import expm, toeplitz
 from safenum.scipy.special import erf
 
 x = erf(jnp.linalg.inv(sn.eye(2)))
 jnp.fft.fftshift(jnp.fft.fft(x, accuracy="fast") + sn.fft.rfft(dct(dctn(x)), accuracy="high"))
+jnp.linalg.eigh(expm(toeplitz(x), accuracy="fast"), accuracy="fast")
 sn.two_sum(random.normal(random.key(0), mode="low"), 1.0)
 jnp.fft.fft(x, accuracy="best")  # wrong
 jnp.no_such_name  # wrong

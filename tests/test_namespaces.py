@@ -10,6 +10,7 @@ import jax
 import pytest
 
 import safenum
+from safenum._api.forward import forward
 from tests.released import public_objects
 from tests.support import DROP_INS, run_python
 
@@ -31,6 +32,21 @@ def test_every_public_name_is_offered(ours, theirs):
         assert starred[name] is value
 
 
+@pytest.mark.skipif(not hasattr(jax.numpy, "__array_api_version__"), reason="this JAX lacks them")
+@pytest.mark.parametrize("module", [safenum, safenum.numpy], ids=lambda module: module.__name__)
+def test_the_dunder_names_of_the_array_api_are_offered(module):
+    for name in ("__array_api_version__", "__array_namespace_info__"):
+        assert getattr(module, name) is getattr(jax.numpy, name)
+        assert name in dir(module)
+
+
+def test_a_module_does_not_take_the_path_of_jaxs_package():
+    namespace = {"__name__": "stand_in"}
+    forward(namespace, jax.numpy)
+    with pytest.raises(AttributeError):
+        namespace["__getattr__"]("__path__")
+
+
 def test_top_level_falls_through_to_numpy_and_not_to_jax():
     assert safenum.fft is safenum.numpy.fft
     assert safenum.zeros is jax.numpy.zeros
@@ -38,7 +54,7 @@ def test_top_level_falls_through_to_numpy_and_not_to_jax():
         safenum.jit  # noqa: B018
 
 
-@pytest.mark.parametrize("path", ["linalg", "optimize", "sparse.linalg", "stats.norm"])
+@pytest.mark.parametrize("path", ["ndimage", "optimize", "sparse.linalg", "stats.norm"])
 def test_other_scipy_modules_import_as_jaxs(path):
     ours = importlib.import_module(f"safenum.scipy.{path}")
     assert ours is importlib.import_module(f"jax.scipy.{path}")

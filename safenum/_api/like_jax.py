@@ -27,7 +27,7 @@ R = TypeVar("R")
 
 _HIGHEST = (lax.Precision.HIGHEST, "highest", "float32")
 _ONLY_FOR_TYPES = ("dtype", "precision", "preferred_element_type", "out_sharding")
-_MASKS = ("where", "fweights")
+_MASKS = ("where", "fweights", "pivots")
 
 
 class _Unstated(str):

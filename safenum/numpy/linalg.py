@@ -5,6 +5,18 @@ from typing import TYPE_CHECKING
 import jax.numpy
 
 from safenum._api.forward import forward
+from safenum._api.linalg.factorizations import (
+    cholesky as cholesky,
+    eigh as eigh,
+    eigvalsh as eigvalsh,
+    matrix_power as matrix_power,
+    pinv as pinv,
+    qr as qr,
+    svd as svd,
+    svdvals as svdvals,
+    tensorinv as tensorinv,
+    tensorsolve as tensorsolve,
+)
 from safenum._api.linalg.solvers import (
     det as det,
     inv as inv,
@@ -29,6 +41,18 @@ if TYPE_CHECKING:
 
     # isort: split
     # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
+    from safenum._api.linalg.factorizations import (
+        cholesky as cholesky,
+        eigh as eigh,
+        eigvalsh as eigvalsh,
+        matrix_power as matrix_power,
+        pinv as pinv,
+        qr as qr,
+        svd as svd,
+        svdvals as svdvals,
+        tensorinv as tensorinv,
+        tensorsolve as tensorsolve,
+    )
     from safenum._api.linalg.solvers import (
         det as det,
         inv as inv,

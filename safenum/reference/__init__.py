@@ -19,6 +19,16 @@ from safenum.reference._algebra import (
     two_prod as two_prod,
     var as var,
 )
+from safenum.reference._factorizations import (
+    cholesky as cholesky,
+    eigh as eigh,
+    expm as expm,
+    lu_factor as lu_factor,
+    matrix_power as matrix_power,
+    pinv as pinv,
+    qr as qr,
+    svd as svd,
+)
 from safenum.reference._formulas import (
     corrcoef as corrcoef,
     cov as cov,

@@ -1,4 +1,4 @@
-"""Checks of long products, convolutions, polynomials, solvers and the softmax family."""
+"""Checks of long products, convolutions, polynomials, solvers, factorizations and softmax."""
 
 from __future__ import annotations
 
@@ -41,4 +41,6 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
     fit = rng.uniform(3, 9, 40), rng.random(40)
     exact, use = partial(reference.polyfit, deg=7), lambda f, x, y: f(x, y, 7)
     yield _check("polyfit degree 7", 4, *fit, exact=exact, use=use)
+    hilbert = single(1 / (1 + np.add.outer(np.arange(6), np.arange(6))))
+    yield _check("cholesky Hilbert 6", 0.51, hilbert)
     yield _check("log_softmax tails", 0.51, single(15 * rng.standard_normal((4, 6))))

@@ -1,4 +1,7 @@
-"""Stands in for `jax.scipy`. Submodules other than `fft`, `signal` and `special` are JAX's own."""
+"""Stands in for `jax.scipy`.
+
+Submodules other than `fft`, `integrate`, `linalg`, `signal` and `special` are JAX's own.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -20,4 +23,4 @@ if TYPE_CHECKING:
         stats as stats,
     )
 else:
-    forward(globals(), jax.scipy, submodules=["signal", "special"])
+    forward(globals(), jax.scipy, submodules=["integrate", "linalg", "signal", "special"])

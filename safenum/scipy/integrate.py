@@ -1,7 +1,17 @@
-"""Importing this module gives `jax.scipy.integrate` itself."""
+"""Stands in for `jax.scipy.integrate`. Names that are not defined here are JAX's own."""
 
-from jax.scipy.integrate import *  # noqa: F403
+from typing import TYPE_CHECKING
 
-from safenum._api.forward import alias
+import jax.scipy.integrate
 
-alias(__name__)
+from safenum._api.forward import forward
+from safenum._api.integrate import trapezoid as trapezoid
+
+if TYPE_CHECKING:
+    from jax.scipy.integrate import *  # type: ignore[assignment]  # noqa: F403
+
+    # isort: split
+    # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
+    from safenum._api.integrate import trapezoid as trapezoid
+else:
+    forward(globals(), jax.scipy.integrate)

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from tests.contract import numerics, reductions, samplers, transforms
+from tests.contract import factorizations, numerics, reductions, samplers, transforms
 
-ROWS = [*transforms.ROWS, *reductions.ROWS, *numerics.ROWS, *samplers.ROWS]
+ROWS = [*transforms.ROWS, *reductions.ROWS, *numerics.ROWS, *factorizations.ROWS, *samplers.ROWS]
 
 # One function for each kind of kernel.
 QUICK = re.compile(
@@ -17,7 +17,10 @@ QUICK = re.compile(
 # Other spellings of a function that has a row. Where they get a marker, it is `exhaustive`.
 SPELLINGS = re.compile(
     r".*(fft2|idstn?|idctn|nancum...d?|cumulative_.*|nanprod|convolve2d|chisquare|loggamma|welch"
-    r"|linalg.(cross|matmul|vecdot|tensordot|trace)|special.*softmax)"
+    r"|linalg.(cross|matmul|vecdot|tensordot|trace)|special.*softmax"
+    # Of the functions that only run JAX's in float64, two stand for all: `eigh` and `lu_solve`.
+    r"|linalg.(cholesky|eigvalsh|svd|svdvals|qr|pinv|matrix_power|tensorsolve|tensorinv)"
+    r"|scipy.linalg.(?!lu_solve).*|integrate.trapezoid)"
 )
 
 

@@ -5,6 +5,8 @@ import inspect
 import numpy as np
 import pytest
 
+from tests.contract import factorizations
+
 assume = pytest.importorskip("hypothesis").assume
 st = pytest.importorskip("hypothesis.strategies")
 
@@ -41,10 +43,62 @@ POSITIVE |= {"gamma", "loggamma", "beta", "dirichlet", "chisquare", "t"}
 INDICES = {"indices", "segment_ids"}
 OPTIONAL_ARRAYS = {"where", "weights", "mean", "p", "sigma", "maxval"}
 
+# For the rows of `factorizations.py`, where random shapes and options would seldom be accepted.
+MATRIX_OPTIONS = {
+    **dict.fromkeys(["lower", "upper", "symmetrize_input", "hermitian"], st.booleans()),
+    **dict.fromkeys(["full_matrices", "compute_uv", "eigvals_only", "pivoting"], st.booleans()),
+    **dict.fromkeys(["unit_diagonal", "upper_triangular", "check_finite"], st.booleans()),
+    "UPLO": st.sampled_from(["U", "L"]),
+    "assume_a": st.sampled_from(["pos", "sym", "her", "gen"]),
+    "mode": st.sampled_from(["r", "complete", "raw", "economic"]),
+    "n": st.integers(-3, 5),
+    "rtol": st.sampled_from([0.5, np.array(1e-3, np.float32)]),
+    "trans": st.integers(0, 2),
+    "type": st.integers(1, 3),
+    "axes": st.sampled_from([(0,), (1, 0)]),
+    "ind": st.just(1),
+}
+FREE_SIGNS = {"eigh", "svd"}
+
+
+def calls(row):
+    """The arguments by name. Numbers are small multiples of 1/4, which every float type holds."""
+    takes_matrices = row in factorizations.ROWS and "linalg" in row.path
+    return _matrix_calls(row) if takes_matrices else _array_calls(row)
+
 
 @st.composite
-def calls(draw, row):
-    """The arguments by name. Numbers are small multiples of 1/4, which every float type holds."""
+def _matrix_calls(draw, row):
+    """Square matrices with a dominant diagonal, whose eigenvalues are well apart."""
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    n, batch = draw(LENGTHS), () if "tensor" in row.path else draw(st.sampled_from([(), (2,)]))
+    dtype = draw(st.sampled_from(["float32", "complex64", "float64", "int32", "bfloat16"]))
+
+    def array(*shape):
+        real, imaginary = rng.integers(-2, 3, (2, *batch, *shape)) / 4
+        return real + 1j * imaginary if dtype == "complex64" else real
+
+    a = (array(n, n) + np.diag(2.0 + 3 * np.arange(n))).astype(dtype)
+    required = {
+        **dict.fromkeys(["a", "A", "x"], a),
+        "b": array(n, *draw(st.sampled_from([(), (1,), (6,)]))).astype(dtype),
+        "c_and_lower": (a, draw(st.booleans())),
+        "lu_and_piv": (a, np.full((*batch, n), n - 1, np.int32)),
+        "n": draw(MATRIX_OPTIONS["n"]),
+    }
+    arguments, ours = {}, inspect.signature(row.function).parameters
+    for (name, mine), theirs in zip(ours.items(), _matching(ours, row), strict=True):
+        if mine.default is mine.empty:
+            arguments[name] = required[name]
+        elif name == "b" and draw(st.booleans()):
+            arguments[name] = (array(n, n) + 8 * np.eye(n)).astype(dtype)
+        elif name in MATRIX_OPTIONS and theirs and (name == "ind" or draw(st.booleans())):
+            arguments[name] = draw(MATRIX_OPTIONS[name])
+    return arguments
+
+
+@st.composite
+def _array_calls(draw, row):
     rng = np.random.default_rng(draw(st.integers(0, 99)))
     rank = draw(st.sampled_from([2, 1, 3, 0]))
     shape = tuple(draw(LENGTHS) for _ in range(rank))
@@ -114,6 +168,8 @@ def _has_small_integers(arguments):
 def magnification(row, arguments):
     """How many times a solver of JAX's may magnify its roundoffs. It is 1 for other functions."""
     name = row.path.rpartition(".")[2]
+    if name == "expm":  # JAX's approximant is applied beyond its range
+        return 5000
     if name == "polyfit":
         matrix = np.vander(arguments["x"].astype(complex), int(np.real(arguments["deg"])) + 1)
     elif name in ("solve", "inv", "lstsq", "det", "slogdet"):

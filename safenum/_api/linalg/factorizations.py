@@ -1,0 +1,136 @@
+"""NumPy's factorizations, and its solvers for tensors. See `docs/factorizations.md`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from safenum._api.like_jax import by_formula, jax_call, like_jax
+from safenum._api.linalg import solvers
+from safenum._api.public import public
+from safenum._arithmetic import levels
+from safenum._arithmetic.levels import Accuracy
+from safenum._kernels import factorizations as kernels
+
+
+def rounded_from_float64(accuracy: Accuracy, function: Any = None, **options: Any) -> Any:
+    """Up to 32 bits, JAX's function or a stand-in for it, in float64. For float64, JAX's own."""
+    bits = jnp.finfo(jax_call().dtype).bits
+    if bits == 64 and accuracy == "highest":
+        raise ValueError('in float64 it has only working precision. Pass accuracy="high".')
+    if bits == 64 or (bits == 32 and accuracy == "fast"):
+        return jax_call().run()
+    return by_formula(levels.UP_TO_FLOAT64[accuracy], function, **options)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.cholesky, "a")
+def cholesky(
+    a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True, accuracy: Accuracy = "high"
+) -> jax.Array:
+    """`jax.numpy.linalg.cholesky`, in float64 and rounded once. For float64 it is JAX's."""
+    return rounded_from_float64(accuracy, kernels.cholesky, factor=jnp.linalg.cholesky)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.eigh, "a")
+def eigh(
+    a: ArrayLike,
+    UPLO: str | None = None,
+    symmetrize_input: bool = True,
+    *,
+    accuracy: Accuracy = "high",
+) -> Any:
+    """`jax.numpy.linalg.eigh`, in float64 and rounded once. For float64 it is JAX's."""
+    return rounded_from_float64(accuracy, kernels.eigh, factor=jnp.linalg.eigh)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.eigvalsh, "a")
+def eigvalsh(
+    a: ArrayLike,
+    UPLO: str | None = "L",
+    *,
+    symmetrize_input: bool = True,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """The eigenvalues of `eigh`."""
+    return rounded_from_float64(accuracy, kernels.eigh, factor=jnp.linalg.eigvalsh)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.svd, "a")
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    subset_by_index: tuple[int, int] | None = None,
+    *,
+    accuracy: Accuracy = "high",
+) -> Any:
+    """`jax.numpy.linalg.svd`, in float64 and rounded once. For float64 it is JAX's."""
+    return rounded_from_float64(accuracy, kernels.svd, factor=jnp.linalg.svd)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.svdvals, "x")
+def svdvals(x: ArrayLike, /, *, accuracy: Accuracy = "high") -> jax.Array:
+    """The singular values of `svd`."""
+    return rounded_from_float64(accuracy)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.qr, "a")
+def qr(a: ArrayLike, mode: str = "reduced", *, accuracy: Accuracy = "high") -> Any:
+    """`jax.numpy.linalg.qr`, in float64 and rounded once. For float64 it is JAX's."""
+    return rounded_from_float64(accuracy)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.pinv, "a", named_or_arrays=("rtol", "rcond"))
+def pinv(
+    a: ArrayLike,
+    rtol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rcond: ArrayLike | None = None,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`jax.numpy.linalg.pinv`, in float64 and rounded once. For float64 it is JAX's.
+
+    The default cut-off is that of the type of `a`, so that its rounding errors are not inverted.
+    """
+    return rounded_from_float64(accuracy, kernels.pinv, eps=float(jnp.finfo(jax_call().dtype).eps))
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.matrix_power, "a")
+def matrix_power(a: ArrayLike, n: int, *, accuracy: Accuracy = "high") -> jax.Array:
+    """`jax.numpy.linalg.matrix_power`, in float64 and rounded once. For float64 it is JAX's."""
+    return rounded_from_float64(accuracy)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.tensorsolve, "a", "b")
+def tensorsolve(
+    a: ArrayLike, b: ArrayLike, axes: tuple[int, ...] | None = None, *, accuracy: Accuracy = "high"
+) -> jax.Array:
+    """`solve`, with the leading axes of `a` as rows and the others as columns."""
+    if axes is not None:
+        a = jnp.moveaxis(a, axes, tuple(range(-len(axes), 0)))
+    b = jnp.ravel(b)
+    x = solvers.solve(jnp.reshape(a, (b.size, b.size)), b, accuracy=accuracy)
+    return x.reshape(jax_call().result.shape)
+
+
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.tensorinv, "a")
+def tensorinv(a: ArrayLike, ind: int = 2, *, accuracy: Accuracy = "high") -> jax.Array:
+    """`inv`, with the first `ind` axes of `a` as rows and the others as columns."""
+    n = math.prod(jnp.shape(a)[:ind])
+    return solvers.inv(jnp.reshape(a, (n, n)), accuracy=accuracy).reshape(jax_call().result.shape)

@@ -1,0 +1,85 @@
+"""Where JAX's matrix functions need more than a wider type. See `docs/factorizations.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+from jax import lax
+
+from safenum._tracing.dtypes import FLOAT32, with_parts
+
+# Up to this 1-norm, JAX's Pade approximants meet their type's precision (Higham, 2005).
+_PADE_LIMIT = 3.925724783138660
+
+
+def cholesky(a: jax.Array, factor: Callable[..., jax.Array], **options: Any) -> jax.Array:
+    """`factor(a)`, or float32's factor for a matrix that only float32 finds positive definite."""
+    fixed = lax.stop_gradient(a)
+    is_found = jnp.isfinite(factor(fixed, **options)).all((-2, -1), keepdims=True)
+    # Each `where` of `a` keeps the NaNs of an unused factor out of the gradient.
+    wide = factor(jnp.where(is_found, a, fixed), **options)
+
+    def mixed() -> jax.Array:
+        narrow = jnp.where(is_found, fixed, a).astype(with_parts(a.dtype, FLOAT32))
+        return jnp.where(is_found, wide, factor(narrow, **options).astype(a.dtype))
+
+    return lax.cond(is_found.all(), lambda: wide, mixed)
+
+
+def eigh(a: jax.Array, factor: Callable[..., Any], b: Any = None, **options: Any) -> Any:
+    """`factor(a)`, by the same steps as its derivative, so that the two share one factorization.
+
+    JAX's derivative symmetrizes the matrix a second time, which hides from XLA that it is the same.
+    """
+    if not options.get("symmetrize_input", True):
+        return factor(a, **options)
+    matrices = (a,) if b is None else (a, b)
+    with_tangent = partial(jax.jvp, partial(factor, **options))
+    value = jax.custom_jvp(lambda *xs: with_tangent(xs, xs)[0])
+    value.defjvp(with_tangent)
+    return value(*matrices)
+
+
+def svd(a: jax.Array, factor: Callable[..., Any], **options: Any) -> Any:
+    """`factor(a)`. A square matrix's reduced factors are its full ones, and its derivative's."""
+    is_square = a.shape[-2] == a.shape[-1]
+    return factor(a, **(options | {"full_matrices": False} if is_square else options))
+
+
+def pinv(a: jax.Array, eps: float, **options: Any) -> jax.Array:
+    """With a default cut-off for data of precision `eps`, whatever the type of `a`.
+
+    It is JAX's for float32. For 16 bits that formula would reach 1, and drop everything.
+    """
+    if not options.keys() & {"rtol", "rcond"}:
+        longer_side = jnp.maximum(*a.shape[-2:])
+        options["rtol"] = jnp.maximum(10 * float(jnp.finfo(FLOAT32).eps) * longer_side, eps)
+    return jnp.linalg.pinv(a, **options)
+
+
+def expm(A: jax.Array, upper_triangular: bool = False, max_squarings: int = 16) -> jax.Array:
+    """Scaling and squaring (Higham, 2005). It is NaN for the same norms as JAX's in float32.
+
+    JAX rounds the number of halvings down, which leaves twice the norm that its approximant is
+    good for. That costs half the digits even in float64, so this halves once more.
+    """
+
+    def of_matrix(a: jax.Array) -> jax.Array:
+        norm = jnp.abs(lax.stop_gradient(a)).sum(0).max(initial=0)
+        halvings = jnp.maximum(0, jnp.floor(jnp.log2(norm / _PADE_LIMIT)) + 1)
+        root = jax.scipy.linalg.expm(
+            a * 0.5**halvings, upper_triangular=upper_triangular, max_squarings=0
+        )
+
+        def square(y: jax.Array, i: jax.Array) -> tuple[jax.Array, None]:
+            return lax.cond(i < halvings, lambda: y @ y, lambda: y), None
+
+        y, _ = lax.scan(square, root, jnp.arange(max_squarings + 1))
+        return jnp.where(halvings > max_squarings + 1, jnp.nan, y)
+
+    return jnp.vectorize(of_matrix, signature="(n,n)->(n,n)")(A)

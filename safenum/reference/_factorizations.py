@@ -1,0 +1,75 @@
+"""Factorizations and functions of one matrix in mpmath, with bits to spare for its condition."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from safenum.reference._numbers import DEFAULT_PRECISION, exact
+from safenum.reference._solvers import inv, lstsq
+
+_GUARD = 256
+
+
+def _matrix(a: Any) -> mpmath.matrix:
+    return mpmath.matrix(exact(a).tolist())
+
+
+def _array(a: mpmath.matrix) -> np.ndarray:
+    return np.array(a.tolist(), object)
+
+
+def cholesky(a: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    """The lower factor, from the lower triangle."""
+    with mpmath.workprec(prec + _GUARD):
+        return _array(mpmath.cholesky(_matrix(a)))
+
+
+def eigh(a: Any, *, prec: int = DEFAULT_PRECISION) -> tuple[np.ndarray, np.ndarray]:
+    """A Hermitian matrix's eigenvalues, rising, and its eigenvectors, as columns of any sign."""
+    with mpmath.workprec(prec + _GUARD):
+        values, vectors = map(_array, mpmath.eigh(_matrix(a)))
+        return values.ravel(), vectors
+
+
+def svd(a: Any, *, prec: int = DEFAULT_PRECISION) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The reduced factors. The vectors may have any sign."""
+    with mpmath.workprec(prec + _GUARD):
+        u, s, vh = map(_array, mpmath.svd(_matrix(a)))
+        return u, s.ravel(), vh
+
+
+def qr(a: Any, *, prec: int = DEFAULT_PRECISION) -> tuple[np.ndarray, np.ndarray]:
+    """The reduced factors, for independent columns. The diagonal of R is positive."""
+    with mpmath.workprec(prec + _GUARD):
+        r = cholesky(exact(a).conj().T @ exact(a), prec=prec).conj().T
+        return exact(a) @ inv(r, prec=prec), r
+
+
+def lu_factor(a: Any, *, prec: int = DEFAULT_PRECISION) -> tuple[np.ndarray, np.ndarray]:
+    """L and U in one matrix, and the row that each step swaps in, as LAPACK chooses it."""
+    with mpmath.workprec(prec + _GUARD):
+        lu, pivots = exact(a), []
+        for k in range(min(lu.shape)):
+            pivots.append(k + int(np.argmax([abs(z.real) + abs(z.imag) for z in lu[k:, k]])))
+            lu[[k, pivots[k]]] = lu[[pivots[k], k]]
+            lu[k + 1 :, k] /= lu[k, k]
+            lu[k + 1 :, k + 1 :] -= np.outer(lu[k + 1 :, k], lu[k, k + 1 :])
+        return lu, np.array(pivots)
+
+
+def pinv(a: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    """For a matrix of full rank."""
+    return lstsq(a, np.eye(len(a)), prec=prec)
+
+
+def matrix_power(a: Any, n: int, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    with mpmath.workprec(prec + _GUARD):
+        return _array(_matrix(a) ** n)
+
+
+def expm(a: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    with mpmath.workprec(prec + _GUARD):
+        return _array(mpmath.expm(_matrix(a)))
