@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import jax
+import jax.scipy.integrate
 from jax.typing import ArrayLike
 
+from safenum._api.like_jax import like_jax
 from safenum._api.public import public
 from safenum._api.reductions import formulas
 from safenum._arithmetic.levels import Accuracy
 
 
 @public("safenum.scipy.integrate")
+@like_jax(jax.scipy.integrate.trapezoid, "y", "x", "dx")
 def trapezoid(
     y: ArrayLike,
     x: ArrayLike | None = None,

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 
-from tests.contract.numerics import defined
+from tests.contract.numerics import defined, row
 from tests.contract.row import Row
 
 SQUARE, TALL, SYSTEM = ((3, 3),), ((3, 2),), ((3, 3), (3,))
@@ -35,12 +35,12 @@ def ones_around_diagonal(a):
 
 def unsigned(path, part, definition, shapes, **options):
     """The magnitudes of one result, whose signs are free."""
-    return Row(
-        path,
-        lambda f, a: jnp.abs(f(a, **options)[part]),
-        shapes,
-        definition=lambda a: abs(definition(a)[part]),
-    )
+
+    def call(f, a):
+        result = f(a, **options)
+        return jnp.abs(result[part]) if isinstance(result, tuple) else result
+
+    return Row(path, call, shapes, definition=lambda a: abs(definition(a)[part]))
 
 
 def plain(path, definition, shapes=SQUARE):
@@ -101,12 +101,7 @@ ROWS = [
         SYSTEM,
         definition=lambda c, b: solve(np.tril(c) @ np.tril(c).T, b),
     ),
-    Row(
-        "scipy.linalg.lu_factor",
-        lambda f, a: f(a)[0],
-        SQUARE,
-        definition=lambda a: defined("lu_factor")(a)[0],
-    ),
+    row("scipy.linalg.lu_factor", lambda a: defined("lu_factor")(a)[0], shapes=SQUARE, part=0),
     Row("scipy.linalg.lu_solve", lambda f, lu, b: f((lu, PIVOTS), b), SYSTEM, definition=lu_solve),
     plain("scipy.linalg.solve_triangular", lambda a, b: solve(np.triu(a), b), SYSTEM),
     unsigned("scipy.linalg.eigh", 0, eigh, SQUARE),

@@ -191,6 +191,11 @@ def lu_solve(
     return _lu_solve(lu, pivots, b, trans, accuracy)
 
 
+# JAX's is a jitted function, with these methods.
+_staged = jax.jit(lu_solve, static_argnames=("trans", "overwrite_b", "check_finite", "accuracy"))
+vars(lu_solve).update({n: getattr(_staged, n) for n in ("lower", "trace", "eval_shape")})
+
+
 @_taking_lists
 @like_jax(lambda lu, pivots, b, trans: stock.lu_solve((lu, pivots), b, trans), "lu", "pivots", "b")
 def _lu_solve(lu: Any, pivots: Any, b: Any, trans: int, accuracy: Accuracy = "high") -> jax.Array:
