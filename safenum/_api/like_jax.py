@@ -177,7 +177,7 @@ def like_jax(
 
 
 def _holds_data(value: Any, default: Any) -> bool:
-    """Whether an option is traced, or is an array of numbers to compute with, and so cannot be static."""
+    """Whether an option cannot be static: it is traced, or is an array to compute with."""
     is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
     is_array = getattr(value, "ndim", 0) > 0 and (is_float(value) or isinstance(default, float))
     return is_traced or is_array or isinstance(value, Arrays)

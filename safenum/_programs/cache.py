@@ -56,7 +56,7 @@ class _Digest(pickle.Pickler):
 def compiled_by_call(
     title: str, run: Callable[..., Any]
 ) -> Callable[[StaticArguments, Sequence[Any]], Any]:
-    """`run(call, arrays)` under a `jit` of that title, for the static part of `(fun, args, kwargs)`."""
+    """`run(call, arrays)` under a `jit` of that title, for a call `(fun, args, kwargs)`."""
     compiled: dict[frozenset[int], tuple[Any, list[Any]]] = {}
 
     def cached(call: StaticArguments, arrays: Sequence[Any]) -> Any:

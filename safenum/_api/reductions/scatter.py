@@ -17,7 +17,12 @@ from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
-from safenum._guards.sharding import aval_of, partitioned_by_compiler, result_sharding
+from safenum._guards.sharding import (
+    aval_of,
+    keeping_marks,
+    partitioned_by_compiler,
+    result_sharding,
+)
 from safenum._kernels.reductions.scatter import Histogram, Indexed
 
 
@@ -114,7 +119,9 @@ def bincount(
 def _jax_bincount(x: Any, weights: Any = None, **options: Any) -> jax.Array:
     """With float weights only its type is used, and `jet` fails on its clipping of the bins."""
     is_ours = weights is not None and jnp.issubdtype(jnp.result_type(weights), jnp.inexact)
-    return jnp.bincount(jnp.zeros_like(x) if is_ours else x, weights, **options)
+    if not is_ours:
+        return jnp.bincount(x, weights, **options)
+    return keeping_marks(lambda w: jnp.bincount(jnp.zeros_like(x), w, **options), weights)
 
 
 @like_jax(_jax_bincount, "x", "weights")
