@@ -71,22 +71,22 @@ def in_blocks(a: Extended, b: Extended, product: Dots) -> Extended:
     return lax.fori_loop(np.int32(0), np.int32(count), add, Extended(Pair(zeros)).dense())
 
 
-def _band_height(a: jax.Array, b: jax.Array) -> int | None:
+def _band_height(a: jax.Array, b: jax.Array) -> int:
     return _block(a.shape[1], a.shape[0] * a.shape[1] * b.shape[1])
 
 
-def _piece_length(a: jax.Array, b: jax.Array) -> int | None:
+def _piece_length(a: jax.Array, b: jax.Array) -> int:
     return _block(a.shape[2], a.size + b.size)
 
 
-def _block(length: Any, entries: Any) -> int | None:
-    """How much of an axis, along which so many entries lie, to take at once. None for all of it."""
+def _block(length: Any, entries: Any) -> int:
+    """How much of an axis, along which so many entries lie, to take at once. 0 for all of it."""
     if (
         not isinstance(entries, int)
         or length < 2 * _SHORTEST_BLOCK
         or entries < 2 * _FEWEST_ENTRIES
     ):
-        return None
+        return 0
     return max(_SHORTEST_BLOCK, _FEWEST_ENTRIES * length // entries)
 
 
