@@ -46,6 +46,4 @@ def polyfit(
     accuracy: Accuracy = "high",
 ) -> Any:
     """`jax.numpy.polyfit`, as accurate as `linalg.lstsq`. The powers of x are not rounded first."""
-    if rcond is None:
-        rcond = len(x) * float(jnp.finfo(jax_call().dtype).eps)
-    return refined(least_squares.polyfit, accuracy, rcond=rcond)
+    return refined(least_squares.polyfit, accuracy, eps=float(jnp.finfo(jax_call().dtype).eps))

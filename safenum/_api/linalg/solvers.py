@@ -91,8 +91,15 @@ def lstsq(
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """`jax.numpy.linalg.lstsq`, within 4 ulp of the exact solution unless `a` is nearly singular.
 
-    As in JAX, `rcond` drops small singular values. In float32 its default drops real information,
-    so pass a smaller one for a matrix of full rank.
+    Without `rcond`, it drops only columns that are dependent up to their rounding, whatever their
+    scales and the number of rows. A given `rcond` means what it means in JAX, and so does none at
+    `accuracy="fast"`.
+
+    Examples:
+        >>> import safenum.numpy as jnp
+        >>> years = jnp.arange(2000.0, 2025)
+        >>> jnp.linalg.lstsq(jnp.vander(years, 2), 2 * years - 3000)[0].tolist()
+        [2.0, -3000.0]
     """
     x, squares, rank, sizes = _lstsq(a, b, rcond, accuracy)
     m, n = np.shape(a)

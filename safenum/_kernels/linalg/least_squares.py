@@ -16,50 +16,65 @@ from jax.scipy.linalg import solve_triangular
 from safenum._arithmetic import levels
 from safenum._guards.sharding import varying_with, zeros_like
 from safenum._kernels.formula import Formula
-from safenum._kernels.linalg.refinement import Goal
+from safenum._kernels.linalg.ranges import column_norms, excess_exponent, largest_exponent, scaled
+from safenum._kernels.linalg.rank import (
+    adjoint,
+    default_rcond,
+    least_norm,
+    scaled_singular_values,
+    singular_values,
+)
+from safenum._kernels.linalg.refinement import Goal, Residual, relative_size
 from safenum._numbers.pair import Pair, wordwise
-from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
+from safenum._numbers.scaling import power_of_two
 from safenum._tracing.primitive import evaluate
 
 Array = jax.Array
 
 
-def _adjoint(x: Array) -> Array:
-    return x.conj().T
-
-
 class _Augmented:
     """The system r + B x = f, B* r = g, for a tall B. Low words have no derivative."""
 
-    def __init__(self, tall: Pair, goal: Goal) -> None:
-        largest = largest_part(lax.stop_gradient(tall.hi)).max(0)
-        self.scale = power_of_two(-exponent_of(largest), largest.dtype)
+    def __init__(self, tall: Pair, goal: Goal, has_uneven_rows: bool = False) -> None:
+        self.scale = power_of_two(-largest_exponent(tall.hi, 0), jnp.finfo(tall.dtype).dtype)
         self.tall, self.goal = wordwise(lambda word: word * self.scale, tall), goal
-        self.q, self.r = jnp.linalg.qr(lax.stop_gradient(self.tall.hi))
+        # Below a square of zeros no row is a pivot, so a small one is not lost in a large one:
+        # Bjorck and Paige, SIAM J. Matrix Anal. Appl. 13 (1992).
+        fixed, zeros = lax.stop_gradient(self.tall.hi), tall.shape[1] if has_uneven_rows else 0
+        q, self.r = jnp.linalg.qr(jnp.pad(fixed, ((zeros, 0), (0, 0))))
+        self.q, self.has_uneven_rows = q[zeros:], has_uneven_rows
+        self.row_sizes = jnp.abs(fixed).max(1, keepdims=True) if has_uneven_rows else 1.0
 
     def solve(self, f: Pair, g: Pair) -> tuple[Array, Array]:
         m, scale, b = f.shape[0], self.scale[:, None], self.tall.hi
         sides = wordwise(lambda f, g: varying_with(b, jnp.concatenate([f, g * scale])), f, g)
 
         def times(z: Array, diagonal: int = 1, b: Array = b) -> Array:
-            return jnp.concatenate([diagonal * z[:m] + b @ z[m:], _adjoint(b) @ z[:m]])
+            return jnp.concatenate([diagonal * z[:m] + b @ z[m:], adjoint(b) @ z[:m]])
 
         def inverse(z: Array) -> Array:
-            d = _adjoint(self.q) @ z[:m] - solve_triangular(self.r, z[m:], "C")
+            d = adjoint(self.q) @ z[:m] - solve_triangular(self.r, z[m:], "C")
             return jnp.concatenate([z[:m] - self.q @ d, solve_triangular(self.r, d)])
 
         def refined(_: Any, sides: Array) -> Array:
             fixed, low = lax.stop_gradient((b, self.tall.lo))
             refinement = self.goal.refinement(b.dtype, sides.shape[1])
 
-            def residual(z: Array) -> Array:
-                top = refinement.residual(fixed, z[m:], sides[:m], -z[:m])
-                both = jnp.concatenate(
-                    [top, refinement.residual(_adjoint(fixed), z[:m], sides[m:])]
-                )
+            def of_top(part: Array, z: Array) -> Array:
+                return relative_size(*(v[:m] * self.row_sizes for v in (part, z, sides)))
+
+            def residual(of: Residual, z: Array) -> Array:
+                top = of(fixed, z[m:], sides[:m], -z[:m])
+                if self.has_uneven_rows:  # there the rounding of x can outweigh all of r
+                    top = jnp.where(of_top(top, z) > 1, 0, top)
+                both = jnp.concatenate([top, of(adjoint(fixed), z[:m], sides[m:])])
                 return both if low is None else both - times(z, 0, low)
 
-            return refinement.solution(inverse, residual, sides)
+            def change_of(dz: Array, z: Array) -> Array:
+                """Each of the two unknowns has to converge at its own scale."""
+                return jnp.maximum(of_top(dz, z), relative_size(dz[m:], z[m:]))
+
+            return refinement.solution(inverse, residual, sides, change_of)
 
         def solved(sides: Array) -> Array:
             return lax.custom_linear_solve(
@@ -72,11 +87,18 @@ class _Augmented:
 
 
 def _fit(a: Pair, b: Pair, rcond: Any, norms: Any, goal: Goal) -> tuple[Array, ...]:
-    """JAX's four results. `rcond` applies to the columns over their `norms`, as do the last two."""
+    """JAX's four results, for an `a` and a `b` that are clear of the ends of the range.
+
+    A given `rcond` applies to the columns over their `norms`, as do the least norm and the
+    singular values.
+    """
     (m, n), relative = a.shape, a.hi / norms
-    system = _Augmented(a if m >= n else wordwise(_adjoint, a), goal)
-    triangle = system.r / system.scale / (lax.stop_gradient(norms) if m >= n else 1)
-    sizes = jnp.linalg.svd(triangle if m >= n else lax.stop_gradient(relative), compute_uv=False)
+    system = _Augmented(a if m >= n else wordwise(adjoint, a), goal, has_uneven_rows=m < n)
+    if is_default := rcond is None:
+        rcond = default_rcond(a.hi, goal)
+        sizes = scaled_singular_values(lax.stop_gradient(a.hi), system.r, goal)
+    else:
+        sizes = singular_values(system.r / system.scale / lax.stop_gradient(norms))
     rank = ((sizes > 0) & (sizes >= rcond * sizes[0])).sum()
     b, rcond = jax.tree.map(functools.partial(varying_with, a.hi), (b, rcond))
 
@@ -88,15 +110,14 @@ def _fit(a: Pair, b: Pair, rcond: Any, norms: Any, goal: Goal) -> tuple[Array, .
         return x, evaluate(Formula(_squares), r, arithmetic=levels.TWICE, dtype=sizes.dtype)
 
     def truncated() -> tuple[Array, Array]:
-        x, squares = jnp.linalg.lstsq(relative, b.hi, rcond)[:2]
-        return (x.T / norms).T, squares
+        if is_default:
+            x = least_norm(relative, b.hi, rank, rcond)
+        else:
+            x = jnp.linalg.lstsq(relative, b.hi, rcond)[0]
+        return (x.T / norms).T, _squares(b.hi - relative @ x)
 
     is_full = (rank == min(m, n)) & (jnp.diagonal(system.r) != 0).all()
-    return (
-        *lax.cond(is_full, of_full_rank, truncated),
-        rank,
-        jnp.linalg.svd(relative, compute_uv=False),
-    )
+    return *lax.cond(is_full, of_full_rank, truncated), rank, singular_values(relative)
 
 
 def _squares(r: Array) -> Array:
@@ -115,41 +136,56 @@ def _as_columns(b: Array) -> Array:
 def lstsq(a: Array, b: Array, rcond: Any = None, *, eps: float, goal: Goal) -> tuple[Array, ...]:
     """`eps` is that of the caller's type."""
     dtype = jnp.result_type(a, b)
-    rcond = eps * max(a.shape) if rcond is None else jnp.where(rcond < 0, eps, rcond)
-    return _fit(Pair(a.astype(dtype)), Pair(_as_columns(b).astype(dtype)), rcond, 1, goal)
+    a, b = a.astype(dtype), _as_columns(b).astype(dtype)
+    rcond = None if rcond is None else jnp.where(rcond < 0, eps, rcond)
+    of_a, of_b = excess_exponent(a), excess_exponent(b, 0)
+    x, squares, rank, sizes = _fit(Pair(scaled(a, -of_a)), Pair(scaled(b, -of_b)), rcond, 1.0, goal)
+    return scaled(x, of_b - of_a), scaled(squares, 2 * of_b), rank, scaled(sizes, of_a)
 
 
 def polyfit(
     x: Array,
     y: Array,
     deg: int,
-    rcond: float,
+    rcond: float | None = None,
     full: bool = False,
     w: Any = None,
     cov: Any = False,
     *,
+    eps: float,
     goal: Goal,
 ) -> Any:
     dtype = jnp.result_type(x, y, *[w] * (w is not None))
-    weights, deg = zeros_like(x, dtype) + (1 if w is None else w), int(deg)
-    a = _unrounded(goal, _weighted_powers, x.astype(dtype), weights, degree=deg)
-    b = Pair(_as_columns(y).astype(dtype))
-    b = b if w is None else _unrounded(goal, jnp.multiply, b.hi, weights[:, None])
-    norms = jnp.sqrt((a.hi * a.hi).sum(0))
+    x, y, deg = x.astype(dtype), _as_columns(y).astype(dtype), int(deg)
+    weights = zeros_like(x) + (1 if w is None else w)
+    of_x, of_y, of_w = largest_exponent(x), excess_exponent(y, 0), largest_exponent(weights)
+    x, y, weights = scaled(x, -of_x), scaled(y, -of_y), scaled(weights, -of_w)
+    of_powers = of_x * jnp.arange(deg, -1, -1, dtype=of_x.dtype)[:, None]
+
+    a = _unrounded(goal, _weighted_powers, x, weights, degree=deg)
+    b = Pair(y) if w is None else _unrounded(goal, jnp.multiply, y, weights[:, None])
+    # JAX leaves out the conjugates, which decides what its `rcond` and singular values mean.
+    norms = jnp.sqrt((a.hi * a.hi).sum(0)) if dtype.kind == "c" else column_norms(a.hi)
+    cutoff = eps if rcond is not None and rcond < 0 else rcond
     if x.shape[0] <= deg:  # the solution of least norm is that for columns of norm 1
-        c, *rest = _fit(Pair(a.hi / norms), b, rcond, 1, goal)
+        c, squares, *rest = _fit(Pair(a.hi / norms), b, cutoff, 1.0, goal)
         c /= norms[:, None]
     else:
-        c, *rest = _fit(a, b, rcond, norms, goal)
+        c, squares, *rest = _fit(a, b, cutoff, norms, goal)
+    c = scaled(c, of_y - of_powers)
     if full or not cov:
-        return c, *rest, jnp.asarray(rcond, rest[0].dtype)
+        used = default_rcond(a.hi, goal) if rcond is None else jnp.asarray(rcond, squares.dtype)
+        return c, scaled(squares, 2 * (of_y + of_w)), *rest, used
     if dtype.kind == "c" or x.shape[0] <= deg:
         unscaled = jnp.linalg.inv(a.hi.T @ a.hi)
     else:
         sides = jnp.zeros_like(a.hi), -jnp.eye(deg + 1, dtype=dtype)
         unscaled = _Augmented(a, goal).solve(*map(Pair, sides))[1]
-    variances = 1 if cov == "unscaled" else rest[0] / (x.shape[0] - deg - 1)
-    return c, unscaled[..., None] * variances
+    of_entries = -(of_powers + of_powers.T)[..., None]
+    if cov == "unscaled":
+        return c, scaled(unscaled[..., None], of_entries - 2 * of_w)
+    variances = squares / (x.shape[0] - deg - 1)
+    return c, scaled(unscaled[..., None] * variances, of_entries + 2 * of_y)
 
 
 def _weighted_powers(x: Array, weights: Array, degree: int) -> Array:

@@ -7,6 +7,7 @@ stability of numerical algorithms" (2002), chapter 12.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -15,12 +16,15 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic import levels
+from safenum._guards.sharding import zeros_like
 from safenum._kernels.formula import Formula
 from safenum._tracing.primitive import Arithmetic, evaluate
 
 Array = jax.Array
+Residual = Callable[..., Array]  # of (a, x, *terms): the sum of the terms, less a x
 
 MOST_COLUMNS = 4  # beyond that, a residual in twice the precision costs more than the solve
+_MOST_STEPS = 16
 _CONVERGED = 2.0**-10
 
 
@@ -35,36 +39,87 @@ class Goal(NamedTuple):
 
     def refinement(self, dtype: np.dtype, columns: int) -> Refinement:
         if self.accuracy == "highest":
-            return Refinement(8, levels.SLICES)
+            return Refinement(levels.SLICES)
         if self.has_spare_bits(dtype):
-            return Refinement(0, levels.WORKING)
+            return Refinement(None)
         is_thin = isinstance(columns, int) and columns <= MOST_COLUMNS
-        return Refinement(3, levels.TWICE) if is_thin else Refinement(1, levels.EXTRA_BITS)
+        return Refinement(levels.TWICE) if is_thin else Refinement(levels.SLICES, levels.EXTRA_BITS)
+
+
+class _State(NamedTuple):
+    """All but the first two fields have an entry for each column."""
+
+    steps: Array | int
+    x: Array
+    correction: Array  # the size of the last one
+    change: Array  # that size, relative to x
+    earlier: Array  # the change of the step before
+    is_open: Array
 
 
 class Refinement(NamedTuple):
-    steps: int
-    arithmetic: Arithmetic
+    """The arithmetic of the residuals, if any are needed, and a cheaper one to try first."""
 
-    def residual(self, a: Array, x: Array, *terms: Array) -> Array:
-        """The sum of the terms, less a x."""
-        return evaluate(Formula(_residual), a, x, *terms, arithmetic=self.arithmetic, dtype=x.dtype)
+    arithmetic: Arithmetic | None
+    cheaper: Arithmetic | None = None
 
     def solution(
-        self, inverse: Callable[[Array], Array], residual: Callable[[Array], Array], b: Array
+        self,
+        inverse: Callable[[Array], Array],
+        residual: Callable[[Residual, Array], Array],
+        b: Array,
+        change_of: Callable[[Array, Array], Array] | None = None,
     ) -> Array:
-        """A column for which the steps do not converge stays as `inverse(b)` gave it."""
+        """Steps go on until each column has converged or stalled.
 
-        def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            correction = inverse(residual(state[0]))
-            return state[0] + correction, correction
-
+        A column that does not converge stays as `inverse(b)` gave it. `change_of(dx, x)`
+        measures a correction for each column, by default as `relative_size` does.
+        """
         first = inverse(b)
-        if not self.steps:
+        if self.arithmetic is None:
             return first
-        x, correction = lax.fori_loop(0, self.steps, step, (first, first))
-        last, size = (jnp.abs(z).max(0, keepdims=True, initial=0) for z in (correction, x))
-        return jnp.where(last < _CONVERGED * size, x, first)
+        eps = float(jnp.finfo(b.dtype).eps)
+
+        def step(arithmetic: Arithmetic, tolerance: Array | float, state: _State) -> _State:
+            dx = inverse(residual(partial(_residual_in, arithmetic), state.x))
+            x = state.x + dx
+            change = (change_of or relative_size)(dx, x)
+            # Over two steps, since least squares can lose ground in one.
+            is_open = state.is_open & (change > tolerance) & (change < state.earlier / 2)
+            return _State(state.steps + 1, x, _size(dx), change, state.change, is_open)
+
+        unknown = zeros_like(_size(first)) + jnp.inf
+        state = _State(0, first, unknown, unknown, unknown, unknown > 0)
+        if self.cheaper is not None:
+            state = step(self.cheaper, _settled_by_one_step(b.shape[0], eps), state)
+        state = lax.while_loop(
+            lambda state: state.is_open.any() & (state.steps < _MOST_STEPS),
+            partial(step, self.arithmetic, eps),
+            state,
+        )
+        return jnp.where(state.correction < _CONVERGED * _size(state.x), state.x, first)
+
+
+def _settled_by_one_step(rows: int, eps: float) -> Array:
+    """The largest relative correction that leaves no error worth a second step.
+
+    What is left is its square, and the share of it that the cheaper residual missed: about 2^-19.
+    The allowance grows with the rows, as the error of a well-conditioned system does.
+    """
+    return jnp.minimum(32 * eps * jnp.asarray(rows), min(2**15 * eps, eps**0.5 / 32))
+
+
+def _size(z: Array) -> Array:
+    return jnp.abs(z).max(0, initial=0)
+
+
+def relative_size(part: Array, *wholes: Array) -> Array:
+    """For each column, the largest entry of `part` over that of the `wholes`."""
+    return _size(part) / reduce(jnp.maximum, map(_size, wholes), jnp.finfo(part.dtype).tiny)
+
+
+def _residual_in(arithmetic: Arithmetic, a: Array, x: Array, *terms: Array) -> Array:
+    return evaluate(Formula(_residual), a, x, *terms, arithmetic=arithmetic, dtype=x.dtype)
 
 
 def _residual(a: Array, x: Array, first: Array, *others: Array) -> Array:

@@ -11,6 +11,7 @@ from jax import lax
 from jax.scipy.linalg import lu_solve
 
 from safenum._guards.sharding import varying_with
+from safenum._kernels.linalg.ranges import excess_exponent, scaled
 from safenum._kernels.linalg.refinement import Goal
 
 
@@ -33,6 +34,13 @@ def inverse(a: jax.Array, goal: Goal) -> jax.Array:
 
 
 def _solve(goal: Goal, a: jax.Array, b: jax.Array) -> jax.Array:
+    if goal.has_spare_bits(a.dtype):  # and range to spare
+        return _solve_in_range(goal, a, b)
+    of_a, of_b = excess_exponent(a), excess_exponent(b, 0)
+    return scaled(_solve_in_range(goal, scaled(a, -of_a), scaled(b, -of_b)), of_b - of_a)
+
+
+def _solve_in_range(goal: Goal, a: jax.Array, b: jax.Array) -> jax.Array:
     fixed, refinement = lax.stop_gradient(a), goal.refinement(a.dtype, b.shape[1])
     factors, pivots, _ = lax.linalg.lu(fixed)
 
@@ -44,7 +52,7 @@ def _solve(goal: Goal, a: jax.Array, b: jax.Array) -> jax.Array:
         matrix = fixed.T if transposed else fixed
         return refinement.solution(
             partial(lu_solve, (factors, pivots), trans=transposed),
-            lambda x: jnp.where(is_singular, 0, refinement.residual(matrix, x, b)),
+            lambda residual, x: jnp.where(is_singular, 0, residual(matrix, x, b)),
             b,
         )
 
