@@ -1,11 +1,14 @@
 """Solvers and fits, up to their stated condition numbers and beyond."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
 
 import safenum.numpy as jnp
 from safenum import reference
+from safenum._arithmetic import levels
 from safenum._kernels.linalg.refinement import Goal
 from safenum._tracing.target import forms_for
 from safenum.testing import assert_max_ulp, normwise_error
@@ -24,7 +27,7 @@ def conditioned(rng, shape, condition, dtype):
     [
         ("float32", 1e7, 1, "high"),
         ("float64", 1e11, 2, "high"),
-        pytest.param("float64", 1e4, 9, "high", marks=pytest.mark.slow),
+        pytest.param("float64", 1e11, 9, "high", marks=pytest.mark.slow),
         pytest.param("complex128", 1e11, 1, "high", marks=pytest.mark.slow),
         pytest.param("float64", 1e14, 9, "highest", marks=pytest.mark.slow),
     ],
@@ -33,7 +36,7 @@ def test_solve_and_lstsq_up_to_the_stated_condition(dtype, condition, columns, a
     a, b = conditioned(rng, (12, 12), condition, dtype), draw(rng, (12, columns), dtype)
     assert_max_ulp(jnp.linalg.solve(a, b, accuracy=accuracy), reference.solve(a, b), 1)
     a, b = conditioned(rng, (30, 6), condition, dtype), draw(rng, (30, columns), dtype)
-    x = jnp.linalg.lstsq(a, b, 1e-20, accuracy=accuracy)[0]
+    x = jnp.linalg.lstsq(a, b, accuracy=accuracy)[0]
     assert_max_ulp(x, reference.lstsq(a, b), 4)
 
 
@@ -51,7 +54,7 @@ def test_vandermonde_systems():
     a = np.vander(np.arange(1, 9, dtype="f4")).astype("f4")
     assert jnp.linalg.solve(a, a.sum(1)).tolist() == [1] * 8
     a = np.vander(np.arange(21), 6).astype("f4")
-    assert jnp.linalg.lstsq(a, a.sum(1), rcond=1e-20)[0].tolist() == [1] * 6
+    assert jnp.linalg.lstsq(a, a.sum(1))[0].tolist() == [1] * 6
 
 
 @pytest.mark.parametrize(("dtype", "degree"), [("float32", 5), ("float64", 10)])
@@ -59,7 +62,7 @@ def test_vandermonde_systems():
 def test_polyfit_does_not_round_the_powers(dtype, degree, rng):
     x, w = rng.uniform(-9, -3, 80).astype(dtype), rng.uniform(1, 2, 80).astype(dtype)
     y = (np.sin(x) + draw(rng, 80, dtype) / 100).astype(dtype)
-    assert_max_ulp(jnp.polyfit(x, y, degree, 1e-20, w=w), reference.polyfit(x, y, degree, w), 4)
+    assert_max_ulp(jnp.polyfit(x, y, degree, w=w), reference.polyfit(x, y, degree, w), 4)
 
 
 @pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
@@ -68,7 +71,7 @@ def test_rcond_and_the_other_results_mean_what_they_mean_in_jax(dtype, rng):
     a, b = conditioned(rng, (9, 4), 1e3, dtype), draw(rng, (9, 2), dtype)
 
     def calls(m):
-        fits = m.polyfit(b[:, 0], b, 2, full=True), m.polyfit(b[:, 0], a[:, 0], 2, cov=True)
+        fits = m.polyfit(b[:, 0], b, 2, 1e-5, True), m.polyfit(b[:, 0], a[:, 0], 2, cov=True)
         return m.linalg.lstsq(a, b, 0.05), m.linalg.lstsq(a, b[:, 0], 0.05, numpy_resid=True), fits
 
     with jax.numpy_rank_promotion("allow"):
@@ -96,7 +99,7 @@ def test_refinement_that_cannot_converge_leaves_jaxs_solution(x64_on):
 
 def test_steps_that_diverge_are_dropped():
     b, refinement = jnp.ones((2, 1)), Goal("high", 32).refinement(np.dtype("f4"), 1)
-    assert_same(refinement.solution(lambda r: 3 * r, lambda x: b - x, b), 3 * b)
+    assert_same(refinement.solution(lambda r: 3 * r, lambda _, x: b - x, b), 3 * b)
 
 
 def test_the_gradient_is_that_of_the_exact_solution(x64_on, rng):
@@ -111,3 +114,163 @@ def test_a_platform_without_float64_refines(rng):
     a, b = conditioned(rng, (8, 8), 1e4, "f4"), draw(rng, 8, "f4")
     with forms_for("tpu"):
         assert_max_ulp(jnp.linalg.solve(a, b), reference.solve(a, b), 1)
+
+
+YEARS = np.arange(2000, 2025, dtype="f4")
+
+
+def with_intercept(*columns):
+    return np.stack([*columns, np.ones_like(columns[0])], 1)
+
+
+def test_a_line_and_a_parabola_through_the_years():
+    x, _, rank, _ = jnp.linalg.lstsq(with_intercept(YEARS), 2 * YEARS - 3000)
+    assert (x.tolist(), rank) == ([2, -3000], 2)
+    assert jnp.polyfit(YEARS, (YEARS - 2012) ** 2, 2).tolist() == [1, -4024, 2012**2]
+
+
+def test_many_rows_do_not_lower_the_rank():
+    x = (np.arange(10**5) % 200).astype("f4")
+    assert jnp.linalg.lstsq(with_intercept(x), 2 * x + 50)[0].tolist() == [2, 50]
+
+
+@pytest.mark.parametrize("dtype", slow("bfloat16", "float16"))
+def test_16_bit_columns_are_kept(dtype):
+    x = jnp.arange(100, 125).astype(dtype)
+    assert jnp.linalg.lstsq(jnp.vander(x, 2), 2 * x - 150)[0].tolist() == [2, -150]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "condition", "accuracy", "platform"),
+    [
+        pytest.param("float32", 1e7, "high", "cpu", marks=pytest.mark.slow),
+        pytest.param("float64", 1e14, "highest", "cpu", marks=pytest.mark.slow),
+        pytest.param("float64", 1e11, "high", "cpu", marks=pytest.mark.exhaustive),
+        pytest.param("complex64", 1e7, "high", "cpu", marks=pytest.mark.exhaustive),
+        pytest.param("float32", 1e5, "high", "tpu", marks=pytest.mark.exhaustive),
+    ],
+)
+@pytest.mark.parametrize("is_wide", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_the_default_rank_of_a_long_matrix(dtype, condition, accuracy, platform, is_wide, rng):
+    """Copies of a block have its condition, and their rounding errors pile up."""
+    block = conditioned(rng, (3, 8) if is_wide else (8, 3), condition, dtype)
+    dependent = block.copy()
+    if is_wide:
+        dependent[2] = block[0] + block[1]
+    else:
+        dependent[:, 2] = block[:, 0] + block[:, 1]
+    constant = np.ones_like(block) * (
+        np.array([1, 0.1, 0.7], dtype)[:, None] if is_wide else np.array([1, 0.1, 0.7], dtype)
+    )
+    b, units = (
+        draw(rng, len(block), dtype),
+        (2.0 ** rng.integers(-9, 9, block.shape[1])).astype(dtype),
+    )
+    copies = (1, 2**15) if is_wide else (2**15, 1)
+
+    def fit(a):
+        return jnp.linalg.lstsq(
+            np.tile(a * units, copies), np.tile(b, copies[0]), accuracy=accuracy
+        )
+
+    with forms_for(platform) if platform != "cpu" else contextlib.nullcontext():
+        (x, _, rank, _), ranks = fit(block), [fit(a)[2] for a in (dependent, constant)]
+    assert [rank, *ranks] == [3, 2, 1]
+    assert_max_ulp(x[: block.shape[1]] * copies[1], reference.lstsq(block * units, b), 4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
+def test_columns_that_are_dependent_up_to_rounding_are_dropped(dtype, rng):
+    """Rounding moves the columns by a roundoff, so the answer is only defined to within some."""
+    p, q, r = draw(rng, (3, 25), dtype)
+    cases = [
+        ([p, q, p + q], 3 * p, [2, -1, 1], 2),
+        ([p, q, p / 10], 101 * p + q, [100, 1, 10], 2),
+        ([p * 2**40, q, p * 2**40 / 10], 101 * p + q, [100 / 2**40, 1, 10 / 2**40], 2),
+        ([p, 0 * p, r / 2**40], p + r, [1, 0, 2**40], 2),
+        ([0 * p] * 3, p, [0, 0, 0], 0),
+    ]
+    for columns, b, want, want_rank in cases:
+        a = np.stack(columns, 1)
+        x, _, rank, _ = jnp.linalg.lstsq(a, b)
+        assert rank == want_rank
+        units = np.abs(a).max(0) + (a == 0).all(0)
+        assert np.abs((x - np.array(want)) * units).max() <= 16 * np.finfo(dtype).eps * abs(b).max()
+
+
+@pytest.mark.slow
+def test_the_gradient_at_less_than_full_rank(rng):
+    """With a second copy of a column, each has half of its coefficient."""
+    a, b = draw(rng, (9, 2), "f4"), draw(rng, 9, "f4")
+    once = jax.grad(lambda a: jnp.linalg.lstsq(a, b)[0].sum())(a)
+    twice = jax.grad(lambda a: jnp.linalg.lstsq(a[:, [0, 0, 1]], b)[0].sum())(a)
+    assert normwise_error(twice, np.asarray(once)) < 2 * np.finfo("f4").eps
+
+
+def test_many_right_hand_sides_have_the_bound_of_one(x64_on, rng):
+    a, b = 1 / (1 + np.add.outer(np.arange(10.0), np.arange(10))), draw(rng, (10, 10), float)
+    assert_max_ulp(jnp.linalg.solve(a, b), reference.solve(a, b), 1)
+    assert_max_ulp(jnp.linalg.inv(a), reference.inv(a), 1)
+
+
+@pytest.mark.parametrize(("columns", "steps"), [(1, [levels.TWICE] * 2), (5, [levels.EXTRA_BITS])])
+def test_a_well_conditioned_system_takes_few_steps(columns, steps, x64_on, rng):
+    a, b, taken = conditioned(rng, (40, 40), 100, float), draw(rng, (40, columns), float), []
+
+    def residual(of, x):
+        jax.debug.callback(lambda: taken.append(of.args[0]))
+        return of(a, x, b)
+
+    refinement = Goal("high", 64).refinement(a.dtype, columns)
+    refinement.solution(lambda r: jax.numpy.linalg.solve(a, r), residual, b)
+    jax.effects_barrier()
+    assert taken == steps
+
+
+@pytest.mark.parametrize("shape", [(10**5, 2), (2, 10**5)])
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("float64", marks=pytest.mark.exhaustive)]
+)
+@pytest.mark.parametrize("of_gradient", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_the_memory_of_lstsq_has_the_order_of_jaxs(shape, dtype, of_gradient):
+    def memory(m):
+        def total(a, b):
+            x, squares, _, sizes = m.linalg.lstsq(a, b)
+            return x.sum() + squares.sum() + sizes.sum()
+
+        f = jax.jit(jax.grad(total, (0, 1)) if of_gradient else total)
+        arguments = (jax.ShapeDtypeStruct(s, dtype) for s in (shape, shape[:1]))
+        return f.lower(*arguments).compile().memory_analysis()
+
+    jaxs = memory(jax.numpy)
+    held = jaxs.argument_size_in_bytes + jaxs.output_size_in_bytes + jaxs.temp_size_in_bytes
+    assert memory(jnp).temp_size_in_bytes <= 16 * held
+
+
+@pytest.mark.slow
+def test_polyfit_at_the_ends_of_the_range(x64_on, rng):
+    """A power of two changes no digit of the exact answer."""
+    x, y, w = rng.uniform(1, 2, (3, 9))
+    exact = reference.polyfit(x, y, 2, w)
+    for of_x, of_y, of_w in [(531, 500, 0), (-600, -1000, 0), (0, 1010, 1000), (9, -990, -1020)]:
+        c = jnp.polyfit(np.ldexp(x, of_x), np.ldexp(y, of_y), 2, w=np.ldexp(w, of_w))
+        assert_max_ulp(np.ldexp(c, of_x * np.array([2, 1, 0]) - of_y), exact, 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "bound"), [("solve", (12, 12), 1), ("lstsq", (30, 6), 4)]
+)
+def test_solvers_at_the_ends_of_the_range(name, shape, bound, x64_on, rng):
+    a, b = conditioned(rng, shape, 1e9, float), draw(rng, (shape[0], 2), float)
+    a, b = a / 2.0 ** np.frexp(abs(a).max())[1], b / 8
+    exact = getattr(reference, name)(a, b)
+    for of_a, of_b in [(1024, 1023), (-1005, -1005), (0, -1005), (1024, 0), (-990, -9)]:
+        x = getattr(jnp.linalg, name)(np.ldexp(a, of_a), np.ldexp(b, of_b))
+        x = x[0] if name == "lstsq" else x
+        assert_max_ulp(np.ldexp(x, of_a - of_b), exact, bound)
+
+
+def test_scaling_loses_no_small_entry(x64_on):
+    sizes = np.geomspace(1e-300, 1e300, 12)
+    b = np.stack([sizes, np.ones(12)], 1)
+    assert_same(jnp.linalg.solve(np.diag(sizes), b), b / sizes[:, None])
