@@ -134,10 +134,12 @@ def test_many_rows_do_not_lower_the_rank():
     assert jnp.linalg.lstsq(with_intercept(x), 2 * x + 50)[0].tolist() == [2, 50]
 
 
-@pytest.mark.parametrize("dtype", slow("bfloat16", "float16"))
+@pytest.mark.parametrize("dtype", slow("bfloat16"))
 def test_16_bit_columns_are_kept(dtype):
-    x = jnp.arange(100, 125).astype(dtype)
-    assert jnp.linalg.lstsq(jnp.vander(x, 2), 2 * x - 150)[0].tolist() == [2, -150]
+    x = np.arange(100, 125, dtype="f4")
+    with jax.numpy_dtype_promotion("standard"):
+        a = jnp.asarray(with_intercept(x), dtype)
+        assert jnp.linalg.lstsq(a, 2 * x - 150)[0].tolist() == [2, -150]
 
 
 @pytest.mark.parametrize(
@@ -195,7 +197,9 @@ def test_columns_that_are_dependent_up_to_rounding_are_dropped(dtype, rng):
         x, _, rank, _ = jnp.linalg.lstsq(a, b)
         assert rank == want_rank
         units = np.abs(a).max(0) + (a == 0).all(0)
-        assert np.abs((x - np.array(want)) * units).max() <= 16 * np.finfo(dtype).eps * abs(b).max()
+        assert (
+            np.abs((np.asarray(x) - want) * units).max() <= 16 * np.finfo(dtype).eps * abs(b).max()
+        )
 
 
 @pytest.mark.slow

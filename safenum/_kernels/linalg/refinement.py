@@ -24,7 +24,7 @@ Array = jax.Array
 Residual = Callable[..., Array]  # of (a, x, *terms): the sum of the terms, less a x
 
 MOST_COLUMNS = 4  # beyond that, a residual in twice the precision costs more than the solve
-_MOST_STEPS = 16
+_MOST_STEPS = 100  # enough for the slowest rate that does not count as stalled
 _CONVERGED = 2.0**-10
 
 
