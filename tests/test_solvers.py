@@ -168,6 +168,7 @@ def test_the_default_rank_of_a_long_matrix(dtype, condition, accuracy, platform,
         draw(rng, len(block), dtype),
         (2.0 ** rng.integers(-9, 9, block.shape[1])).astype(dtype),
     )
+    b = b if is_wide else block @ b[:3]  # the bound is not for large residuals near the limit
     copies = (1, 2**15) if is_wide else (2**15, 1)
 
     def fit(a):
@@ -277,4 +278,5 @@ def test_solvers_at_the_ends_of_the_range(name, shape, bound, x64_on, rng):
 def test_scaling_loses_no_small_entry(x64_on):
     sizes = np.geomspace(1e-300, 1e300, 12)
     b = np.stack([sizes, np.ones(12)], 1)
-    assert_same(jnp.linalg.solve(np.diag(sizes), b), b / sizes[:, None])
+    exact = reference.exact(b) / reference.exact(sizes)[:, None]
+    assert_max_ulp(jnp.linalg.solve(np.diag(sizes), b), exact, 1)

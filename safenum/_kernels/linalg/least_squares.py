@@ -20,6 +20,7 @@ from safenum._kernels.linalg.ranges import column_norms, excess_exponent, larges
 from safenum._kernels.linalg.rank import (
     adjoint,
     default_rcond,
+    is_near_the_noise,
     least_norm,
     scaled_singular_values,
     singular_values,
@@ -43,6 +44,11 @@ class _Augmented:
         fixed, zeros = lax.stop_gradient(self.tall.hi), tall.shape[1] if has_uneven_rows else 0
         q, self.r = jnp.linalg.qr(jnp.pad(fixed, ((zeros, 0), (0, 0))))
         self.q, self.has_uneven_rows = q[zeros:], has_uneven_rows
+        self.triangle = self.r  # for the rank: unlike the next, it holds for singular B too
+        if is_near_the_noise(fixed.dtype, goal) and not has_uneven_rows:
+            # The error of QR grows with the rows, and that of B / R does not.
+            self.q, again = jnp.linalg.qr(lax.linalg.triangular_solve(self.r, fixed))
+            self.r = again @ self.r
         self.row_sizes = jnp.abs(fixed).max(1, keepdims=True) if has_uneven_rows else 1.0
 
     def solve(self, f: Pair, g: Pair) -> tuple[Array, Array]:
@@ -96,9 +102,9 @@ def _fit(a: Pair, b: Pair, rcond: Any, norms: Any, goal: Goal) -> tuple[Array, .
     system = _Augmented(a if m >= n else wordwise(adjoint, a), goal, has_uneven_rows=m < n)
     if is_default := rcond is None:
         rcond = default_rcond(a.hi, goal)
-        sizes = scaled_singular_values(lax.stop_gradient(a.hi), system.r, goal)
+        sizes = scaled_singular_values(lax.stop_gradient(a.hi), system.triangle, goal)
     else:
-        sizes = singular_values(system.r / system.scale / lax.stop_gradient(norms))
+        sizes = singular_values(system.triangle / system.scale / lax.stop_gradient(norms))
     rank = ((sizes > 0) & (sizes >= rcond * sizes[0])).sum()
     b, rcond = jax.tree.map(functools.partial(varying_with, a.hi), (b, rcond))
 
@@ -116,7 +122,7 @@ def _fit(a: Pair, b: Pair, rcond: Any, norms: Any, goal: Goal) -> tuple[Array, .
             x = jnp.linalg.lstsq(relative, b.hi, rcond)[0]
         return (x.T / norms).T, _squares(b.hi - relative @ x)
 
-    is_full = (rank == min(m, n)) & (jnp.diagonal(system.r) != 0).all()
+    is_full = (rank == min(m, n)) & (jnp.diagonal(system.triangle) != 0).all()
     return *lax.cond(is_full, of_full_rank, truncated), rank, singular_values(relative)
 
 

@@ -34,12 +34,12 @@ def default_rcond(a: Array, goal: Goal) -> Array:
     if goal.has_spare_bits(a.dtype):
         limit = 2.0**-24  # float32's roundoff
     else:
-        limit = 16 * eps if _is_near_the_noise(a.dtype, goal) else 2.0**-38
+        limit = 16 * eps if is_near_the_noise(a.dtype, goal) else 2.0**-38
     longer = jnp.maximum(*a.shape).astype(a.real.dtype)
     return jnp.minimum(limit, longer * (2.0**-23 if goal.bits <= 32 else eps))  # JAX's, if less
 
 
-def _is_near_the_noise(dtype: np.dtype, goal: Goal) -> bool:
+def is_near_the_noise(dtype: np.dtype, goal: Goal) -> bool:
     """Whether the limit on the condition is within a few digits of the working precision."""
     is_tight = goal.accuracy == "highest" or jnp.finfo(dtype).bits == 32
     return is_tight and not goal.has_spare_bits(dtype)
@@ -50,7 +50,7 @@ def scaled_singular_values(a: Array, triangle: Array, goal: Goal) -> Array:
     is_tall = a.shape[0] >= a.shape[1]
     unit = a / column_norms(a)
     reduced = triangle / column_norms(triangle) if is_tall else adjoint(unit)
-    if not _is_near_the_noise(a.dtype, goal):
+    if not is_near_the_noise(a.dtype, goal):
         return singular_values(reduced)
     # The noise in a factorisation grows with the rows, but is relative to each column. So turn
     # the small singular values into small columns, and factor again.

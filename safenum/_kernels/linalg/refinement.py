@@ -115,7 +115,8 @@ def _size(z: Array) -> Array:
 
 def relative_size(part: Array, *wholes: Array) -> Array:
     """For each column, the largest entry of `part` over that of the `wholes`."""
-    return _size(part) / reduce(jnp.maximum, map(_size, wholes), jnp.finfo(part.dtype).tiny)
+    whole = reduce(jnp.maximum, map(_size, wholes))
+    return _size(part) / jnp.maximum(whole, jnp.finfo(part.dtype).tiny)
 
 
 def _residual_in(arithmetic: Arithmetic, a: Array, x: Array, *terms: Array) -> Array:
