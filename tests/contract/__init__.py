@@ -1,4 +1,4 @@
-"""The table behind `test_contract.py`. A newly overridden function joins by adding a row."""
+"""The table behind `test_promises.py`. A newly overridden function joins by adding a row."""
 
 import re
 

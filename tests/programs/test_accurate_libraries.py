@@ -1,0 +1,85 @@
+"""`accurate` on other people's code. These need the `libraries-test` extra."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+
+from safenum import accurate, diagnose
+from tests.support import draw, standard_promotion
+from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_as_the_libraries_expect")]
+
+
+@pytest.fixture
+def _as_the_libraries_expect():
+    with standard_promotion():
+        yield
+
+
+@pytest.mark.parametrize(("dtype", "wide"), [("float32", "float64"), ("bfloat16", "float32")])
+def test_a_flax_transformers_gradients(dtype, wide):
+    pytest.importorskip("flax")
+    from examples.accurate_transformer import problem
+
+    loss, params, tokens = problem(dtype, layers=2)
+    exact = in_float64(jax.jit(jax.grad(loss)), params, tokens)
+    for gradient in (jax.grad(accurate(loss, dtype=wide)), accurate(jax.grad(loss), dtype=wide)):
+        got = gradient(params, tokens)
+        assert {x.dtype.name for x in jax.tree.leaves(got)} == {dtype}
+        assert roundoffs(got, exact) <= 1
+    assert roundoffs(jax.jit(jax.grad(loss))(params, tokens), exact) > 1
+
+
+def test_an_equinox_model(rng):
+    eqx = pytest.importorskip("equinox")
+    model = eqx.nn.MLP(8, 1, 32, 3, jax.nn.gelu, key=jax.random.key(0))
+    x = draw(rng, (500, 8), "f4")
+
+    def loss(model, x):
+        return jnp.var(jax.vmap(model)(x))
+
+    got = eqx.filter_grad(accurate(loss))(model, x)
+    assert roundoffs(got, in_float64(eqx.filter_grad(loss), model, x)) <= 1
+    assert_rounded_once(accurate(model)(x[0]), in_float64(lambda m, x: m(x), model, x[0]))
+
+
+def test_a_diffrax_solve_and_its_gradient():
+    diffrax = pytest.importorskip("diffrax")
+
+    def solve(y):
+        def field(t, y, _):
+            return jnp.stack(
+                [10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]]
+            )
+
+        term = diffrax.ODETerm(field)
+        return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0.0, 4.0, 2.0**-7, y).ys[0, 0]
+
+    y = np.ones(3, "f4")
+    exact = in_float64(jax.value_and_grad(solve), y)
+    assert_rounded_once(jax.value_and_grad(accurate(solve))(y), exact)
+    assert roundoffs(jax.grad(solve)(y), exact[1]) > 10
+
+
+def test_a_lineax_solve_which_holds_its_types_in_its_parameters(rng):
+    lineax = pytest.importorskip("lineax")
+
+    def solve(b, a):
+        return lineax.linear_solve(lineax.MatrixLinearOperator(a), b, lineax.QR()).value[0]
+
+    b, hilbert = draw(rng, (5,), "f4"), scipy.linalg.hilbert(5).astype("f4")
+    exact = in_float64(jax.value_and_grad(solve), b, hilbert)
+    assert roundoffs(jax.value_and_grad(accurate(solve))(b, hilbert), exact) <= 1
+    assert diagnose(solve)(b, hilbert).error > 1e-5
+
+
+def test_an_nnx_module_that_changes_is_refused_unless_it_is_returned(rng):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it lags behind the newest JAX
+    norm, x = nnx.BatchNorm(3, momentum=0.5, rngs=nnx.Rngs(0)), draw(rng, (9, 3), "f4")
+    with pytest.raises(ValueError, match=r"changes its argument\[0\]\.(mean|var).*Return"):
+        accurate(lambda norm, x: norm(x))(norm, x)
+    _, changed = accurate(lambda norm, x: (norm(x), norm))(norm, x)
+    assert_rounded_once(changed.mean[...], x.astype(float).mean(0) / 2)
