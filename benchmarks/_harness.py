@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from safenum._guards.x64 import x64
+from safenum._compat.x64 import x64
 from safenum.report.check import run
 from safenum.report.cli import FAMILIES
 

@@ -1,17 +1,7 @@
-"""Pickles made by version 0.1.0 name modules under this one. Here they lead to today's."""
+"""A `DoubleWord` that version 0.1.0 pickled names its class `safenum._faces.double_word`."""
 
-import importlib
 import sys
 
-_MOVED = {
-    "": ("double_word", "error_free", "grids", "rounding"),
-    ".random": ("continuous", "discrete"),
-    ".reductions": ("linalg", "products", "scatter", "sums"),
-    ".transforms": ("scipy_backend",),
-}
+import safenum
 
-sys.modules.update(
-    (f"{__name__}.{name}", importlib.import_module(f"safenum._api{family}.{name}"))
-    for family, names in _MOVED.items()
-    for name in names
-)
+sys.modules[f"{__name__}.double_word"] = safenum

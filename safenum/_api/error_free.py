@@ -13,17 +13,17 @@ from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_like
 from safenum._api.public import public
+from safenum._compat.sharding import aval_of
 from safenum._guards.debugging import always_jit
 from safenum._guards.pin import cast, pin
-from safenum._guards.sharding import aval_of
 from safenum._numbers import fma as products, two_sum as kernel
 from safenum._tracing.sealed import sealed
 
-Pair = tuple[jax.Array, jax.Array]
+ValueAndError = tuple[jax.Array, jax.Array]
 
 
 @public("safenum")
-def two_sum(a: ArrayLike, b: ArrayLike) -> Pair:
+def two_sum(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     """The rounded sum s and its error e, with s + e = a + b exactly, under `jit` too.
 
     The operands promote and broadcast as in `a + b`. Complex ones go part by part. It is exact
@@ -40,7 +40,7 @@ def two_sum(a: ArrayLike, b: ArrayLike) -> Pair:
 
 
 @public("safenum")
-def fast_two_sum(a: ArrayLike, b: ArrayLike) -> Pair:
+def fast_two_sum(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     """`two_sum` for |a| >= |b|, in each part if complex. That condition is not checked."""
     return _sum(array_like(a), array_like(b), kernel.fast_two_sum)
 
@@ -59,18 +59,20 @@ def promoted(*operands: jax.Array) -> list[jax.Array]:
 
 
 @always_jit(static_argnums=2)
-def _sum(a: jax.Array, b: jax.Array, method: Callable[..., Pair]) -> Pair:
+def _sum(a: jax.Array, b: jax.Array, method: Callable[..., ValueAndError]) -> ValueAndError:
     return _sum_and_error(method, *promoted(a, b))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _sum_and_error(method: Callable[..., Pair], a: jax.Array, b: jax.Array) -> Pair:
+def _sum_and_error(
+    method: Callable[..., ValueAndError], a: jax.Array, b: jax.Array
+) -> ValueAndError:
     if jnp.iscomplexobj(a):
         real = _sum_and_error(method, lax.real(a), lax.real(b))
         imag = _sum_and_error(method, lax.imag(a), lax.imag(b))
         return lax.complex(real[0], imag[0]), lax.complex(real[1], imag[1])
 
-    def add(a: jax.Array, b: jax.Array) -> Pair:
+    def add(a: jax.Array, b: jax.Array) -> ValueAndError:
         s, e = method(pin(a), pin(b))
         return s, jnp.where(jnp.isfinite(s), e, 0)
 
@@ -78,13 +80,15 @@ def _sum_and_error(method: Callable[..., Pair], a: jax.Array, b: jax.Array) -> P
 
 
 @_sum_and_error.defjvp
-def _sum_jvp(method: Callable[..., Pair], primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+def _sum_jvp(
+    method: Callable[..., ValueAndError], primals: Any, tangents: Any
+) -> tuple[ValueAndError, ValueAndError]:
     s, e = _sum_and_error(method, *primals)
     return (s, e), (tangents[0] + tangents[1], jnp.zeros_like(e))
 
 
 @public("safenum")
-def two_prod(a: ArrayLike, b: ArrayLike) -> Pair:
+def two_prod(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     """The rounded product p and its error e, with p + e = a * b exactly, for real operands.
 
     Nothing overflows unless p does, and then e is 0. It is exact unless the error is finer than
@@ -112,7 +116,7 @@ def _real(*operands: jax.Array) -> list[jax.Array]:
 
 
 @always_jit()
-def _two_prod(a: jax.Array, b: jax.Array) -> Pair:
+def _two_prod(a: jax.Array, b: jax.Array) -> ValueAndError:
     return _product_and_error(*_real(a, b))
 
 
@@ -126,11 +130,11 @@ _fused = jax.custom_jvp(lambda a, b, c: sealed(products.fma, a, b, c))
 
 
 @_product_and_error.defjvp
-def _product_jvp(primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+def _product_jvp(primals: Any, tangents: Any) -> tuple[ValueAndError, ValueAndError]:
     p, e = _product_and_error(*primals)
     return (p, e), (jax.jvp(jnp.multiply, primals, tangents)[1], jnp.zeros_like(e))
 
 
 @_fused.defjvp
-def _fused_jvp(primals: Any, tangents: Any) -> Pair:
+def _fused_jvp(primals: Any, tangents: Any) -> ValueAndError:
     return _fused(*primals), jax.jvp(lambda a, b, c: a * b + c, primals, tangents)[1]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from safenum._api.public import public
-from safenum._guards import program_text
+from safenum._compat import program_text
 
 
 @public("safenum.export")
@@ -20,7 +20,7 @@ def to_text(
 
     Args:
         fn: A function that `jax.jit` accepts.
-        example_args: Arrays or `jax.ShapeDtypeStruct`s, or pytrees of them.
+        example_args: Operands or `jax.ShapeDtypeStruct`s, or pytrees of them.
         dialect: "stablehlo" for MLIR, or "hlo" for XLA's own text.
 
     Examples:

@@ -15,20 +15,20 @@ _MACHINERY = {"__all__", "__annotations__", "__getattr__", "__path__", "__warnin
 
 def forward(
     namespace: dict[str, Any],
-    target: ModuleType,
+    stock: ModuleType,
     own: Collection[str] = (),
     submodules: Collection[str] = (),
 ) -> None:
-    """Let the module whose globals are `namespace` fall back on `target` for public names.
+    """Let the module whose globals are `namespace` fall back on `stock` for public names.
 
     `own` lists the public names that it adds. `submodules` are imported on first use, and a star
     import leaves them out, as it does names such as `__array_api_version__`. Lookups are lazy, so
     JAX's deprecation warnings work as they do there.
     """
     module = namespace["__name__"]
-    inherited = getattr(target, "__all__", None) or dir(target)
+    inherited = getattr(stock, "__all__", None) or dir(stock)
     public = sorted({*own, *(name for name in inherited if not name.startswith("_"))})
-    dunders = {name for name in dir(target) if name[:2] == name[-2:] == "__"}
+    dunders = {name for name in dir(stock) if name[:2] == name[-2:] == "__"}
     dunders -= {*_MACHINERY, *namespace}
 
     def __getattr__(name: str) -> Any:
@@ -37,7 +37,7 @@ def forward(
         if name.startswith("_") and name not in dunders:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         try:
-            return getattr(target, name)
+            return getattr(stock, name)
         except AttributeError as error:
             raise AttributeError(f"module {module!r} has no attribute {name!r}: {error}") from None
 

@@ -16,8 +16,8 @@ from jax import lax
 
 from safenum._api.arguments import array_like
 from safenum._arithmetic.levels import Accuracy
+from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._guards.debugging import always_jit, is_float, show_to_checks
-from safenum._guards.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._kernels.formula import Formula
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import Arithmetic, evaluate
@@ -180,7 +180,7 @@ def _holds_data(value: Any, default: Any) -> bool:
     """Whether an option cannot be static: it is traced, or is an array to compute with."""
     is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
     is_array = getattr(value, "ndim", 0) > 0 and (is_float(value) or isinstance(default, float))
-    return is_traced or is_array or isinstance(value, Arrays)
+    return is_traced or is_array or isinstance(value, Operands)
 
 
 def _leaves_it_to_jax(options: dict[str, Any]) -> bool:
@@ -193,7 +193,7 @@ def _leaves_it_to_jax(options: dict[str, Any]) -> bool:
     return chosen and "accuracy" not in options
 
 
-class Arrays(NamedTuple):
+class Operands(NamedTuple):
     """Any number of checked arrays, as one argument."""
 
     operands: tuple[Any, ...]

@@ -11,10 +11,10 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from safenum._api.public import errors_of, public
+from safenum._compat.jaxprs import Program, is_ref, opened
+from safenum._compat.sharding import aval_of
+from safenum._compat.source import frames_of, place_of
 from safenum._guards.debugging import show_nans
-from safenum._guards.jaxprs import Program, is_ref, opened
-from safenum._guards.sharding import aval_of
-from safenum._guards.source import frames_of, place_of
 from safenum._programs.cache import compiled_by_call
 from safenum._programs.calls import StaticArguments, name_of, on_arrays, trace
 from safenum._programs.constants import Constants

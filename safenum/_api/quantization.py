@@ -19,10 +19,10 @@ from safenum._api.arguments import (
 )
 from safenum._api.public import errors_of, public
 from safenum._api.rounding import bits_for, checked_format, leaf_streams, readable, with_tangent_of
+from safenum._compat.dtype_support import can_hold, can_read
+from safenum._compat.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._guards.debugging import always_jit
-from safenum._guards.dtype_support import can_hold, can_read
 from safenum._guards.pin import to_bits
-from safenum._guards.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._kernels.quantization import FORMATS, BlockFormat, Codes, ScaleRounding, encode, values
 from safenum._numbers.formats.format import Format, format_of, is_format
 from safenum._numbers.formats.patterns import pattern_of
@@ -96,15 +96,15 @@ def quantize(
         >>> q.fake_quantize(jnp.array([0.1, 0.3, 1.0]), "mxfp4").tolist()
         [0.125, 0.25, 1.0]
     """
-    x, target, axis, typed = _checked(x, format, axis, key, scale_rounding)
-    needed = [target.dtype] if isinstance(target, Format) else [target.element, target.scale]
+    x, format, axis, typed = _checked(x, format, axis, key, scale_rounding)
+    needed = [format.dtype] if isinstance(format, Format) else [format.element, format.scale]
     if lacking := [dtype for dtype in needed if not can_hold(dtype)]:
         raise ValueError(
             f"JAX {jax.__version__} has no {lacking[0]} arrays on this backend. "
             "Upgrade JAX, or use fake_quantize, which needs none."
         )
     length = x.shape[axis] if x.ndim else None
-    elements, scales, tensor_scale = _quantize(x, typed, target, axis)
+    elements, scales, tensor_scale = _quantize(x, typed, format, axis)
     return Quantized(elements, scales, tensor_scale, axis, length)
 
 
@@ -118,8 +118,8 @@ def fake_quantize(
     scale_rounding: ScaleRounding = None,
 ) -> jax.Array:
     """The values of `quantize`, in the dtype of `x`. The gradient passes through unchanged."""
-    x, target, axis, typed = _checked(x, format, axis, key, scale_rounding)
-    return _fake_quantize(x, typed, target, axis)
+    x, format, axis, typed = _checked(x, format, axis, key, scale_rounding)
+    return _fake_quantize(x, typed, format, axis)
 
 
 @public("safenum.quantization")
@@ -135,8 +135,8 @@ def quantize_gradient(
 
     An Inf or NaN in the cotangent never becomes finite, so that loss scaling sees it.
     """
-    x, target, axis, typed = _checked(x, format, axis, key, scale_rounding)
-    return _in_reverse(target, axis, x, typed)
+    x, format, axis, typed = _checked(x, format, axis, key, scale_rounding)
+    return _in_reverse(format, axis, x, typed)
 
 
 def _checked(
@@ -153,8 +153,8 @@ def _checked(
                 'scale_rounding="down" clips the largest elements, but a key asks for no bias. '
                 "Leave out one of them."
             )
-        target = FORMATS[format]._replace(scale_rounding=scale_rounding)
-        return x, target, negative_axis(static_int("axis", axis), x.ndim), typed
+        format = FORMATS[format]._replace(scale_rounding=scale_rounding)
+        return x, format, negative_axis(static_int("axis", axis), x.ndim), typed
     try:
         dtype = np.dtype(format)
     except TypeError:
@@ -209,7 +209,7 @@ def _quantize(x: jax.Array, key: jax.Array | None, format: BlockFormat | Format,
             return round_pattern(pattern_of(x), bits, format, saturate=True), None, None
         elements, scales, tensor_scale = _codes(x, bits, format, axis)
         scales = lax.bitcast_convert_type(jnp.moveaxis(scales, -1, axis), format.scale)
-        return decode(_in_line(elements, axis), format.target), scales, tensor_scale
+        return decode(_in_line(elements, axis), format.element_format), scales, tensor_scale
 
     return sealed(quantized, lax.stop_gradient(x), _bits(x, key))
 
@@ -237,7 +237,7 @@ def _fake_quantize(
         if isinstance(format, BlockFormat):
             elements, scales, tensor_scale = _codes(x, bits, format, axis)
             blocks = values(
-                value_of(elements, format.target).astype(working_type(x.dtype)),
+                value_of(elements, format.element_format).astype(working_type(x.dtype)),
                 scales,
                 tensor_scale,
             )

@@ -12,9 +12,9 @@ from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import array_like, single_key, uint32_bits
 from safenum._api.public import public
-from safenum._guards.dtype_support import can_hold, can_read
+from safenum._compat.dtype_support import can_hold, can_read
+from safenum._compat.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._guards.leaf_keys import anonymous
-from safenum._guards.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._kernels.random.threefry import Purpose, Stream, random_words, stream_keys
 from safenum._numbers.formats.format import Format, format_of, is_format
 from safenum._numbers.formats.pattern_sum import pattern_sum
@@ -45,10 +45,10 @@ def round_nearest(x: ArrayLike, dtype: DTypeLike, *, saturate: bool = False) -> 
         >>> float(safenum.round_nearest(500, jnp.float8_e4m3fn, saturate=True))
         448.0
     """
-    target, x = checked_format(dtype), _array("x", x)
+    format, x = checked_format(dtype), _array("x", x)
     if jnp.issubdtype(x.dtype, jnp.integer) or x.dtype == bool:
-        x = (_as_float if isinstance(x, jax.Array) else as_float)(x, target.fraction_bits)
-    return _round(None, readable("x", x), target, saturate)
+        x = (_as_float if isinstance(x, jax.Array) else as_float)(x, format.fraction_bits)
+    return _round(None, readable("x", x), format, saturate)
 
 
 @public("safenum")
@@ -73,10 +73,10 @@ def stochastic_round(
         >>> round(float(y.astype(jnp.float32).mean()), 4)
         1.001
     """
-    key, target = single_key(key), checked_format(dtype)
+    key, format = single_key(key), checked_format(dtype)
     leaves, structure = jax.tree_util.tree_flatten_with_path(x)
     sources = [readable(_label("x", path), leaf) for path, leaf in leaves]
-    return jax.tree.unflatten(structure, _round_leaves(key, sources, target, saturate))
+    return jax.tree.unflatten(structure, _round_leaves(key, sources, format, saturate))
 
 
 @public("safenum")
@@ -191,43 +191,43 @@ _as_float = jax.jit(as_float, static_argnums=1)
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _round(bits: jax.Array | None, x: Source, target: Format, saturate: bool) -> jax.Array:
-    rounded = round_pattern(pattern_of(x), bits, target, saturate)
+def _round(bits: jax.Array | None, x: Source, format: Format, saturate: bool) -> jax.Array:
+    rounded = round_pattern(pattern_of(x), bits, format, saturate)
     return rounded if isinstance(x, Pattern) else _differentiable(rounded, x, bits)
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _round_with_stream(stream: Stream, x: Source, target: Format, saturate: bool) -> jax.Array:
+def _round_with_stream(stream: Stream, x: Source, format: Format, saturate: bool) -> jax.Array:
     """One leaf of `stochastic_round`. Jitted, so that leaves of one shape are traced once."""
-    return _round(bits_for(pattern_of(x).hi, stream), x, target, saturate)
+    return _round(bits_for(pattern_of(x).hi, stream), x, format, saturate)
 
 
 @partial(jax.jit, static_argnums=(2, 3))
 def _round_leaves(
-    key: jax.Array, leaves: list[Source], target: Format, saturate: bool
+    key: jax.Array, leaves: list[Source], format: Format, saturate: bool
 ) -> list[jax.Array]:
-    return round_leaves(key, leaves, [target] * len(leaves), saturate)
+    return round_leaves(key, leaves, [format] * len(leaves), saturate)
 
 
 def round_leaves(
-    key: jax.Array, leaves: list[Source], targets: list[Format], saturate: bool
+    key: jax.Array, leaves: list[Source], formats: list[Format], saturate: bool
 ) -> list[jax.Array]:
-    """Leaf i with stream i, into target i."""
-    each = zip(leaf_streams(key, len(leaves)), leaves, targets, strict=True)
+    """Leaf i with stream i, into format i."""
+    each = zip(leaf_streams(key, len(leaves)), leaves, formats, strict=True)
     return [_round_with_stream(*arguments, saturate) for arguments in each]
 
 
 @jax.jit
 def _add_with_stream(stream: Stream, a: jax.Array, b: Source) -> jax.Array:
-    target = format_of(a.dtype)
+    format = format_of(a.dtype)
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         # In float32 the whole low word is the fraction, and a tie overflows as a larger sum would.
-        total = pattern_sum(pattern_of(a), pattern_of(b), sticky=target.width < 32)
+        total = pattern_sum(pattern_of(a), pattern_of(b), sticky=format.width < 32)
         plain = a.astype(np.float32)
         if not isinstance(b, Pattern):
             plain += b if b.dtype == np.float64 else b.astype(np.float32)
     bits = bits_for(total.hi, stream)
-    return _differentiable(round_pattern(total, bits, target, False), plain, bits)
+    return _differentiable(round_pattern(total, bits, format, False), plain, bits)
 
 
 @jax.jit

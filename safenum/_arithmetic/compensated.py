@@ -11,16 +11,17 @@ from typing import Any
 import jax.numpy as jnp
 
 from safenum._arithmetic.interpreter import Complex, Rule, linear, parts
-from safenum._guards.pin import end_of_chain, pin
-from safenum._numbers.extended import Extended
+from safenum._compat.compiler import end_of_chain
+from safenum._guards.pin import pin
 from safenum._numbers.pair import Pair, product_and_error
+from safenum._numbers.scaled_pair import ScaledPair
 from safenum._numbers.two_sum import bare_two_sum
 
 
-def _add(x: Extended, y: Extended) -> Extended:
+def _add(x: ScaledPair, y: ScaledPair) -> ScaledPair:
     a, b = x.plain(), y.plain()
     total, error = bare_two_sum(pin(a.hi), pin(b.hi))
-    return Extended(
+    return ScaledPair(
         end_of_chain(Pair(total, sum((z.lo for z in (a, b) if z.lo is not None), error)))
     )
 
@@ -34,13 +35,13 @@ def multiply(x: Any, y: Any) -> Any:
     x, y = x.pair, y.pair
     product, error = product_and_error(x.hi, y.hi)
     cross = (p.hi * q.lo for p, q in ((x, y), (y, x)) if q.lo is not None)
-    return Extended(Pair(product, sum(cross, error)))
+    return ScaledPair(Pair(product, sum(cross, error)))
 
 
-def finished(x: Extended) -> Extended:
+def finished(x: ScaledPair) -> ScaledPair:
     """With the error added in, unless an overflow has spoilt it."""
     hi, lo = x.hi, x.pair.dense().lo
-    return Extended(Pair(hi) + Pair(jnp.where(jnp.isfinite(lo), lo, 0)), x.exponent)
+    return ScaledPair(Pair(hi) + Pair(jnp.where(jnp.isfinite(lo), lo, 0)), x.exponent)
 
 
 RULES: dict[str, Rule] = {

@@ -26,8 +26,8 @@ from safenum._arithmetic.interpreter import (
 from safenum._arithmetic.native import in_working_precision
 from safenum._arithmetic.reduction_rules import Grade, Reductions, in_one_word, is_one_sum
 from safenum._arithmetic.sparse_scatter import SparseScatter, is_sparse
-from safenum._guards.sharding import aval_of
-from safenum._numbers.extended import Extended
+from safenum._compat.sharding import aval_of
+from safenum._numbers.scaled_pair import ScaledPair
 from safenum._tracing.dtypes import is_double, with_parts
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import kernel_p
@@ -46,8 +46,8 @@ class SelfExtending(Kernel):
         """Its result in working precision."""
         raise NotImplementedError
 
-    def on_extended(self, x: Number, target: Target) -> Number:
-        """Its rule inside another kernel that runs on extended numbers."""
+    def on_scaled_pairs(self, x: Number, target: Target) -> Number:
+        """Its rule inside another kernel that runs on scaled pairs."""
         raise NotImplementedError
 
     def loses_digits(self, target: Target) -> bool:
@@ -59,7 +59,7 @@ class SelfExtending(Kernel):
 class ExtraPrecision:
     """At least twice the result's precision, and no overflow or underflow on the way.
 
-    That is float64 for narrower types, and otherwise extended numbers: of float64 words, or of
+    That is float64 for narrower types, and otherwise scaled pairs: of float64 words, or of
     float32 words on a platform that has no others. The "exact" grade always uses them.
     """
 
@@ -71,7 +71,7 @@ class ExtraPrecision:
     ) -> jax.Array:
         if isinstance(kernel, SelfExtending):
             return kernel.with_extra_bits(operands[0], dtype, target)
-        types = [dtype, *(x.dtype for x in operands[kernel.verbatim :])]
+        types = [dtype, *(x.dtype for x in operands[kernel.index_operand_count :])]
         is_exact = self.grade == "exact"
         if not is_exact and kernel.scatters and set(types) == {dtype}:
             program = jax.make_jaxpr(kernel)(*operands)
@@ -81,7 +81,10 @@ class ExtraPrecision:
         if target.has_float64 and not any(map(is_double, types)) and not is_exact:
             return in_float64(kernel, operands, dtype, target)
         word = target.word
-        verbatim, numbers = operands[: kernel.verbatim], operands[kernel.verbatim :]
+        verbatim, numbers = (
+            operands[: kernel.index_operand_count],
+            operands[kernel.index_operand_count :],
+        )
         avals = [
             aval_of(x).update(dtype=with_parts(x.dtype, word), weak_type=False) for x in numbers
         ]
@@ -95,7 +98,7 @@ class ExtraPrecision:
         )
         result = in_one_word(result) if dtype == word and not is_exact else result
 
-        def rounded(x: Extended, real: np.dtype) -> jax.Array:
+        def rounded(x: ScaledPair, real: np.dtype) -> jax.Array:
             # A high word is its pair rounded already, if subnormal results may be flushed.
             return x.high_word() if real == word and not is_exact else x.rounded(real)
 
@@ -108,7 +111,7 @@ def _interpreter(reductions: Reductions, compensates: bool) -> Interpreter:
     def nested(equation: JaxprEqn, *operands: Value) -> Value | list[Value]:
         kernel = equation.params["kernel"]
         if isinstance(kernel, SelfExtending):
-            result = kernel.on_extended(cast(Number, operands[0]), reductions.target)
+            result = kernel.on_scaled_pairs(cast(Number, operands[0]), reductions.target)
             return result if equation.params["dtype"].kind == "c" else parts(result).real
         program = jax.make_jaxpr(kernel)(*(atom.aval for atom in equation.invars))
         return interpreter.run(program, operands)

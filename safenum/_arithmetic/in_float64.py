@@ -35,7 +35,7 @@ def in_float64(
 def in_float64_or_natively(
     kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
 ) -> jax.Array:
-    """For a kernel that extended numbers cannot run: float64, where the target has it."""
+    """For a kernel that scaled pairs cannot run: float64, where the target has it."""
     is_wider = target.has_float64 and not is_double(dtype)
     return (in_float64 if is_wider else in_working_precision)(kernel, operands, dtype, target)
 

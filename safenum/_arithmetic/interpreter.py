@@ -1,7 +1,7 @@
-"""Running a traced kernel on extended numbers.
+"""Running a traced kernel on scaled pairs.
 
 A kernel is written once, in plain `jax.numpy`. JAX derives its batched forms and derivatives,
-and this evaluates the resulting jaxpr with each float replaced by an `Extended`. An operation
+and this evaluates the resulting jaxpr with each float replaced by an `ScaledPair`. An operation
 without a rule is refused, never run in working precision.
 """
 
@@ -20,37 +20,37 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.sums import lanes
-from safenum._guards.jaxprs import bind_again, scan_operands
-from safenum._guards.sharding import varying_over
+from safenum._compat.jaxprs import bind_again, scan_operands
+from safenum._compat.sharding import varying_over
 from safenum._numbers import elementary
-from safenum._numbers.extended import Extended, aligned, moved
 from safenum._numbers.pair import Pair
+from safenum._numbers.scaled_pair import ScaledPair, aligned, map_words
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker
 
 
 class Complex(NamedTuple):
-    real: Extended
-    imag: Extended
+    real: ScaledPair
+    imag: ScaledPair
 
 
 @dataclass(frozen=True)
 class Deferred:
     """A real product or difference that is not formed yet, since a sum may have a cheaper way."""
 
-    operation: Callable[[Extended, Extended], Extended]
-    left: Extended | Deferred
-    right: Extended | Deferred
+    operation: Callable[[ScaledPair, ScaledPair], ScaledPair]
+    left: ScaledPair | Deferred
+    right: ScaledPair | Deferred
 
 
-def formed(x: Any) -> Any:
+def force(x: Any) -> Any:
     if not isinstance(x, Deferred):
         return x
-    left = formed(x.left)
-    return x.operation(left, left if x.right is x.left else formed(x.right))
+    left = force(x.left)
+    return x.operation(left, left if x.right is x.left else force(x.right))
 
 
-Number = Extended | Complex
+Number = ScaledPair | Complex
 Value = Number | Deferred | jax.Array  # integers and booleans stay arrays
 
 # From an equation and the operands that its operation takes, to its result or a list of several.
@@ -58,21 +58,21 @@ Rule = Callable[..., Value | list[Value]]
 
 
 def lifted(x: jax.Array, word: np.dtype, exactly: bool = False) -> Number:
-    """An array of any numeric type as extended numbers; `exactly` keeps subnormals."""
+    """An array of any numeric type as scaled pairs; `exactly` keeps subnormals."""
     if x.dtype.kind == "c":
         return Complex(*(lifted(part, word, exactly) for part in (x.real, x.imag)))  # type: ignore[arg-type]
     if exactly and jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize > 1:
-        return Extended.exactly(x, word)
-    return Extended(Pair.exactly(x, word))
+        return ScaledPair.exactly(x, word)
+    return ScaledPair(Pair.exactly(x, word))
 
 
 def parts(x: Value) -> Complex:
-    x = formed(x)
+    x = force(x)
     assert _is_number(x)
-    return x if isinstance(x, Complex) else Complex(x, Extended(Pair(jnp.zeros_like(x.hi))))
+    return x if isinstance(x, Complex) else Complex(x, ScaledPair(Pair(jnp.zeros_like(x.hi))))
 
 
-def on_parts(fun: Callable[[Extended], Extended], x: Number) -> Number:
+def on_parts(fun: Callable[[ScaledPair], ScaledPair], x: Number) -> Number:
     return Complex(*map(fun, x)) if isinstance(x, Complex) else fun(x)
 
 
@@ -92,7 +92,7 @@ class Interpreter(Walker[Value]):
         name = equation.primitive.name
         results: Any
         if name not in ("mul", "reduce_sum"):
-            operands = list(map(formed, operands))
+            operands = list(map(force, operands))
         if name != "convert_element_type" and all(isinstance(x, jax.Array) for x in operands):
             results = bind_again(equation, operands)
         elif name == "scan":
@@ -102,8 +102,8 @@ class Interpreter(Walker[Value]):
                 shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
                 operands = [self._for_broadcast(x, shape) for x in operands]
             results = self.rules[name](equation, *operands)
-            if name in _STORED and isinstance(results, Extended):
-                results = self.stored(results)
+            if name in _STORED and isinstance(results, ScaledPair):
+                results = self.materialize(results)
         else:
             raise NotImplementedError(
                 f"safenum has no extended-precision rule for JAX's {name!r} operation. "
@@ -111,8 +111,8 @@ class Interpreter(Walker[Value]):
             )
         return [self.constant(y) for y in (results if type(results) is list else [results])]
 
-    def stored(self, x: Extended) -> Extended:
-        return lanes.stored(x) if self.target.is_cpu else x
+    def materialize(self, x: ScaledPair) -> ScaledPair:
+        return lanes.materialize(x) if self.target.is_cpu else x
 
     def _scan(self, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
         fixed, start, rows = scan_operands(equation, operands)
@@ -121,12 +121,12 @@ class Interpreter(Walker[Value]):
         is_loop = not isinstance(options["length"], int) or options["length"] > options["unroll"]
         options["unroll"] = 4 if is_loop else options["unroll"]
 
-        def in_two_words(x: Extended) -> Extended:
-            x = Extended(x.plain().dense())
-            return self.stored(x) if is_loop else x
+        def in_two_words(x: ScaledPair) -> ScaledPair:
+            x = ScaledPair(x.plain().dense())
+            return self.materialize(x) if is_loop else x
 
         def carried(x: Value) -> Value:
-            return on_parts(in_two_words, x) if _is_number(x := formed(x)) else x
+            return on_parts(in_two_words, x) if _is_number(x := force(x)) else x
 
         def step(carry: list[Value], row: list[Value]) -> tuple[list[Value], list[Value]]:
             results = list(map(carried, self.run(equation.params["jaxpr"], [*fixed, *carry, *row])))
@@ -137,11 +137,11 @@ class Interpreter(Walker[Value]):
 
     def _for_broadcast(self, x: Value, shape: tuple[Any, ...]) -> Value:
         """Finished while its elements are few. The CPU would repeat the work for each copy."""
-        if shape_of(x) == shape or (isinstance(x, Extended) and x.exponent is None):
+        if shape_of(x) == shape or (isinstance(x, ScaledPair) and x.exponent is None):
             return x
-        if not isinstance(x := formed(x), Extended):
+        if not isinstance(x := force(x), ScaledPair):
             return x
-        return self.stored(x.unit())
+        return self.materialize(x.unit())
 
 
 def shape_of(x: Value) -> tuple[Any, ...]:
@@ -177,12 +177,12 @@ def _move(equation: JaxprEqn, *operands: Any) -> Any:
         arrays = [next(remaining) if _is_number(x) else x for x in operands]
         return equation.primitive.bind(*arrays, **equation.params)
 
-    numbers = [x for x in operands if isinstance(x, Extended)]
+    numbers = [x for x in operands if isinstance(x, ScaledPair)]
     if equation.primitive.name == "broadcast_in_dim":
-        return replace(moved(bind, *numbers), is_unit=numbers[0].is_unit)
+        return replace(map_words(bind, *numbers), is_unit=numbers[0].is_unit)
     if not equation.primitive.multiple_results:
-        return moved(bind, *numbers)
-    return [moved(lambda *w, i=i: bind(*w)[i], *numbers) for i in range(len(equation.outvars))]
+        return map_words(bind, *numbers)
+    return [map_words(lambda *w, i=i: bind(*w)[i], *numbers) for i in range(len(equation.outvars))]
 
 
 def _convert(equation: JaxprEqn, x: Any) -> Any:
@@ -217,12 +217,12 @@ def _divide(x: Any, y: Any) -> Any:
 
 def _integer_power(x: Any, power: int) -> Any:
     if power <= 0:
-        one = Extended(Pair(jnp.ones_like(parts(x).real.hi)))
+        one = ScaledPair(Pair(jnp.ones_like(parts(x).real.hi)))
         return _divide(one, _integer_power(x, -power)) if power else one
     if power == 1:
         return x
     root = _integer_power(x, power // 2)
-    root = root.rescaled() if isinstance(root, Extended) else root
+    root = root.rescaled() if isinstance(root, ScaledPair) else root
     return multiply(multiply(root, root), x) if power % 2 else multiply(root, root)
 
 
@@ -238,11 +238,11 @@ def _compare(test: Callable[[Any, Any], jax.Array]) -> Rule:
     return rule
 
 
-def _largest(equation: JaxprEqn, x: Extended) -> Extended:
+def _largest(equation: JaxprEqn, x: ScaledPair) -> ScaledPair:
     """Of numbers that are not negative, to the precision of one word."""
     x, axes = x.rescaled(), equation.params["axes"]
     exponent = x.exponent.max(axes, keepdims=True)
-    return Extended(Pair(x.in_units_of(exponent).hi.max(axes)), exponent.squeeze(axes))
+    return ScaledPair(Pair(x.in_units_of(exponent).hi.max(axes)), exponent.squeeze(axes))
 
 
 _MOVES = (
@@ -274,8 +274,8 @@ ELEMENTWISE_RULES: dict[str, Rule] = {
     "log": lambda _, x: elementary.log(x),
     "pow": lambda _, x, y: elementary.rough_power(x, y),
     "reduce_max": _largest,
-    "max": lambda _, x, y: moved(partial(jnp.where, ~((x - y).hi < 0)), x, y),
-    "round": lambda _, x: Extended(Pair(jnp.rint(x.plain().hi))),
+    "max": lambda _, x, y: map_words(partial(jnp.where, ~((x - y).hi < 0)), x, y),
+    "round": lambda _, x: ScaledPair(Pair(jnp.rint(x.plain().hi))),
     "abs": lambda _, x: abs(x),
     "real": lambda _, z: z.real,
     "imag": lambda _, z: z.imag,

@@ -23,11 +23,11 @@ from safenum._arithmetic.interpreter import (
     parts,
     shape_of,
 )
-from safenum._arithmetic.sums.lanes import Words, shortened
+from safenum._arithmetic.sums.lanes import Arrays, shortened
 from safenum._arithmetic.sums.sum2 import previous
 from safenum._guards.pin import pin
-from safenum._numbers.extended import Extended, aligned, moved
 from safenum._numbers.pair import Pair, normalised, product_and_error, real_parts, wordwise
+from safenum._numbers.scaled_pair import ScaledPair, aligned, map_words
 from safenum._numbers.scaling import power_of_two
 from safenum._tracing.target import Target
 
@@ -40,17 +40,17 @@ def total(x: Number, axes: tuple[int, ...], twice: bool, target: Target) -> Numb
     for fan_in in (4, 4, 4) if target.is_cpu else ():
         words = shortened(words, axes, fan_in * (1 if twice else 2), _reduce)
     hi, exponent, *low = _reduce(words, axes)
-    return Extended(normalised(hi, low[0]) if twice else Pair(hi), exponent)
+    return ScaledPair(normalised(hi, low[0]) if twice else Pair(hi), exponent)
 
 
-def _below_two(hi: jax.Array, exponent: jax.Array, *low: jax.Array) -> Words:
+def _below_two(hi: jax.Array, exponent: jax.Array, *low: jax.Array) -> Arrays:
     is_large = lax.abs(hi) >= 2
     hi, *low_words = (lax.select(is_large, word * 0.5, word) for word in (hi, *low))
     return hi, lax.select(is_large, exponent + 1, exponent), *low_words
 
 
-def _reduce(words: Words, axes: tuple[int, ...]) -> Words:
-    def times(a: Words, b: Words) -> Words:
+def _reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
+    def times(a: Arrays, b: Arrays) -> Arrays:
         if len(a) == 2:
             return _below_two(a[0] * b[0], a[1] + b[1])
         hi, error = product_and_error(a[0], b[0])
@@ -69,8 +69,8 @@ def _last_prefix(x: Complex, axes: tuple[int, ...], twice: bool) -> Number:
     def in_a_row(word: jax.Array) -> jax.Array:
         return jnp.moveaxis(word, axes, range(len(axes))).reshape(n, *kept)
 
-    prefixes = running(on_parts(lambda z: moved(in_a_row, z), x), 0, False, twice)
-    return on_parts(lambda z: moved(lambda word: word[-1], z), prefixes)
+    prefixes = running(on_parts(lambda z: map_words(in_a_row, z), x), 0, False, twice)
+    return on_parts(lambda z: map_words(lambda word: word[-1], z), prefixes)
 
 
 def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
@@ -90,18 +90,19 @@ def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
     results = list(map(Pair, real_parts(prefixes)))
     if twice:
         steps = compensated.multiply(
-            lifted(previous(prefixes, 1, axis, reverse), word), _number(list(map(Extended, pairs)))
+            lifted(previous(prefixes, 1, axis, reverse), word),
+            _number(list(map(ScaledPair, pairs))),
         )
         both = zip(parts(steps), results, strict=False)
         wrong = _joined([(step.hi - prefix.hi) + step.pair.lo for step, prefix in both]) / prefixes
         fix = prefixes * lax.cumsum(jnp.where(jnp.isfinite(wrong), wrong, 0), axis, reverse)
         results = list(map(normalised, real_parts(prefixes), real_parts(fix)))
-    return _number([Extended(pair, level) for pair in results])
+    return _number([ScaledPair(pair, level) for pair in results])
 
 
 def _joined(words: list[jax.Array]) -> jax.Array:
     return lax.complex(*words) if len(words) == 2 else words[0]
 
 
-def _number(words: list[Extended]) -> Number:
+def _number(words: list[ScaledPair]) -> Number:
     return Complex(*words) if len(words) == 2 else words[0]

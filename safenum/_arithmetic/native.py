@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.compiler import CPU_DELETES_CASTS
 from safenum._guards.debugging import is_float
-from safenum._guards.pin import CPU_DELETES_CASTS, cast, pin, tied, to_bits
+from safenum._guards.pin import cast, pin, tied, to_bits
 from safenum._numbers.divide import divide
 from safenum._tracing.dtypes import with_parts, working_type
 from safenum._tracing.kernel import Kernel
@@ -51,16 +52,16 @@ class Unpinned:
         self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
     ) -> jax.Array:
         real = np.promote_types(working_type(dtype), self.real if target.has_float64 else "f4")
-        numbers = (x.astype(real) for x in operands[kernel.verbatim :])
-        return kernel(*operands[: kernel.verbatim], *numbers).astype(dtype)
+        numbers = (x.astype(real) for x in operands[kernel.index_operand_count :])
+        return kernel(*operands[: kernel.index_operand_count], *numbers).astype(dtype)
 
 
 def as_operands(
     kernel: Kernel, operands: Sequence[jax.Array], real: np.dtype, target: Target
 ) -> list[jax.Array]:
     """The kernel's indices and masks as they are, then its numbers in `real`."""
-    numbers = (as_operand(x, real, target) for x in operands[kernel.verbatim :])
-    return [*operands[: kernel.verbatim], *numbers]
+    numbers = (as_operand(x, real, target) for x in operands[kernel.index_operand_count :])
+    return [*operands[: kernel.index_operand_count], *numbers]
 
 
 def as_operand(x: jax.Array, real: np.dtype, target: Target) -> jax.Array:

@@ -23,7 +23,7 @@ from safenum._arithmetic.interpreter import (
     Complex,
     Deferred,
     Rule,
-    formed,
+    force,
     linear,
     parts,
     shape_of,
@@ -31,10 +31,10 @@ from safenum._arithmetic.interpreter import (
 from safenum._arithmetic.sums import digits, lanes, products, ranges, sum2
 from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.windows import convolved
-from safenum._guards.jaxprs import Program
+from safenum._compat.jaxprs import Program
 from safenum._guards.pin import pin
-from safenum._numbers.extended import ZERO_EXPONENT, Extended, moved
 from safenum._numbers.pair import Pair
+from safenum._numbers.scaled_pair import ZERO_EXPONENT, ScaledPair, map_words
 from safenum._tracing.target import Target
 from safenum._tracing.walk import operations
 
@@ -68,22 +68,22 @@ class Reductions:
             **dict.fromkeys(("psum", "psum2", "psum_invariant"), linear(self._across_devices)),
         }
 
-    def total(self, x: Extended | Deferred, axes: tuple[int, ...]) -> Extended:
+    def total(self, x: ScaledPair | Deferred, axes: tuple[int, ...]) -> ScaledPair:
         shape, on_cpu = shape_of(x), self.target.is_cpu
         n = math.prod(shape[axis] for axis in axes)
         if n == 1:
-            return moved(
-                lambda word: word.squeeze(axes), in_one_word(x) if self.is_result else formed(x)
+            return map_words(
+                lambda word: word.squeeze(axes), in_one_word(x) if self.is_result else force(x)
             )
         if self.grade == "exact":
-            return exact_sum(formed(x), digits.along(axes, shape, self.target))
+            return exact_sum(force(x), digits.along(axes, shape, self.target))
         if (power := _as_power(x)) and self._is_measured(power):
             largest = lanes.largest(lax.abs(power.base), axes, self.target)
             powers = ranges.measured_powers(*power, jnp.expand_dims(largest, axes))
             sums = sum2.along(powers.pair, axes, 4 if on_cpu else None)
-            return Extended(sums, powers.exponent.squeeze(axes))
+            return ScaledPair(sums, powers.exponent.squeeze(axes))
         if (terms := self._in_ranges(x)) is None:
-            return self._with_exponents(formed(x), axes)
+            return self._with_exponents(force(x), axes)
 
         def add(i: int) -> Pair:
             if i != terms.first_on_cpu or not on_cpu:  # the rare ranges are not worth their code
@@ -91,7 +91,7 @@ class Reductions:
             if is_short(shape, axes):
                 each = slices(terms.operands, axes[0], n)
                 sums = sum2.of_terms(terms.scaled(i, *operands) for operands in each)
-                return sums if self.is_result else lanes.stored(sums)
+                return sums if self.is_result else lanes.materialize(sums)
             return sum2.along(terms.at(i), axes, terms.fan_in)
 
         return self._best_of(terms, add)
@@ -101,17 +101,17 @@ class Reductions:
         is_about_their_mean = not power.centre or power.centre.exponent is not None
         return power.degree > 2 or (not self.target.is_cpu and is_about_their_mean)
 
-    def _with_exponents(self, x: Extended, axes: tuple[int, ...]) -> Extended:
+    def _with_exponents(self, x: ScaledPair, axes: tuple[int, ...]) -> ScaledPair:
         """Any terms, in units of the largest."""
         x = x.unit()
         groups = digits.along(axes, x.hi.shape, self.target)
         exponent = groups.largest(jnp.broadcast_to(x.exponent, x.hi.shape))
         terms = x.in_units_of(groups.spread(exponent))
-        return Extended(sum2.along(terms, axes, 4 if self.target.is_cpu else None), exponent)
+        return ScaledPair(sum2.along(terms, axes, 4 if self.target.is_cpu else None), exponent)
 
-    def _in_ranges(self, x: Extended | Deferred) -> ranges.Terms | None:
+    def _in_ranges(self, x: ScaledPair | Deferred) -> ranges.RangedTerms | None:
         """The terms without an exponent for each, if they are of a kind that can do without."""
-        if isinstance(x, Extended):
+        if isinstance(x, ScaledPair):
             return ranges.of_numbers(x.pair) if x.exponent is None else None
         if power := _as_power(x):
             return ranges.of_squares(power.base, power.centre)
@@ -119,32 +119,32 @@ class Reductions:
             return ranges.of_products(x.left.hi, x.right.hi, self.grade != "matrix", self.is_result)
         return None
 
-    def _best_of(self, terms: ranges.Terms, add: Callable[[int], Pair]) -> Extended:
-        def attempt(i: int) -> Extended:
+    def _best_of(self, terms: ranges.RangedTerms, add: Callable[[int], Pair]) -> ScaledPair:
+        def attempt(i: int) -> ScaledPair:
             exponent = terms.exponents[max(i, ranges.ORDINARY)]
-            return self._kept(Extended(add(i)).times_power_of_two(exponent))
+            return self._kept(ScaledPair(add(i)).times_power_of_two(exponent))
 
         return ranges.best_of(attempt, len(terms.exponents), self.target, terms.first_on_cpu)
 
-    def _kept(self, x: Extended) -> Extended:
+    def _kept(self, x: ScaledPair) -> ScaledPair:
         """All that is needed of a sum. The CPU makes a pass for each word that is stored."""
-        return Extended(Pair(x.high_word())) if self.is_result else x.dense()
+        return ScaledPair(Pair(x.high_word())) if self.is_result else x.dense()
 
-    def _cumsum(self, equation: JaxprEqn, x: Extended) -> Extended:
+    def _cumsum(self, equation: JaxprEqn, x: ScaledPair) -> ScaledPair:
         terms = ranges.of_numbers(x.plain())
         return self._best_of(terms, lambda i: sum2.running(terms.at(i), *_direction(equation)))
 
-    def _add(self, x: Extended, groups: digits.Groups) -> Extended:
+    def _add(self, x: ScaledPair, groups: digits.Groups) -> ScaledPair:
         return (exact_sum if self.grade == "exact" else digits.sum_by_digits)(x, groups)
 
-    def _across_devices(self, equation: JaxprEqn, x: Extended) -> Extended:
+    def _across_devices(self, equation: JaxprEqn, x: ScaledPair) -> ScaledPair:
         names = equation.params["axes"]
         total, largest = (lambda x, op=op: op(x, names) for op in (lax.psum, lax.pmax))
         return self._add(x, digits.Groups(total, largest, lambda y: y, lax.psum(1, names)))
 
     def _scatter_add(
-        self, equation: JaxprEqn, start: Extended, indices: Any, x: Extended
-    ) -> Extended:
+        self, equation: JaxprEqn, start: ScaledPair, indices: Any, x: ScaledPair
+    ) -> ScaledPair:
         options = scatter_options(equation)
         if self.target.is_cpu and self.grade != "exact" and x.exponent is None:
             add = partial(sum2.scattered, start.hi, indices, options=options)
@@ -152,8 +152,8 @@ class Reductions:
             return start + self._best_of(terms, lambda i: add(terms.at(i)))
         return start + self._add(x, _scattered(start.hi, indices, x.hi, options))
 
-    def _convolve(self, equation: JaxprEqn, *sides: list[Extended]) -> Extended:
-        def dots(a: Extended, b: Extended, axes: tuple[int, ...]) -> Extended:
+    def _convolve(self, equation: JaxprEqn, *sides: list[ScaledPair]) -> ScaledPair:
+        def dots(a: ScaledPair, b: ScaledPair, axes: tuple[int, ...]) -> ScaledPair:
             return self._kept(self.total(Deferred(operator.mul, a, b), axes))
 
         pairs = zip(
@@ -163,30 +163,32 @@ class Reductions:
             operator.add, (convolved(equation, a, b, dots, self.target) for a, b in pairs)
         )
 
-    def _contract(self, equation: JaxprEqn, *sides: list[Extended]) -> Extended:
+    def _contract(self, equation: JaxprEqn, *sides: list[ScaledPair]) -> ScaledPair:
         layout = Layout(equation)
         if 0 in (*layout.shapes[0], *layout.shapes[1]):
-            return Extended(Pair(jnp.zeros(layout.result_shape, sides[0][0].hi.dtype)))
+            return ScaledPair(Pair(jnp.zeros(layout.result_shape, sides[0][0].hi.dtype)))
         if layout.is_thin and (self.grade != "exact" or len(sides[0]) == 1):
             factors = ([self._factor(layout, i, x) for x in sides[i]] for i in (0, 1))
             terms = (Deferred(operator.mul, a, b) for a, b in zip(*factors, strict=True))
             totals = (self.total(x, layout.summed) for x in terms)
-            return moved(layout.as_result, functools.reduce(operator.add, totals))
+            return map_words(layout.as_result, functools.reduce(operator.add, totals))
 
         def as_rows(side: int, *words: jax.Array) -> jax.Array:
             return lax.concatenate([layout.as_rows(side, word) for word in words], 2)
 
-        a, b = (moved(partial(as_rows, i), *sides[i]) for i in (0, 1))
-        return moved(lambda word: word.reshape(layout.result_shape), self._of_rows(a, b))
+        a, b = (map_words(partial(as_rows, i), *sides[i]) for i in (0, 1))
+        return map_words(lambda word: word.reshape(layout.result_shape), self._of_rows(a, b))
 
-    def _factor(self, layout: Layout, side: int, x: Extended) -> Extended:
+    def _factor(self, layout: Layout, side: int, x: ScaledPair) -> ScaledPair:
         """Finished before it is broadcast, or the CPU would repeat the work for each copy."""
         if x.exponent is None or not self.target.is_cpu:
-            return moved(partial(layout.as_factor, side), x)
-        return replace(moved(partial(layout.as_factor, side), lanes.stored(x.unit())), is_unit=True)
+            return map_words(partial(layout.as_factor, side), x)
+        return replace(
+            map_words(partial(layout.as_factor, side), lanes.materialize(x.unit())), is_unit=True
+        )
 
-    def _of_rows(self, a: Extended, b: Extended) -> Extended:
-        def dots(a: Extended, b: Extended) -> Extended:
+    def _of_rows(self, a: ScaledPair, b: ScaledPair) -> ScaledPair:
+        def dots(a: ScaledPair, b: ScaledPair) -> ScaledPair:
             return self._kept(self.total(Deferred(operator.mul, a, b), (2,)))
 
         if self.grade == "matrix":
@@ -198,7 +200,7 @@ class Reductions:
         return products.row_by_row(a, b, dots)
 
 
-def _bilinear(products: Callable[..., Extended], equation: JaxprEqn, a: Any, b: Any) -> Any:
+def _bilinear(products: Callable[..., ScaledPair], equation: JaxprEqn, a: Any, b: Any) -> Any:
     """`products(equation, left, right)` adds those of each real left operand with its right one."""
     if not isinstance(a, Complex) and not isinstance(b, Complex):
         return products(equation, [a], [b])
@@ -227,22 +229,22 @@ def is_one_sum(program: Program) -> bool:
 
 
 def in_one_word(x: Any) -> Any:
-    """`formed`, for a result: the plain product of two float64s is already rounded once."""
+    """`force`, for a result: the plain product of two float64s is already rounded once."""
     is_product = isinstance(x, Deferred) and x.operation is operator.mul
     if is_product and _is_double(x.left) and _is_double(x.right):
-        return Extended(Pair(pin(pin(x.left.hi) * pin(x.right.hi))))
-    return formed(x)
+        return ScaledPair(Pair(pin(pin(x.left.hi) * pin(x.right.hi))))
+    return force(x)
 
 
 class _Power(NamedTuple):
     """(base - centre)^degree, of float64s. Only a square has a centre."""
 
     base: jax.Array
-    centre: Extended | None
+    centre: ScaledPair | None
     degree: int
 
 
-def _as_power(x: Extended | Deferred) -> _Power | None:
+def _as_power(x: ScaledPair | Deferred) -> _Power | None:
     if not isinstance(x, Deferred) or x.operation is not operator.mul:
         return None
     base = x.right
@@ -251,13 +253,13 @@ def _as_power(x: Extended | Deferred) -> _Power | None:
         is_same = lower and not lower.centre and _is_double(base) and lower.base is base.hi
         return lower._replace(degree=lower.degree + 1) if lower and is_same else None
     if isinstance(base, Deferred) and base.operation is operator.sub and _is_double(base.left):
-        return _Power(base.left.hi, formed(base.right), 2)
+        return _Power(base.left.hi, force(base.right), 2)
     return _Power(base.hi, None, 2) if _is_double(base) else None
 
 
-def _is_double(x: Any) -> TypeGuard[Extended]:
+def _is_double(x: Any) -> TypeGuard[ScaledPair]:
     """Whether it is one float64 and no more."""
-    is_bare = isinstance(x, Extended) and x.exponent is None and x.pair.lo is None
+    is_bare = isinstance(x, ScaledPair) and x.exponent is None and x.pair.lo is None
     return is_bare and x.hi.dtype == np.float64
 
 

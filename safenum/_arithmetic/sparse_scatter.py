@@ -38,7 +38,7 @@ def is_sparse(equation: JaxprEqn) -> bool:
 @dataclass(frozen=True)
 class _Merge(Kernel):
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         return 1
 
     def __call__(self, *operands: jax.Array) -> jax.Array:

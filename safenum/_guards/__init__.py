@@ -1,1 +1,1 @@
-"""Defences against XLA's rewrites, and differences between JAX versions."""
+"""Defences against XLA's rewrites, and against JAX's debugging modes."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+
+from safenum._compat.compiler import COMPILES_EQUAL_FUSIONS_ONCE
 
 
 def anonymous(keys: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -16,7 +17,7 @@ def anonymous(keys: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     Stops the slice's index being fused into the consumer. XLA compiles equal fusions once, but an
     index inside makes each one differ; the indices of a gather stay outside, as an operand.
     """
-    if len(keys) < 2 or jax.__version_info__ < (0, 5):  # 0.4.30 shares no kernels anyway
+    if len(keys) < 2 or not COMPILES_EQUAL_FUSIONS_ONCE:
         return list(keys)
     table = jnp.stack([word for words in zip(*keys, strict=True) for word in words])
     # A reduction is computed once. Otherwise each gather gets its own copy of all that came before.

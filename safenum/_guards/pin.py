@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +9,6 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from safenum._guards.debugging import always_jit
-
-T = TypeVar("T")
-
-# Whether the CPU, like the GPU, deletes a cast to float32 that one back to float64 follows.
-CPU_DELETES_CASTS = jax.__version_info__ < (0, 6, 2)
 
 
 def unsigned_like(dtype: DTypeLike) -> np.dtype:
@@ -51,22 +44,6 @@ def tied(x: jax.Array, other: jax.Array) -> jax.Array:
     bits = to_bits(other.real)
     marked_nan = bits.dtype.type(np.iinfo(bits.dtype).max - 2)
     return lax.select(bits == marked_nan, lax.full_like(x, np.nan), x)
-
-
-def unfolded(x: jax.Array) -> jax.Array:
-    """Return `x`, kept from constant folding on the versions that get it wrong.
-
-    They scramble the real and imaginary parts of a constant that has been gathered from.
-    """
-    folds_wrongly = (0, 5) <= jax.__version_info__ < (0, 8, 2)
-    return lax.optimization_barrier(x) if folds_wrongly else x
-
-
-def end_of_chain(arrays: T) -> T:
-    """The same arrays. JAX 0.11's CPU compiler takes exponential time over long chains of steps."""
-    if jax.__version_info__[:2] != (0, 11):
-        return arrays
-    return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda x: x)
 
 
 def cast(x: jax.Array, dtype: DTypeLike) -> jax.Array:

@@ -23,7 +23,7 @@ class Formula(Kernel):
     masks: int = 0
 
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         return self.masks
 
     def __call__(self, *operands: jax.Array, **more: Any) -> jax.Array:

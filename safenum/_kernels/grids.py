@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.x64 import x64_is_on
+from safenum._compat.x64 import x64_is_on
 from safenum._numbers.pair import by_parts
 from safenum._tracing.kernel import Kernel
 
@@ -41,7 +41,7 @@ def _from_words(words: Any) -> Any:
 def _whole_if_near(y: Any, distance: Any, roundoff: float) -> Any:
     """The nearest whole number, if moving `y` by 3 roundoffs of `distance` and rounding reaches it.
 
-    NumPy's formulas err by no more. Extended numbers are compared by their rounded values.
+    NumPy's formulas err by no more. Scaled pairs are compared by their rounded values.
     """
     if y.dtype.kind == "c":
         real, imag = (_whole_if_near(f(y), f(distance), roundoff) for f in (lax.real, lax.imag))
@@ -67,7 +67,7 @@ class Linspace(Kernel):
         return replace(self, snaps=False)
 
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         return sum(self.in_words)
 
     def in_order(self, a: Any, b: Any) -> tuple[Any, Any]:
@@ -75,7 +75,9 @@ class Linspace(Kernel):
         return (b, a) if self.in_words == (False, True) else (a, b)
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
-        ends = (_from_words(x) if i < self.verbatim else x for i, x in enumerate(operands))
+        ends = (
+            _from_words(x) if i < self.index_operand_count else x for i, x in enumerate(operands)
+        )
         start, stop = self.in_order(*ends)
         dtype = np.result_type(start.dtype, stop.dtype)
         shape = jnp.broadcast_shapes(start.shape, stop.shape)
@@ -114,7 +116,7 @@ class Frequencies(Kernel):
         return replace(self, roundoff=0)
 
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         return int(self.in_words)
 
     def __call__(self, *operands: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from safenum._guards.sharding import varying_with
+from safenum._compat.sharding import varying_with
 
 
 def polyval(p: jax.Array, x: jax.Array, unroll: int) -> jax.Array:

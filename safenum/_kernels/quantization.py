@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums.lanes import stored
+from safenum._arithmetic.sums.lanes import materialize
 from safenum._guards.pin import pin, to_bits, unsigned_like
 from safenum._numbers.divide import divide
 from safenum._numbers.formats.format import Format, format_of
@@ -37,7 +37,7 @@ class BlockFormat(NamedTuple):
     scale_rounding: ScaleRounding = None  # None is down for E8M0, and to nearest for E4M3
 
     @property
-    def target(self) -> Format:
+    def element_format(self) -> Format:
         return format_of(self.element)
 
     @property
@@ -71,13 +71,13 @@ def encode(x: Array, bits: Array | None, format: BlockFormat) -> Codes:
     upwards = bits is not None or format.scale_rounding == "up"
     scaled, scales, tensor_scale = scale(x, largest, upwards, format)
     scaled = jnp.where(lax.is_finite(largest), scaled, 0)
-    elements = round_to_code(pattern_of(scaled), bits, format.target, saturate=True)
+    elements = round_to_code(pattern_of(scaled), bits, format.element_format, saturate=True)
     return Codes(elements, scales[..., 0].astype(np.uint8), tensor_scale)
 
 
 def _once(codes: Array) -> Array:
     """The CPU would work out a block's scale again for each of its elements."""
-    return stored(codes.astype(np.float32)).astype(codes.dtype)
+    return materialize(codes.astype(np.float32)).astype(codes.dtype)
 
 
 def _by_powers_of_two(x: Array, largest: Array, upwards: bool, format: BlockFormat) -> Any:

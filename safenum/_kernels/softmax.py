@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from safenum._arithmetic import levels
-from safenum._arithmetic.sums.lanes import stored
+from safenum._arithmetic.sums.lanes import materialize
 from safenum._guards.pin import pin
 from safenum._kernels.reductions import statistics
 from safenum._numbers.divide import divide
@@ -70,7 +70,7 @@ def softmax(rows: Rows, x: Array) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def log_softmax(rows: Rows, x: Array) -> Array:
     top, excess = rows.excess(x)
-    return (x - top) - stored(jnp.log1p(excess))
+    return (x - top) - materialize(jnp.log1p(excess))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

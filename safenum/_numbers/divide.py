@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._compat.x64 import default_float
 from safenum._guards.pin import cast, pin, to_bits
-from safenum._guards.x64 import default_float
 from safenum._numbers.scaling import fields_of
 from safenum._tracing.dtypes import FLOAT32
 from safenum._tracing.kernel import Elementwise, Kernel

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 
 from safenum._guards.pin import cast, pin
-from safenum._numbers.extended import Extended
 from safenum._numbers.pair import Pair, normalised, wordwise
+from safenum._numbers.scaled_pair import ScaledPair
 from safenum._tracing.dtypes import FLOAT32
 
 
@@ -18,13 +18,13 @@ def over_the_whole_range(operation: Callable[..., Pair], *operands: Pair) -> Pai
     dtype = operands[0].dtype
     if operation in (operator.add, operator.sub):
         result = _without_overflow(operation, *operands)
-    elif dtype.itemsize < 4:  # the exponent of an extended number needs a longer word
+    elif dtype.itemsize < 4:  # the exponent of a scaled pair needs a longer word
         x = over_the_whole_range(operation, *(_in_float32(x) for x in operands))
         hi = cast(x.hi, dtype)
         result = normalised(hi, cast((x.hi - cast(hi, FLOAT32)) + x.lo, dtype))
     else:
-        scaled = Extended.sqrt if operation is Pair.sqrt else operation
-        result = scaled(*map(Extended, operands)).plain()  # type: ignore[union-attr]
+        scaled = ScaledPair.sqrt if operation is Pair.sqrt else operation
+        result = scaled(*map(ScaledPair, operands)).plain()  # type: ignore[union-attr]
     return Pair(result.hi, jnp.where(jnp.isfinite(result.hi), result.lo, 0))
 
 

@@ -1,4 +1,4 @@
-"""exp and log of extended numbers, to about 2^-70 in float64: enough for a p-norm."""
+"""exp and log of scaled pairs, to about 2^-70 in float64: enough for a p-norm."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from safenum._guards.pin import pin
-from safenum._numbers.extended import Extended, moved
 from safenum._numbers.pair import Pair, normalised, wordwise
+from safenum._numbers.scaled_pair import ScaledPair, map_words
 from safenum._numbers.tables import Table
 from safenum._numbers.two_sum import fast_two_sum
 
@@ -31,11 +31,11 @@ def _table() -> Table:
     return Table.of([*(Fraction(power, one) for power in powers), log_2])
 
 
-def _constants(like: Extended, index: int | slice) -> Pair:
+def _constants(like: ScaledPair, index: int | slice) -> Pair:
     return wordwise(jnp.asarray, Pair.of_table(_table()[index], like.hi.dtype))
 
 
-def exp(x: Extended) -> Extended:
+def exp(x: ScaledPair) -> ScaledPair:
     """2^(n / _STEPS) exp(r). All but the first terms of that series need no low word.
 
     Tang, "Table-driven implementation of the exponential function" (ACM TOMS 15, 1989).
@@ -50,29 +50,29 @@ def exp(x: Extended) -> Extended:
     octave = jnp.floor(n * (1 / _STEPS))
     j = (n - octave * _STEPS).astype(np.int32)
     power = wordwise(lambda word: jnp.take(word, j, mode="clip"), _constants(x, slice(_STEPS)))
-    return _unless(jnp.isinf(x.hi), jnp.maximum(x.hi, 0), Extended(power * near_one, octave))
+    return _unless(jnp.isinf(x.hi), jnp.maximum(x.hi, 0), ScaledPair(power * near_one, octave))
 
 
-def log(x: Extended) -> Extended:
+def log(x: ScaledPair) -> ScaledPair:
     """The backend's logarithm, and one Newton step."""
     x = x.rescaled()
     guess = jnp.log(x.hi)
-    near_one = (Extended(x.pair) * exp(Extended(Pair(-guess)))).plain()
+    near_one = (ScaledPair(x.pair) * exp(ScaledPair(Pair(-guess)))).plain()
     total = (
         Pair(guess) + (near_one - Pair(jnp.ones_like(guess))) + Pair(x.exponent) * _constants(x, -1)
     )
-    return _unless(~jnp.isfinite(guess), guess, Extended(total))
+    return _unless(~jnp.isfinite(guess), guess, ScaledPair(total))
 
 
-def rough_power(x: Extended, y: Extended) -> Extended:
+def rough_power(x: ScaledPair, y: ScaledPair) -> ScaledPair:
     """x^y for x >= 0, to about 40 bits in float64: a first guess for Newton's method."""
     x = x.rescaled()
     octaves = y.plain().hi * x.exponent
     whole = jnp.floor(octaves)
-    return Extended(
+    return ScaledPair(
         Pair(jnp.exp(y.plain().hi * jnp.log(x.hi) + (octaves - whole) * math.log(2))), whole
     )
 
 
-def _unless(special: jnp.ndarray, value: jnp.ndarray, x: Extended) -> Extended:
-    return moved(lambda a, b: jnp.where(special, a, b), Extended(Pair(value)), x)
+def _unless(special: jnp.ndarray, value: jnp.ndarray, x: ScaledPair) -> ScaledPair:
+    return map_words(lambda a, b: jnp.where(special, a, b), ScaledPair(Pair(value)), x)

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from safenum._guards.pin import pin, to_bits
-from safenum._numbers.extended import Extended
 from safenum._numbers.pair import Pair, normalised
+from safenum._numbers.scaled_pair import ScaledPair
 from safenum._numbers.two_sum import two_sum
 from safenum._tracing.dtypes import working_type
 
 
-def _exactly(x: jax.Array) -> Extended:
-    return Extended.exactly(x, working_type(x.dtype))
+def _exactly(x: jax.Array) -> ScaledPair:
+    return ScaledPair.exactly(x, working_type(x.dtype))
 
 
 def two_prod(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -36,11 +36,11 @@ def fma(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
     # Far below the other operand only the sign counts, and that must not be flushed.
     floor = exponent - (2 * jnp.finfo(product.hi.dtype).nmant + 10)
     x, y = (
-        Extended(z.pair, jnp.maximum(z.exponent, floor)).in_units_of(exponent)
+        ScaledPair(z.pair, jnp.maximum(z.exponent, floor)).in_units_of(exponent)
         for z in (product, addend)
     )
     s, e = two_sum(pin(x.hi), pin(y.hi))
-    return Extended(_in_either_order(s, _sum_to_odd(e, pin(x.lo))), exponent).rounded(a.dtype)
+    return ScaledPair(_in_either_order(s, _sum_to_odd(e, pin(x.lo))), exponent).rounded(a.dtype)
 
 
 def _in_either_order(s: jax.Array, rest: jax.Array) -> Pair:

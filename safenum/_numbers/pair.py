@@ -17,8 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.pin import cast, end_of_chain, pin, to_bits
-from safenum._guards.sharding import zeros_like
+from safenum._compat.compiler import end_of_chain
+from safenum._compat.sharding import zeros_like
+from safenum._guards.pin import cast, pin, to_bits
 from safenum._numbers.divide import divide, square_root
 from safenum._numbers.tables import Table
 from safenum._numbers.two_sum import fast_two_sum, two_sum
@@ -102,7 +103,7 @@ class Pair:
         return normalised(root, jnp.where(root == 0, 0, divide(remainder, 2 * root)))
 
 
-Number = TypeVar("Number", jax.Array, Pair)
+ArrayOrPair = TypeVar("ArrayOrPair", jax.Array, Pair)
 
 
 def normalised(big: jax.Array, small: jax.Array) -> Pair:
@@ -156,7 +157,7 @@ def by_parts(fun: Callable[[Any], Any], x: Any) -> Any:
     return wordwise(lax.complex, fun(wordwise(lax.real, x)), fun(wordwise(lax.imag, x)))
 
 
-def times_table(x: Number, table: Table) -> Number:
+def times_table(x: ArrayOrPair, table: Table) -> ArrayOrPair:
     """Real `x` times constants along its last axis, in the precision of `x`."""
     shaped = table[(None,) * (x.ndim - table.hi.ndim)]
     if (table.hi == 1).all() and not table.lo.any():

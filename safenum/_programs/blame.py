@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from safenum._guards.debugging import is_float
-from safenum._programs.shadow import Operation, Shadowed, Step
+from safenum._programs.shadow import Operation, Shadowed, TapeEntry
 
 # What a site adds up over its runs:
 #   own        the share of its own rounding errors and of its constants'
@@ -39,7 +39,7 @@ def error_of(x: Shadowed) -> np.ndarray:
     return np.where(np.isfinite(error), error, np.where(np.isfinite(wide), -wide, 0))
 
 
-def blame(tape: list[Step], seeds: dict[Shadowed, Any]) -> None:
+def blame(tape: list[TapeEntry], seeds: dict[Shadowed, Any]) -> None:
     """Fill in the totals of the sites. The tape is used up, which frees its memory."""
     weigh = functools.cache(lambda operation: jax.jit(functools.partial(_weigh, operation)))
     adjoints = dict(seeds)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from safenum._guards.jaxprs import Program
+from safenum._compat.jaxprs import Program
 
 
 @jax.tree_util.register_static

@@ -22,10 +22,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from safenum._compat.jaxprs import Program, opened
+from safenum._compat.source import Frame, frames_of, site_of
+from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import is_float
-from safenum._guards.jaxprs import Program, opened
-from safenum._guards.source import Frame, frames_of, site_of
-from safenum._guards.x64 import x64, x64_is_on
 from safenum._programs.kinds import is_narrower, stays_as_written, widened
 from safenum._tracing.walk import programs_in
 

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from safenum._compat.jaxprs import Program, expanded, is_high, opened
+from safenum._compat.sharding import aval_of
+from safenum._compat.source import frames_of, place_of
+from safenum._compat.x64 import x64
 from safenum._guards.debugging import is_float
-from safenum._guards.jaxprs import Program, expanded, is_high, opened
-from safenum._guards.sharding import aval_of
-from safenum._guards.source import frames_of, place_of
-from safenum._guards.x64 import x64
 from safenum._programs.blame import blame, error_of
 from safenum._programs.calls import StaticArguments, on_arrays, trace
 from safenum._programs.constants import Constants

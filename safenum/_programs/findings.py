@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from safenum._guards.source import Frame, frames_of
+from safenum._compat.source import Frame, frames_of
 from safenum._programs.blame import ADDITIONS
 from safenum._programs.shadow import Site
 

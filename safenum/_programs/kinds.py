@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.source import frames_of
 from safenum._guards.debugging import is_float
-from safenum._guards.source import frames_of
 from safenum._tracing.dtypes import with_parts
 
 AS_WRITTEN = "safenum_as_written"  # the name of a `jit`, which every transformation keeps

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.jaxprs import called_program, inner_programs, scan_operands
 from safenum._guards.debugging import is_float
-from safenum._guards.jaxprs import called_program, inner_programs, scan_operands
 from safenum._programs.kinds import is_narrower, stays_as_written, wide_type
 from safenum._programs.spill import loaded, spilled
-from safenum._programs.widening import Carried, Widened, Widener, in_type
+from safenum._programs.widening import Widened, Widener, WideValue, in_type
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.walk import Walker
 
@@ -30,7 +30,7 @@ class Shadowed:
 
     __slots__ = ("_narrow", "_wide", "constant")
 
-    def __init__(self, narrow: Any, wide: Any = None, constant: Carried | None = None) -> None:
+    def __init__(self, narrow: Any, wide: Any = None, constant: WideValue | None = None) -> None:
         self._narrow, self._wide, self.constant = narrow, wide, constant
 
     @property
@@ -56,7 +56,7 @@ class Site:
     totals: Counter[str] = field(default_factory=Counter)
 
 
-class Step(NamedTuple):
+class TapeEntry(NamedTuple):
     """One run of a site. Without a site it only splits an array into rows, or stacks them."""
 
     site: Site | None
@@ -73,7 +73,9 @@ class Operation:
         self.both = jax.jit(self._both)
 
     def in_float64(self, operands: Sequence[Any]) -> list[Any]:
-        carried = [Carried(x, flag, flag) for x, flag in zip(operands, self._borrowed, strict=True)]
+        carried = [
+            WideValue(x, flag, flag) for x, flag in zip(operands, self._borrowed, strict=True)
+        ]
         return [y.array for y in self._widener.equation(self.equation, carried)]
 
     def _both(self, narrow: list[Any], wide: list[Any]) -> tuple[list[Any], list[Any], Any]:
@@ -102,14 +104,14 @@ class Operation:
 class Shadow(Walker[Shadowed]):
     """Run it with x64 on."""
 
-    def __init__(self, manner: Widened, file: IO[bytes]) -> None:
+    def __init__(self, lowering: Widened, file: IO[bytes]) -> None:
         self._file = file
-        self.tape: list[Step] = []
+        self.tape: list[TapeEntry] = []
         self.sites: dict[tuple[int, ...], Site] = {}
-        self._widener, self._callers = Widener(manner), list[JaxprEqn]()
+        self._widener, self._callers = Widener(lowering), list[JaxprEqn]()
         self._operations: dict[Any, Operation] = {}
         self._whole: dict[int, tuple[JaxprEqn, bool]] = {}  # an equation is kept for its id's sake
-        self._used: dict[tuple[int, int], Carried] = {}
+        self._used: dict[tuple[int, int], WideValue] = {}
 
     def constant(self, x: Any) -> Shadowed:
         return Shadowed(
@@ -121,7 +123,7 @@ class Shadow(Walker[Shadowed]):
             return self.constant(value)
         x = np.asarray(value).astype(dtype, copy=False)
         return Shadowed(
-            x, None, Carried(x, True, is_pending=True) if is_narrower(x, FLOAT64) else None
+            x, None, WideValue(x, True, is_pending=True) if is_narrower(x, FLOAT64) else None
         )
 
     def _as_used(self, equation: JaxprEqn, place: int, x: Shadowed) -> Shadowed:
@@ -157,7 +159,7 @@ class Shadow(Walker[Shadowed]):
             for pair in zip(narrow, wide, strict=True)
         ]
         if any(y.has_shadow for y in results):
-            self.tape.append(Step(site, operands, results))
+            self.tape.append(TapeEntry(site, operands, results))
         if any(not y.has_shadow for y in results):
             site.differences += int(differences)
         return results
@@ -212,7 +214,7 @@ class Shadow(Walker[Shadowed]):
             is_key = jnp.issubdtype(x.narrow.dtype, jax.dtypes.extended)
             return list(map(Shadowed, x.narrow if is_key else np.asarray(x.narrow)))
         rows = list(map(Shadowed, np.asarray(x.narrow), np.asarray(x.wide)))
-        self.tape.append(Step(None, [x], rows, splits=True))
+        self.tape.append(TapeEntry(None, [x], rows, splits=True))
         return rows
 
     def _stacked(self, rows: Sequence[Shadowed]) -> Shadowed:
@@ -221,7 +223,7 @@ class Shadow(Walker[Shadowed]):
             return Shadowed((jnp if is_key else np).stack([x.narrow for x in rows]))
         rows = [self.constant(x.narrow) if not x.has_shadow else x for x in rows]
         stacked = Shadowed(np.stack([x.narrow for x in rows]), np.stack([x.wide for x in rows]))
-        self.tape.append(Step(None, rows, [stacked]))
+        self.tape.append(TapeEntry(None, rows, [stacked]))
         return stacked
 
 

@@ -16,8 +16,7 @@ from jax.extend.core import JaxprEqn
 from jax.interpreters import mlir
 
 from safenum._arithmetic import levels
-from safenum._guards.debugging import is_float
-from safenum._guards.jaxprs import (
+from safenum._compat.jaxprs import (
     Program,
     bind_again,
     inner_programs,
@@ -25,10 +24,11 @@ from safenum._guards.jaxprs import (
     opened,
     traced_like,
 )
+from safenum._compat.sharding import shard_map_like
+from safenum._compat.source import Frame, frames_of, place_of, site_of
+from safenum._compat.x64 import lower_with_x64, x64_is_on
+from safenum._guards.debugging import is_float
 from safenum._guards.pin import cast, pin
-from safenum._guards.sharding import shard_map_like
-from safenum._guards.source import Frame, frames_of, place_of, site_of
-from safenum._guards.x64 import lower_with_x64, x64_is_on
 from safenum._programs.constants import Constants, on_host
 from safenum._programs.kinds import (
     CALLBACKS,
@@ -40,7 +40,7 @@ from safenum._programs.kinds import (
 )
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.primitive import kernel_p
-from safenum._tracing.sealed import Manner, Traced, sealed_p
+from safenum._tracing.sealed import Lowering, Traced, sealed_p
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, implementation, programs_in
 
@@ -49,7 +49,7 @@ _WIDENS_NOTHING = np.dtype(np.float16)  # as the wide type, since no type is nar
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
-class Carried(NamedTuple):
+class WideValue(NamedTuple):
     """A value in its wide type, or a constant as it was written until an equation uses it."""
 
     array: Any
@@ -59,7 +59,7 @@ class Carried(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Widened(Manner):
+class Widened(Lowering):
     """Widens only at lowering. By then every custom derivative rule has been used."""
 
     dtype: np.dtype
@@ -83,9 +83,9 @@ class Widened(Manner):
         results = walker.run_sealed(traced, list(map(walker.constant, operands)))
         return list(map(in_type, (y.array for y in results), traced.results))
 
-    def of_tangent(self, traced: Traced) -> Manner:
+    def of_tangent(self, traced: Traced) -> Lowering:
         programs = programs_in(traced.jaxpr)
-        callbacks = [e for p in programs for e in opened(p)[0].eqns if _is_heard(e)]
+        callbacks = [e for p in programs for e in opened(p)[0].eqns if is_effectful_callback(e)]
         for equation in callbacks:
             if equation.outvars:
                 raise NotImplementedError(
@@ -97,7 +97,7 @@ class Widened(Manner):
         )
 
 
-def _is_heard(equation: JaxprEqn) -> bool:
+def is_effectful_callback(equation: JaxprEqn) -> bool:
     return equation.primitive.name in CALLBACKS and bool(equation.effects)
 
 
@@ -107,47 +107,49 @@ def in_type(x: Any, aval: Any) -> Any:
     return cast(jnp.asarray(x), aval.dtype) if is_number else x
 
 
-class Widener(Walker[Carried]):
+class Widener(Walker[WideValue]):
     """Binds each operation again, with its types and the programs inside it widened."""
 
-    def __init__(self, manner: Widened, callers: Sequence[JaxprEqn] = ()) -> None:
-        self.manner, self.dtype, self.callers = manner, manner.dtype, callers
+    def __init__(self, lowering: Widened, callers: Sequence[JaxprEqn] = ()) -> None:
+        self.lowering, self.dtype, self.callers = lowering, lowering.dtype, callers
 
-    def constant(self, x: Any) -> Carried:
-        return Carried(cast(x, wide_type(x, self.dtype)) if is_narrower(x, self.dtype) else x)
+    def constant(self, x: Any) -> WideValue:
+        return WideValue(cast(x, wide_type(x, self.dtype)) if is_narrower(x, self.dtype) else x)
 
-    def literal(self, value: Any, dtype: Any) -> Carried:
+    def literal(self, value: Any, dtype: Any) -> WideValue:
         x = on_host(value, dtype)
         if x is not None and is_narrower(x, self.dtype):
-            return Carried(x, True, is_pending=True)
+            return WideValue(x, True, is_pending=True)
         return self.constant(jnp.asarray(value, dtype))._replace(is_constant=True)
 
-    def as_used(self, equation: JaxprEqn | None, x: Carried) -> Carried:
+    def as_used(self, equation: JaxprEqn | None, x: WideValue) -> WideValue:
         if not x.is_pending:
             return x
-        original = None if equation is None else self.manner.constants.original(x.array, equation)
+        original = None if equation is None else self.lowering.constants.original(x.array, equation)
         dtype = wide_type(x.array, self.dtype)
         value = (x.array if original is None else original).astype(dtype)  # a copy: see `Constants`
         is_borrowed = not np.array_equal(value, x.array.astype(dtype), equal_nan=True)
-        return Carried(jnp.asarray(value), True, is_borrowed)
+        return WideValue(jnp.asarray(value), True, is_borrowed)
 
-    def run_sealed(self, traced: Traced, operands: Sequence[Carried]) -> list[Carried]:
+    def run_sealed(self, traced: Traced, operands: Sequence[WideValue]) -> list[WideValue]:
         constants, arguments = traced.split(operands, self.literal)
         return [self.as_used(None, y) for y in self.run_open(traced.jaxpr, constants, arguments)]
 
-    def call(self, equation: JaxprEqn, program: Program, operands: list[Carried]) -> list[Carried]:
+    def call(
+        self, equation: JaxprEqn, program: Program, operands: list[WideValue]
+    ) -> list[WideValue]:
         if self._keeps(equation):
             return self.operation(equation, operands)
-        inside = Widener(self.manner, (equation, *self.callers))
+        inside = Widener(self.lowering, (equation, *self.callers))
         return inside.run(program, [self.as_used(equation, x) for x in operands])
 
-    def operation(self, equation: JaxprEqn, operands: list[Carried]) -> list[Carried]:
-        if _is_heard(equation) and site_of(equation) in self.manner.silent:
+    def operation(self, equation: JaxprEqn, operands: list[WideValue]) -> list[WideValue]:
+        if is_effectful_callback(equation) and site_of(equation) in self.lowering.silent:
             return []
         operands = [self.as_used(equation, x) for x in operands]
         is_borrowed = any(x.is_borrowed for x in operands)
         with equation.ctx.manager:
-            if self._keeps(equation) or _decides(equation, is_borrowed):
+            if self._keeps(equation) or must_match_narrow_result(equation, is_borrowed):
                 avals = (atom.aval for atom in equation.invars)
                 narrow = list(map(in_type, (x.array for x in operands), avals))
                 results = [self.constant(y).array for y in self.as_written(equation, narrow)]
@@ -155,7 +157,7 @@ class Widener(Walker[Carried]):
                 results = self._checked(equation, operands)
         is_constant = all(x.is_constant for x in operands)
         return [
-            Carried(y, is_constant, is_constant and is_borrowed and is_float(y)) for y in results
+            WideValue(y, is_constant, is_constant and is_borrowed and is_float(y)) for y in results
         ]
 
     def _keeps(self, equation: JaxprEqn) -> bool:
@@ -169,10 +171,10 @@ class Widener(Walker[Carried]):
         """Programs inside are traced again: JAX 0.4 would give their literals 64 bits under x64."""
         if is_bound_to_a_type(equation) or not list(inner_programs(equation)):
             return bind_again(equation, arrays)
-        walker = Widener(replace(self.manner, dtype=_WIDENS_NOTHING), self.callers)
-        return [y.array for y in walker.equation(equation, list(map(Carried, arrays)))]
+        walker = Widener(replace(self.lowering, dtype=_WIDENS_NOTHING), self.callers)
+        return [y.array for y in walker.equation(equation, list(map(WideValue, arrays)))]
 
-    def _checked(self, equation: JaxprEqn, operands: list[Carried]) -> list[Any]:
+    def _checked(self, equation: JaxprEqn, operands: list[WideValue]) -> list[Any]:
         avals = [widened(variable.aval, self.dtype) for variable in equation.outvars]
         try:
             results = self._in_wide_types(equation, operands)
@@ -190,15 +192,15 @@ class Widener(Walker[Carried]):
             ) from error
         return list(map(in_type, results, avals))
 
-    def _through_its_code(self, equation: JaxprEqn, operands: list[Carried]) -> list[Any] | None:
+    def _through_its_code(self, equation: JaxprEqn, operands: list[WideValue]) -> list[Any] | None:
         """A library's primitive may hold its types in its parameters, as Lineax's solve does."""
-        program, constants = implementation(equation), self.manner.constants.without_trace()
+        program, constants = implementation(equation), self.lowering.constants.without_trace()
         if program is None or any(constants.unknown(program)):
             return None
-        inside = Widener(replace(self.manner, constants=constants), (equation, *self.callers))
+        inside = Widener(replace(self.lowering, constants=constants), (equation, *self.callers))
         return [inside.as_used(None, y).array for y in inside.run(program, operands)]
 
-    def _in_wide_types(self, equation: JaxprEqn, operands: list[Carried]) -> list[Any]:
+    def _in_wide_types(self, equation: JaxprEqn, operands: list[WideValue]) -> list[Any]:
         primitive, params, arrays = equation.primitive, equation.params, [x.array for x in operands]
         if primitive is sealed_p:
             return self._nested(params["traced"].expanded(), operands)
@@ -233,28 +235,28 @@ class Widener(Walker[Carried]):
         return bind_again(equation, arrays, **changes)
 
     def _body(
-        self, equation: JaxprEqn, outer: list[Carried], program: Program, *arrays: Any
+        self, equation: JaxprEqn, outer: list[WideValue], program: Program, *arrays: Any
     ) -> tuple[Any, ...]:
         """An argument counts as a borrowed constant if it is shaped like one, or like its rows."""
         shapes = {x.array.shape[start:] for x in outer if x.is_borrowed for start in (0, 1)}
         flags = (is_float(x) and x.shape in shapes for x in arrays)
-        operands = [Carried(x, flag, flag) for x, flag in zip(arrays, flags, strict=True)]
-        results = Widener(self.manner, (equation, *self.callers)).run(program, operands)
+        operands = [WideValue(x, flag, flag) for x, flag in zip(arrays, flags, strict=True)]
+        results = Widener(self.lowering, (equation, *self.callers)).run(program, operands)
         return tuple(self.as_used(None, y).array for y in results)
 
-    def _nested(self, traced: Traced, operands: list[Carried]) -> list[Any]:
+    def _nested(self, traced: Traced, operands: list[WideValue]) -> list[Any]:
         """An `accurate` inside another runs in the wider of their types, with its own constants."""
-        inner = traced.manner if isinstance(traced.manner, Widened) else self.manner
-        manner = replace(inner, dtype=self.dtype, silent=inner.silent | self.manner.silent)
+        inner = traced.lowering if isinstance(traced.lowering, Widened) else self.lowering
+        lowering = replace(inner, dtype=self.dtype, silent=inner.silent | self.lowering.silent)
         if inner.dtype.itemsize <= self.dtype.itemsize:
-            return [y.array for y in Widener(manner, self.callers).run_sealed(traced, operands)]
+            return [y.array for y in Widener(lowering, self.callers).run_sealed(traced, operands)]
         wider = copy.copy(traced)
-        wider.manner = replace(manner, dtype=inner.dtype)
+        wider.lowering = replace(lowering, dtype=inner.dtype)
         wider.results = [widened(aval, self.dtype) for aval in traced.results]
         return wider.bind(*(x.array for x in operands))
 
 
-def _decides(equation: JaxprEqn, has_borrowed_operand: bool) -> bool:
+def must_match_narrow_result(equation: JaxprEqn, has_borrowed_operand: bool) -> bool:
     """A comparison with 0.1, or a cast to 8 bits, must come out as it did."""
     if equation.primitive.name == "convert_element_type":
         dtype = equation.params["new_dtype"]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from safenum._guards.x64 import x64
+from safenum._compat.x64 import x64
 from safenum._tracing.dtypes import FLOAT64, with_parts
 
 # An array's type as JAX traces it. Its class has no stable public name.
@@ -25,7 +25,7 @@ class Kernel:
     """
 
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         """How many leading operands are indices or masks, to be passed on unconverted."""
         return 0
 
@@ -54,12 +54,12 @@ class Kernel:
 
     def result(self, *avals: Aval) -> Aval:
         """The result's abstract value, in any dtype."""
-        numbers = avals[self.verbatim :]
+        numbers = avals[self.index_operand_count :]
         with x64(True):
             doubles = (
                 a.update(dtype=with_parts(a.dtype, FLOAT64), weak_type=False) for a in numbers
             )
-            return jax.make_jaxpr(self)(*avals[: self.verbatim], *doubles).out_avals[0]
+            return jax.make_jaxpr(self)(*avals[: self.index_operand_count], *doubles).out_avals[0]
 
     def batched(
         self, operands: Sequence[jax.Array], axes: Sequence[int | None]
@@ -95,8 +95,8 @@ class _Derived(Kernel):
     inner: Kernel
 
     @property
-    def verbatim(self) -> int:
-        return self.inner.verbatim
+    def index_operand_count(self) -> int:
+        return self.inner.index_operand_count
 
     @property
     def linear(self) -> bool:

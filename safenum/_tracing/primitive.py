@@ -20,17 +20,17 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, mlir
 from jax.typing import DTypeLike
 
-from safenum._guards.debugging import run_compiled
-from safenum._guards.jaxprs import register_batching, zero_tangent
-from safenum._guards.pin import unfolded
-from safenum._guards.sharding import (
+from safenum._compat.compiler import unfolded
+from safenum._compat.jaxprs import register_batching, zero_tangent
+from safenum._compat.sharding import (
     allow_in_shard_map,
     aval_of,
     partitioned_by_compiler,
     result_sharding,
     without_value,
 )
-from safenum._guards.x64 import lower_with_x64
+from safenum._compat.x64 import lower_with_x64
+from safenum._guards.debugging import run_compiled
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval, Kernel
@@ -116,8 +116,8 @@ def _jvp(
     if not jnp.issubdtype(result.dtype, jnp.inexact):
         return result, zero_tangent(result)
     perturbed = tuple(i for i, t in enumerate(tangents) if type(t) is not ad.Zero)
-    if kernel.linear and perturbed == tuple(range(kernel.verbatim, len(primals))):
-        operands = (*primals[: kernel.verbatim], *tangents[kernel.verbatim :])
+    if kernel.linear and perturbed == tuple(range(kernel.index_operand_count, len(primals))):
+        operands = (*primals[: kernel.index_operand_count], *tangents[kernel.index_operand_count :])
         return result, kernel_p.bind(*operands, kernel=kernel.smooth, **params)
     # One bind for all the tangents: a sum of two rounded terms would round twice.
     operands = (*primals, *(tangents[i] for i in perturbed))

@@ -15,8 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, mlir
 
-from safenum._guards.debugging import run_compiled, show_nans
-from safenum._guards.jaxprs import (
+from safenum._compat.jaxprs import (
     Program,
     expanded,
     is_high,
@@ -24,15 +23,16 @@ from safenum._guards.jaxprs import (
     register_batching,
     zero_tangent,
 )
-from safenum._guards.sharding import allow_in_shard_map, without_value
-from safenum._guards.x64 import x64, x64_is_on
+from safenum._compat.sharding import allow_in_shard_map, without_value
+from safenum._compat.x64 import x64, x64_is_on
+from safenum._guards.debugging import run_compiled, show_nans
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval
 
 R = TypeVar("R")
 
 
-class Manner:
+class Lowering:
     """How a sealed program is lowered. This one leaves it as it is."""
 
     def lower(self, traced: Traced, ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> Any:
@@ -40,8 +40,8 @@ class Manner:
             ctx, *operands
         )
 
-    def of_tangent(self, traced: Traced) -> Manner:
-        """The manner of the program's derivative, which runs the program again."""
+    def of_tangent(self, traced: Traced) -> Lowering:
+        """The lowering of the program's derivative, which runs the program again."""
         return self
 
 
@@ -51,8 +51,8 @@ class Traced:
     It is hashed by identity.
     """
 
-    def __init__(self, name: str, program: Program, manner: Manner) -> None:
-        self.name, self.manner = name, manner
+    def __init__(self, name: str, program: Program, lowering: Lowering) -> None:
+        self.name, self.lowering = name, lowering
         self.jaxpr, constants = opened(program)
         self.results = [without_value(atom.aval) for atom in self.jaxpr.outvars]
         self._constants = [None if isinstance(x, jax.core.Tracer) else x for x in constants]
@@ -66,7 +66,7 @@ class Traced:
         variables = [*(v for x, v in held if x is None), *self.jaxpr.invars]
         with x64(self._has_x64):
             program = expanded(lambda *x: self(*x), *(v.aval for v in variables))
-            return Traced(self.name, program, self.manner)
+            return Traced(self.name, program, self.lowering)
 
     def __repr__(self) -> str:
         return self.name
@@ -89,8 +89,8 @@ class Traced:
         ]
         return constants, list(remaining)
 
-    def derived(self, fun: Callable[..., R], *operands: Any, manner: Manner | None = None) -> R:
-        return _seal(self.name, manner or self.manner, fun, *operands)
+    def derived(self, fun: Callable[..., R], *operands: Any, lowering: Lowering | None = None) -> R:
+        return _seal(self.name, lowering or self.lowering, fun, *operands)
 
 
 def sealed(fun: Callable[..., R], *operands: Any) -> R:
@@ -98,18 +98,20 @@ def sealed(fun: Callable[..., R], *operands: Any) -> R:
 
     JAX's debugging tools judge its results, and not the unused NaNs and infinities on the way.
     """
-    return show_nans(_seal(getattr(fun, "func", fun).__name__, Manner(), fun, *operands))
+    return show_nans(_seal(getattr(fun, "func", fun).__name__, Lowering(), fun, *operands))
 
 
-def _seal(name: str, manner: Manner, fun: Callable[..., R], *operands: Any) -> R:
+def _seal(name: str, lowering: Lowering, fun: Callable[..., R], *operands: Any) -> R:
     program, shapes = jax.make_jaxpr(fun, return_shape=True)(*operands)
-    results = bind_sealed(name, manner, program, jax.tree.leaves(operands))
+    results = bind_sealed(name, lowering, program, jax.tree.leaves(operands))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def bind_sealed(name: str, manner: Manner, program: Program, operands: Sequence[Any]) -> list[Any]:
+def bind_sealed(
+    name: str, lowering: Lowering, program: Program, operands: Sequence[Any]
+) -> list[Any]:
     tracers = (x for x in opened(program)[1] if isinstance(x, jax.core.Tracer))
-    return Traced(name, program, manner).bind(*tracers, *operands)
+    return Traced(name, program, lowering).bind(*tracers, *operands)
 
 
 sealed_p = Primitive("safenum_sealed")
@@ -124,7 +126,7 @@ def _abstract_eval(*_: Aval, traced: Traced, inside: Jaxpr) -> tuple[list[Aval],
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, traced: Traced, **_: Any) -> Any:
-    return traced.manner.lower(traced.expanded(), ctx, operands)
+    return traced.lowering.lower(traced.expanded(), ctx, operands)
 
 
 def _batch(
@@ -155,8 +157,10 @@ def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, traced: Trace
         return [changes[i] for i in floats]
 
     moves = {i: t for i, t in enumerate(tangents) if type(t) is not ad.Zero}
-    manner = traced.manner.of_tangent(traced)
-    changes = dict(zip(floats, traced.derived(tangent, primals, moves, manner=manner), strict=True))
+    lowering = traced.lowering.of_tangent(traced)
+    changes = dict(
+        zip(floats, traced.derived(tangent, primals, moves, lowering=lowering), strict=True)
+    )
     return results, [changes[i] if i in changes else zero_tangent(y) for i, y in enumerate(results)]
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
-from safenum._guards.jaxprs import (
+from safenum._compat.jaxprs import (
     Program,
     bind_again,
     called_program,

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from safenum import testing
-from safenum._guards.x64 import x64
+from safenum._compat.x64 import x64
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 
 import safenum
 from safenum import reference, testing
-from safenum._guards.x64 import x64
+from safenum._compat.x64 import x64
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

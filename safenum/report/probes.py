@@ -13,7 +13,7 @@ import numpy as np
 
 import safenum
 from safenum import reference
-from safenum._guards.program_text import has_lost_a_constant
+from safenum._compat.program_text import has_lost_a_constant
 from safenum.report import wave
 from safenum.report.check import MAX_ULP, NORMWISE, WRONG, Check, Measure
 from safenum.report.error_free import two_sum_check

@@ -16,7 +16,7 @@ import jax.scipy.fft
 import numpy as np
 
 import safenum
-from safenum._guards.x64 import x64
+from safenum._compat.x64 import x64
 from safenum._tracing.target import Target
 
 _SECONDS_PER_SIDE = 0.4

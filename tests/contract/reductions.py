@@ -91,7 +91,7 @@ SINGLE = [
     Row("ops.segment_sum", lambda f, x: f(x, IDS, 4), linear=True, definition=segments),
 ]
 
-# Float64 runs on extended numbers. One row for each of the interpreter's kinds of rule.
+# Float64 runs on scaled pairs. One row for each of the interpreter's kinds of rule.
 DOUBLE = [
     dataclasses.replace(row, dtype=np.result_type(row.dtype, "f8").name)
     for row in SINGLE

@@ -7,7 +7,7 @@ import pytest
 from jaxlib import xla_client
 
 import safenum
-from safenum._guards import program_text
+from safenum._compat import program_text
 from safenum.export import to_text
 from tests.families import FAMILIES, family_operands
 from tests.support import JAX_VERSION, any_floats, assert_same, draw, export, run_python, stock_bug

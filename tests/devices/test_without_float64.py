@@ -21,8 +21,8 @@ from safenum.testing import (
 )
 from tests.contract import ROWS
 from tests.families import FAMILIES, family_operands
-from tests.transforms.signals import ours, signal
 from tests.support import JAX_VERSION, any_floats, assert_same, draw, export
+from tests.transforms.signals import ours, signal
 
 WIDE_TYPE = re.compile(r"[<x]f64>")
 

@@ -75,7 +75,7 @@ def test_the_bias_is_within_its_bound_over_all_bits(format, rng):
         elements, *scales = kernel.encode(
             *(z.reshape(12, -1, spec.size) for z in (abs(x), bits)), spec
         )
-        return kernel.values(value_of(elements, spec.target), *scales).reshape(x.shape)
+        return kernel.values(value_of(elements, spec.element_format), *scales).reshape(x.shape)
 
     last_down = np.zeros(x.shape, "u4")
     down, up = (np.asarray(sizes(bits), float) for bits in (last_down, ~last_down))

@@ -17,6 +17,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 import safenum
 from safenum import accurate, as_written
 from safenum._tracing.target import forms_for
+from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
 from tests.support import (
     JAX_VERSION,
     assert_all_same,
@@ -29,7 +30,6 @@ from tests.support import (
     slow,
     standard_promotion,
 )
-from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
 
 X = np.linspace(1e-3, 2e-3, 8).astype("f4")
 KEY = np.array([0, 7], "u4")

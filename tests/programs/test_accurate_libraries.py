@@ -7,8 +7,8 @@ import pytest
 import scipy.linalg
 
 from safenum import accurate, diagnose
-from tests.support import draw, standard_promotion
 from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
+from tests.support import draw, standard_promotion
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_as_the_libraries_expect")]
 

@@ -11,8 +11,8 @@ from jax import lax
 import safenum
 from safenum import diagnose
 from tests.programs.faults import FAULTS, decoy
-from tests.support import draw, slow, standard_promotion
 from tests.programs.twins import in_float64
+from tests.support import draw, slow, standard_promotion
 
 pytestmark = pytest.mark.usefixtures("_as_users_write")
 

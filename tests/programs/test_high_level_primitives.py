@@ -8,8 +8,8 @@ from jax import lax
 from jax.scipy.sparse.linalg import cg
 
 import safenum
-from tests.support import assert_same, slow, standard_promotion
 from tests.programs.twins import assert_rounded_once, in_float64
+from tests.support import assert_same, slow, standard_promotion
 
 X = np.array([0.1, 0.5, 0.9], "f4")
 MATRIX = [[2, 1, 0], [1, 3, 1], [0, 1, 4]]

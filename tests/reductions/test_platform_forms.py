@@ -10,8 +10,8 @@ import safenum
 from safenum import reference
 from safenum._tracing.target import forms_for
 from safenum.testing import assert_max_ulp, ill_conditioned_dot, ill_conditioned_sum, normwise_error
-from tests.transforms.signals import normwise_bound, ours, signal
 from tests.support import JAX_VERSION, ON_CPU, any_floats, assert_same, draw, slow
+from tests.transforms.signals import normwise_bound, ours, signal
 
 
 @pytest.fixture(scope="class", params=["cpu", "cuda"])

@@ -12,8 +12,8 @@ from jax.sharding import PartitionSpec
 
 import safenum
 from safenum._arithmetic.levels import TWICE
+from safenum._compat.x64 import LOWERING_CACHES
 from safenum._guards.pin import cast, pin
-from safenum._guards.x64 import LOWERING_CACHES
 from safenum._numbers.divide import divide
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import evaluate

@@ -8,8 +8,8 @@ import scipy.signal
 from safenum import reference
 from safenum.scipy.signal import fftconvolve
 from safenum.testing import assert_max_ulp, correctly_rounded_share
-from tests.transforms.signals import normwise_bound
 from tests.support import ROUNDED_ONCE, draw, slow
+from tests.transforms.signals import normwise_bound
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128", *slow("complex64", "float64")])

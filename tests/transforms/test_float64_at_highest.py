@@ -10,8 +10,8 @@ import safenum
 from safenum import reference
 from safenum._kernels.transforms.bluestein import MAX_LENGTH
 from safenum.testing import correctly_rounded_share, normwise_error
-from tests.transforms.signals import ours, signal
 from tests.support import assert_same, draw
+from tests.transforms.signals import ours, signal
 
 pytestmark = pytest.mark.usefixtures("x64_on")
 

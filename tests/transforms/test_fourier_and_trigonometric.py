@@ -13,7 +13,6 @@ from jax.sharding import PartitionSpec
 import safenum
 from safenum import reference
 from safenum.testing import assert_max_ulp, correctly_rounded_share, normwise_error
-from tests.transforms.signals import normwise_bound, ours, signal
 from tests.support import (
     JAX_VERSION,
     ON_CPU,
@@ -27,6 +26,7 @@ from tests.support import (
     standard_promotion,
     stock_bug,
 )
+from tests.transforms.signals import normwise_bound, ours, signal
 
 NAMES = ["fft", "ifft", "rfft", "irfft", "dct", "idct"]
 every_transform = pytest.mark.parametrize("name", NAMES)

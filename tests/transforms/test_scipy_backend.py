@@ -11,8 +11,8 @@ import scipy.fft
 from safenum import reference
 from safenum.scipy.fft import backend
 from safenum.testing import correctly_rounded_share, normwise_error
-from tests.transforms.signals import normwise_bound
 from tests.support import draw, run_python, slow
+from tests.transforms.signals import normwise_bound
 
 FFTW_TABLES = Path(scipy.__file__).parent / "fftpack" / "tests"
 

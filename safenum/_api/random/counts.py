@@ -14,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 from safenum._api.arguments import requested_dtype, single_key, static_shape
 from safenum._api.public import public
 from safenum._api.random.sampling import (
-    Rule,
+    Requirement,
     Shape,
     bits_of,
     check_float,
@@ -26,8 +26,8 @@ from safenum._api.random.sampling import (
     with_rank,
 )
 from safenum._arithmetic.native import in_words
+from safenum._compat.x64 import default_float
 from safenum._guards.debugging import always_jit
-from safenum._guards.x64 import default_float
 from safenum._kernels.formula import Formula
 from safenum._kernels.random import counts, discrete
 from safenum._numbers.pair import Pair
@@ -160,7 +160,7 @@ def _counted(
     shape: Any,
     dtype: np.dtype,
     sharding: Any,
-    rule: Rule,
+    rule: Requirement,
     **parameters: Any,
 ) -> jax.Array:
     shape, arrays = checked(shape, rule, np.float64, parameters)

@@ -31,7 +31,7 @@ __all__ = ["beta", "chisquare", "dirichlet", "gamma", "loggamma", "t"]
 
 def _in_float64(function: Callable[..., jax.Array], words: Words, *shapes: jax.Array) -> jax.Array:
     work = shapes[0].dtype
-    kernel = Formula(function, (("judge", work),), masks=2)
+    kernel = Formula(function, (("acceptance_dtype", work),), masks=2)
     return evaluate(kernel, *words, *shapes, arithmetic=levels.PLAIN_64, dtype=work)
 
 

@@ -13,15 +13,15 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from safenum._api.arguments import array_like, single_key, static_shape
+from safenum._compat.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._guards.debugging import always_jit
 from safenum._guards.pin import cast
-from safenum._guards.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._kernels.random.threefry import Purpose, Words, random_words, stream_keys
 from safenum._tracing.dtypes import working_type
 from safenum._tracing.sealed import sealed
 
 Shape = tuple[Any, ...]
-Rule = tuple[str, Callable[..., Any]]  # in words, and as a test of the parameters
+Requirement = tuple[str, Callable[..., Any]]  # in words, and as a test of the parameters
 
 
 def check_mode(mode: Any) -> None:
@@ -126,7 +126,7 @@ def draw(
 
 
 def checked(
-    shape: Sequence[int] | None, rule: Rule, dtype: DTypeLike, parameters: dict[str, Any]
+    shape: Sequence[int] | None, rule: Requirement, dtype: DTypeLike, parameters: dict[str, Any]
 ) -> tuple[Shape, list[Any]]:
     """The shape of the samples, and the parameters, which must follow the rule in `dtype`."""
     arrays = {name: parameter(name, x) for name, x in parameters.items()}
@@ -141,7 +141,7 @@ def of_parameters(
     shape: Sequence[int] | None,
     dtype: np.dtype,
     sharding: Any,
-    rule: Rule,
+    rule: Requirement,
     **parameters: Any,
 ) -> jax.Array:
     """`draw` for a real distribution, whose parameters must follow the rule."""

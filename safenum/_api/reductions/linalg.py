@@ -12,7 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import array_like
-from safenum._api.like_jax import UNSTATED, Arrays, by_formula, jax_call, like_jax
+from safenum._api.like_jax import UNSTATED, Operands, by_formula, jax_call, like_jax
 from safenum._api.public import public
 from safenum._api.reductions.products import contract, dots_of_vectors
 from safenum._api.reductions.sums import Axis, axes_of, diagonal_sum, reduce
@@ -163,7 +163,7 @@ def multi_dot(
     accuracy: Accuracy = UNSTATED,
 ) -> jax.Array:
     """`jax.numpy.linalg.multi_dot`, as if in twice the precision, and rounded only once."""
-    return _multi_dot(Arrays(tuple(map(array_like, arrays))), precision, accuracy)
+    return _multi_dot(Operands(tuple(map(array_like, arrays))), precision, accuracy)
 
 
 def _jax_multi_dot(*arrays: Any) -> jax.Array:
@@ -171,5 +171,5 @@ def _jax_multi_dot(*arrays: Any) -> jax.Array:
 
 
 @like_jax(lambda arrays, **options: jnp.linalg.multi_dot(arrays.operands, **options))
-def _multi_dot(arrays: Arrays, precision: Any = None, accuracy: Accuracy = "high") -> jax.Array:
+def _multi_dot(arrays: Operands, precision: Any = None, accuracy: Accuracy = "high") -> jax.Array:
     return contract(_jax_multi_dot, arrays.operands, accuracy, as_sums=True)

@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import array_like
-from safenum._api.like_jax import UNSTATED, Arrays, by_kernel, frozen, jax_call, like_jax
+from safenum._api.like_jax import UNSTATED, Operands, by_kernel, frozen, jax_call, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -230,7 +230,7 @@ def einsum(
     arguments = (subscripts, *operands)
     last = len(arguments) - 1
     slots = range(1, last + 1) if isinstance(subscripts, str) else range(0, last, 2)
-    arrays = Arrays(tuple(array_like(arguments[i]) for i in slots))
+    arrays = Operands(tuple(array_like(arguments[i]) for i in slots))
     layout = tuple(None if i in slots else frozen(x) for i, x in enumerate(arguments))
     custom = None if _dot_general is lax.dot_general else _dot_general
     options = out, precision, preferred_element_type, custom, out_sharding, reduction_order
@@ -251,7 +251,7 @@ def _jax_einsum(
     lambda a, layout, optimize, **k: _jax_einsum(*a.operands, layout=layout, optimize=optimize, **k)
 )
 def _einsum(
-    arrays: Arrays,
+    arrays: Operands,
     layout: tuple[Any, ...],
     optimize: Any,
     out: None = None,

@@ -16,13 +16,13 @@ from safenum._api.like_jax import by_kernel, like_jax, typed_like
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
-from safenum._guards.debugging import always_jit, show_nans, show_to_checks
-from safenum._guards.sharding import (
+from safenum._compat.sharding import (
     aval_of,
     keeping_marks,
     partitioned_by_compiler,
     result_sharding,
 )
+from safenum._guards.debugging import always_jit, show_nans, show_to_checks
 from safenum._kernels.reductions.scatter import Histogram, Indexed
 
 

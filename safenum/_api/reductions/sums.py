@@ -175,8 +175,8 @@ def _spread(
     centre: Any,
     accuracy: Accuracy,
 ) -> jax.Array:
-    lost = next(value for value in (correction, ddof, 0) if value is not None)
-    return reduce(formula, a, axis, accuracy, lost, centre, where=where, skip_nan=skip_nan)
+    ddof = next(value for value in (correction, ddof, 0) if value is not None)
+    return reduce(formula, a, axis, accuracy, ddof, centre, where=where, skip_nan=skip_nan)
 
 
 @public("safenum.numpy")

@@ -18,8 +18,8 @@ from safenum._api.arguments import (
 from safenum._api.public import public
 from safenum._api.transforms.plan import as_an_fft, jax_fft_keeps_weak_types
 from safenum._arithmetic.levels import Accuracy
+from safenum._compat.sharding import keeping_marks
 from safenum._guards.debugging import always_jit
-from safenum._guards.sharding import keeping_marks
 from safenum._kernels.transforms.convolution import Convolution
 from safenum._kernels.transforms.lengths import next_smooth
 from safenum._kernels.transforms.transform import transform_arithmetic

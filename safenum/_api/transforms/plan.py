@@ -21,8 +21,8 @@ from safenum._api.arguments import (
     static_whole,
 )
 from safenum._arithmetic.levels import Accuracy
+from safenum._compat.sharding import aval_of, with_whole_axes
 from safenum._guards.debugging import always_jit, show_to_checks
-from safenum._guards.sharding import aval_of, with_whole_axes
 from safenum._kernels.transforms.fourier import Form, Fourier
 from safenum._kernels.transforms.transform import Resize, Step, Transform, transform_arithmetic
 from safenum._kernels.transforms.trigonometric import TRANSPOSED_TYPE, Trigonometric, period

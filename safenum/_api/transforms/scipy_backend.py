@@ -12,7 +12,7 @@ import numpy as np
 from safenum._api.public import check_accuracy, errors_of
 from safenum._api.transforms import plan
 from safenum._arithmetic.levels import Accuracy
-from safenum._guards.x64 import x64
+from safenum._compat.x64 import x64
 from safenum._tracing.target import Target
 
 # Function name without its suffix: form and direction of the sum.

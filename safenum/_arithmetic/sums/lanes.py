@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.sharding import zeros_like
+from safenum._compat.sharding import zeros_like
 from safenum._tracing.target import Target
 
 T = TypeVar("T")
-Words = tuple[jax.Array, ...]
+Arrays = tuple[jax.Array, ...]
 
 FAN_IN = 16  # the most terms whose loop is unrolled, if each takes a dozen operations
 _MOST_LANES, _FEWEST_LANES = 1024, 8
@@ -28,11 +28,11 @@ _FEWEST_TERMS = 2**15
 
 
 def shortened(
-    words: Words,
+    words: Arrays,
     axes: tuple[int, ...],
     fan_in: int,
-    reduce: Callable[[Words, tuple[int, ...]], Words],
-) -> Words:
+    reduce: Callable[[Arrays, tuple[int, ...]], Arrays],
+) -> Arrays:
     """Fewer terms with the same reduction along `axes`, each made of up to `fan_in` of them."""
     shape, size = words[0].shape, words[0].size
     long = [a for a in sorted(axes) if isinstance(shape[a], int) and shape[a] > 2]
@@ -70,20 +70,20 @@ def largest(x: jax.Array, axes: tuple[int, ...], target: Target) -> jax.Array:
     return jnp.max(_beside_zeros(x, axes, lax.max) if target.is_cpu else x, axes, initial=0)
 
 
-def together(operation: Callable[..., Any], words: Words, axes: tuple[int, ...]) -> Words:
+def together(operation: Callable[..., Any], words: Arrays, axes: tuple[int, ...]) -> Arrays:
     """One reduction, from zero, of several arrays."""
     zeros = tuple(np.zeros((), word.dtype) for word in words)
     return lax.reduce(words, zeros, lambda a, b: tuple(map(operation, a, b)), axes)
 
 
 def _beside_zeros(x: jax.Array, axes: tuple[int, ...], operation: Callable[..., Any]) -> jax.Array:
-    words: Words = x, zeros_like(x, np.int8)
+    words: Arrays = x, zeros_like(x, np.int8)
     for _ in range(2):
         words = shortened(words, axes, FAN_IN, functools.partial(together, operation))
     return x if words[0] is x else words[0] + words[1].astype(x.dtype)
 
 
-def stored(arrays: T) -> T:
+def materialize(arrays: T) -> T:
     """A pytree of floats of one shape, computed in a single pass and kept in memory."""
     leaves, tree = jax.tree.flatten(arrays)
     twice = [lax.broadcast(x, (2,)) for x in jnp.broadcast_arrays(*leaves)]

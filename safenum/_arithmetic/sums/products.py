@@ -1,4 +1,4 @@
-"""Products of large matrices of extended numbers: of a[batch, i, k] with b[batch, j, k], over k."""
+"""Products of large matrices of scaled pairs: of a[batch, i, k] with b[batch, j, k], over k."""
 
 from __future__ import annotations
 
@@ -13,38 +13,38 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.sums import lanes, ranges
+from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import pin
-from safenum._guards.sharding import zeros_like
-from safenum._numbers.extended import Extended, moved
 from safenum._numbers.pair import Pair
+from safenum._numbers.scaled_pair import ScaledPair, map_words
 from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._tracing.target import Target
 
 # The sums of exact products along the last axis, of operands that broadcast.
-Dots = Callable[[Extended, Extended], Extended]
+Dots = Callable[[ScaledPair, ScaledPair], ScaledPair]
 
-Kept = Callable[[Extended], Extended]
+Kept = Callable[[ScaledPair], ScaledPair]
 
 _FEWEST_HEAD_BITS = 3
 _SHORTEST_BLOCK, _FEWEST_ENTRIES = 512, 2**17
 
 
-def row_by_row(a: Extended, b: Extended, dots: Dots) -> Extended:
+def row_by_row(a: ScaledPair, b: ScaledPair, dots: Dots) -> ScaledPair:
     """From exact products. One row at a time keeps the memory small."""
     m, n = a.hi.shape[1], b.hi.shape[1]
     if isinstance(m, int) and m == 1:
-        return moved(lambda word: word[:, None], dots(a, b))
+        return map_words(lambda word: word[:, None], dots(a, b))
     if isinstance(n, int) and (not isinstance(m, int) or n < m):
         return _swapped(row_by_row(b, a, dots), 1, 2)
     return _swapped(lax.map(lambda row: dots(row, b), _rows(a)), 0, 1)
 
 
-def is_large(a: Extended, b: Extended) -> bool:
+def is_large(a: ScaledPair, b: ScaledPair) -> bool:
     """Whether to go `in_blocks`. Slices take some twenty times the memory of their matrices."""
     return bool(_band_height(a.hi, b.hi) or _piece_length(a.hi, b.hi))
 
 
-def in_blocks(a: Extended, b: Extended, product: Dots) -> Extended:
+def in_blocks(a: ScaledPair, b: ScaledPair, product: Dots) -> ScaledPair:
     """From `product` of bands of rows, or else of pieces of the summed axis.
 
     The last block overlaps its neighbour, so that all have one shape.
@@ -55,20 +55,20 @@ def in_blocks(a: Extended, b: Extended, product: Dots) -> Extended:
     count = -(-whole // most)
     size = -(-whole // count)
 
-    def add(i: jax.Array, total: Extended) -> Extended:
+    def add(i: jax.Array, total: ScaledPair) -> ScaledPair:
         start = jnp.minimum(i * size, whole - size)
         block = functools.partial(
             lax.dynamic_slice_in_dim, start_index=start, slice_size=size, axis=axis
         )
         if height:
             put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=1)
-            return moved(put, total, product(moved(block, a), b).dense())
+            return map_words(put, total, product(map_words(block, a), b).dense())
         is_new = start + lax.broadcasted_iota(i.dtype, (1, 1, size), 2) >= i * size
-        pieces = (moved(lambda word: jnp.where(is_new, block(word), 0), x) for x in (a, b))
+        pieces = (map_words(lambda word: jnp.where(is_new, block(word), 0), x) for x in (a, b))
         return (total + product(*pieces)).dense()
 
     zeros = zeros_like(a.hi[:, :, :1] + b.hi[:, None, :, 0])
-    return lax.fori_loop(np.int32(0), np.int32(count), add, Extended(Pair(zeros)).dense())
+    return lax.fori_loop(np.int32(0), np.int32(count), add, ScaledPair(Pair(zeros)).dense())
 
 
 def _band_height(a: jax.Array, b: jax.Array) -> int:
@@ -90,17 +90,17 @@ def _block(length: Any, entries: Any) -> int:
     return max(_SHORTEST_BLOCK, _FEWEST_ENTRIES * length // entries)
 
 
-def _swapped(x: Extended, i: int, j: int) -> Extended:
-    return moved(lambda word: word.swapaxes(i, j), x)
+def _swapped(x: ScaledPair, i: int, j: int) -> ScaledPair:
+    return map_words(lambda word: word.swapaxes(i, j), x)
 
 
-def _rows(a: Extended) -> Extended:
-    return moved(lambda word: word.swapaxes(0, 1)[:, :, None], a)
+def _rows(a: ScaledPair) -> ScaledPair:
+    return map_words(lambda word: word.swapaxes(0, 1)[:, :, None], a)
 
 
 def with_extra_bits(
-    a: Extended, b: Extended, extra: int, dots: Dots, target: Target, kept: Kept
-) -> Extended:
+    a: ScaledPair, b: ScaledPair, extra: int, dots: Dots, target: Target, kept: Kept
+) -> ScaledPair:
     """At least `extra` more bits than a plain product has, relative to the rows' largest entries.
 
     Whatever the scaling, the componentwise error is within the bound of a plain product. For that,
@@ -119,8 +119,8 @@ def with_extra_bits(
 
 
 def in_twice_the_precision(
-    a: Extended, b: Extended, dots: Dots, target: Target, kept: Kept
-) -> Extended:
+    a: ScaledPair, b: ScaledPair, dots: Dots, target: Target, kept: Kept
+) -> ScaledPair:
     """By slices, and again from exact products for each row where they may not have sufficed.
 
     Slices err in proportion to the rows' largest entries and to the square of the number of
@@ -135,10 +135,10 @@ def in_twice_the_precision(
     is_settled = ~(_dot(x, y) < 2.0**-margin * share * share).any((0, 2))
     sliced = with_extra_bits(a, b, precision + margin, dots, target, kept)
 
-    def settle(item: tuple[jax.Array, Extended, Extended]) -> Extended:
+    def settle(item: tuple[jax.Array, ScaledPair, ScaledPair]) -> ScaledPair:
         return lax.cond(item[0], lambda: item[1], lambda: dots(item[2], b))
 
-    def again() -> Extended:
+    def again() -> ScaledPair:
         return _swapped(lax.map(settle, (is_settled, _swapped(sliced, 0, 1), _rows(a))), 0, 1)
 
     return lax.cond(is_settled.all(), lambda: sliced, again)
@@ -155,7 +155,7 @@ def _largest(x: jax.Array, axis: int, target: Target) -> jax.Array:
     return jnp.expand_dims(lanes.largest(lax.abs(x), (axis,), target), axis)
 
 
-def _sliced(a: Pair, b: Pair, count: int, scale_down: Any, target: Target) -> Extended:
+def _sliced(a: Pair, b: Pair, count: int, scale_down: Any, target: Target) -> ScaledPair:
     """Ozaki, Ogita, Oishi and Rump, "Error-free transformations of matrix multiplication" (2012).
 
     Slices are cut towards zero, so their magnitudes add up to the entry's, and the products that
@@ -191,7 +191,7 @@ def _sliced(a: Pair, b: Pair, count: int, scale_down: Any, target: Target) -> Ex
     tails = [_dot(a_heads[i], jnp.where(finite, b_rests[count - i], 0)) for i in range(count)]
     tail = functools.reduce(operator.add, tails, _dot(a_rests[count], b_rests[0]))
     pair = functools.reduce(operator.add, map(Pair, (*exact, tail)))
-    return Extended(pair, a_shift + b_shift.swapaxes(1, 2))
+    return ScaledPair(pair, a_shift + b_shift.swapaxes(1, 2))
 
 
 def _dot(a: jax.Array, b: jax.Array) -> jax.Array:

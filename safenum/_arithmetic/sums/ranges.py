@@ -17,8 +17,8 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.pin import pin, to_bits
-from safenum._numbers.extended import Extended, moved
 from safenum._numbers.pair import Pair, product_and_error, split, wordwise
+from safenum._numbers.scaled_pair import ScaledPair, map_words
 from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._numbers.two_sum import bare_two_sum
 from safenum._tracing.target import Target
@@ -31,7 +31,7 @@ _NEARLY_UNDERFLOWS = 2.0**-750
 _LEAST_TERM, _MARK = 2.0**-900, 2.0**-1020
 
 
-class Terms(NamedTuple):
+class RangedTerms(NamedTuple):
     """`scaled(i, *operands)` gives the terms in range i, in units of 2^exponents[i]."""
 
     scaled: Callable[..., Pair]
@@ -51,7 +51,7 @@ def _times(x: jax.Array, exponent: int) -> jax.Array:
     return lax.mul(x if abs(exponent) <= 64 else pin(x), np.array(2.0**exponent, x.dtype))
 
 
-def of_numbers(x: Pair) -> Terms:
+def of_numbers(x: Pair) -> RangedTerms:
     """Scaled up, the error of adding any two floats is a normal number. Scaled down, no sum of
     them overflows, and what is flushed is nothing beside the terms that overflowed before.
     """
@@ -60,10 +60,10 @@ def of_numbers(x: Pair) -> Terms:
     def scaled(i: int, x: Pair) -> Pair:
         return wordwise(lambda word: _times(word, shifts[i]), x)
 
-    return Terms(scaled, (x,), tuple(-shift for shift in shifts), 16 if x.lo is None else 8)
+    return RangedTerms(scaled, (x,), tuple(-shift for shift in shifts), 16 if x.lo is None else 8)
 
 
-def of_products(a: jax.Array, b: jax.Array, exactly: bool, is_result: bool) -> Terms:
+def of_products(a: jax.Array, b: jax.Array, exactly: bool, is_result: bool) -> RangedTerms:
     """Products of float64s, `exactly` or to 25 extra bits. A sum that `is_result` may underflow."""
     product = _product if exactly else _nearly_product
 
@@ -82,29 +82,29 @@ def of_products(a: jax.Array, b: jax.Array, exactly: bool, is_result: bool) -> T
         return Pair(hi if is_result else jnp.where(is_lost, _MARK, hi), lo)
 
     if is_result:
-        return Terms(scaled, (a, b), (-120, 1100), 8, QUICK)
-    return Terms(scaled, (a, b), (-120, 1100, -1200), 4)
+        return RangedTerms(scaled, (a, b), (-120, 1100), 8, QUICK)
+    return RangedTerms(scaled, (a, b), (-120, 1100, -1200), 4)
 
 
-def of_squares(x: jax.Array, centre: Extended | None) -> Terms:
+def of_squares(x: jax.Array, centre: ScaledPair | None) -> RangedTerms:
     """Squares of float64s, or of their distances from a centre."""
     shifts = (60, -600, 700)
 
-    def scaled(i: int, x: jax.Array, centre: Extended | None) -> Pair:
+    def scaled(i: int, x: jax.Array, centre: ScaledPair | None) -> Pair:
         terms, d = _squares(_times(x, shifts[i]), centre and centre.times_power_of_two(shifts[i]))
         if i == ORDINARY:
             return Pair(terms.hi, terms.lo + jnp.where(d != 0, _MARK, 0))
         is_kept = (i == HUGE) | lax.is_finite(terms.hi)  # and not a huge number less itself
         return wordwise(lambda word: jnp.where(is_kept, word, 0), terms)
 
-    return Terms(
+    return RangedTerms(
         scaled, (x, centre), tuple(-2 * shift for shift in shifts), 8 if centre is None else 4
     )
 
 
 def measured_powers(
-    x: jax.Array, centre: Extended | None, degree: int, largest: jax.Array
-) -> Extended:
+    x: jax.Array, centre: ScaledPair | None, degree: int, largest: jax.Array
+) -> ScaledPair:
     """Higher powers too, in a range for each sum that suits its `largest` magnitude.
 
     On an accelerator, the pass that finds those costs less than three ranges of squares do.
@@ -116,10 +116,10 @@ def measured_powers(
     for _ in range(degree - 2):
         hi, error = _product(terms.hi, scaled)
         terms = Pair(hi, error + terms.lo * scaled)
-    return Extended(terms, -degree * exponent)
+    return ScaledPair(terms, -degree * exponent)
 
 
-def _squares(d: jax.Array, centre: Extended | None) -> tuple[Pair, jax.Array]:
+def _squares(d: jax.Array, centre: ScaledPair | None) -> tuple[Pair, jax.Array]:
     """(d - centre)^2, and that difference rounded."""
     if centre is None:
         return Pair(*_product(d, d)), d
@@ -158,8 +158,8 @@ def _is_tiny(x: jax.Array) -> jax.Array:
 
 
 def best_of(
-    attempt: Callable[[int], Extended], count: int, target: Target, start: int = ORDINARY
-) -> Extended:
+    attempt: Callable[[int], ScaledPair], count: int, target: Target, start: int = ORDINARY
+) -> ScaledPair:
     """Each sum from the one of `count` ranges that suits it.
 
     The CPU tries one first, and the others only if it must. An accelerator would wait for that.
@@ -175,9 +175,9 @@ def best_of(
     )
 
 
-def _with_others(first: Extended, attempt: Callable[[int], Extended], count: int) -> Extended:
-    best = moved(partial(jnp.where, lax.is_finite(first.hi)), first, attempt(HUGE))
+def _with_others(first: ScaledPair, attempt: Callable[[int], ScaledPair], count: int) -> ScaledPair:
+    best = map_words(partial(jnp.where, lax.is_finite(first.hi)), first, attempt(HUGE))
     if count <= TINY:
         return best
     tiny = attempt(TINY)
-    return moved(partial(jnp.where, _is_tiny(first.hi) & lax.is_finite(tiny.hi)), tiny, best)
+    return map_words(partial(jnp.where, _is_tiny(first.hi) & lax.is_finite(tiny.hi)), tiny, best)

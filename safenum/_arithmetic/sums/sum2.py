@@ -15,15 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums.lanes import FAN_IN, Words, shortened
-from safenum._guards.jaxprs import scatter_with
+from safenum._arithmetic.sums.lanes import FAN_IN, Arrays, shortened
+from safenum._compat.jaxprs import scatter_with
+from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import pin
-from safenum._guards.sharding import zeros_like
 from safenum._numbers.pair import Pair
 from safenum._numbers.two_sum import bare_two_sum, two_sum
 
 
-def _add(a: Words, b: Words) -> Words:
+def _add(a: Arrays, b: Arrays) -> Arrays:
     total, error = bare_two_sum(a[0], b[0])
     return total, lax.add(lax.add(a[1], b[1]), error)
 
@@ -36,19 +36,19 @@ def _as_pair(total: jax.Array, error: jax.Array) -> Pair:
 
 def of_terms(terms: Iterable[Pair]) -> Pair:
     """The sum of a few arrays."""
-    words: list[Words] = [(pin(x.hi), x.dense().lo) for x in terms]
+    words: list[Arrays] = [(pin(x.hi), x.dense().lo) for x in terms]
     return _as_pair(*functools.reduce(_add, words))
 
 
 def along(x: Pair, axes: tuple[int, ...], first_fan_in: int | None) -> Pair:
     """The sum along axes, in lanes if given a fan-in. A term's two words may overlap."""
-    words: Words = x.hi, x.dense().lo
+    words: Arrays = x.hi, x.dense().lo
     for fan_in in (first_fan_in, FAN_IN) if first_fan_in else ():
         words = shortened(words, axes, fan_in, _reduce)
     return _as_pair(*_reduce(words, axes))
 
 
-def _reduce(words: Words, axes: tuple[int, ...]) -> Words:
+def _reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
     zero = np.zeros((), words[0].dtype)
     return lax.reduce(words, (zero, zero), _add, axes)
 

@@ -14,7 +14,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from safenum._arithmetic import levels
-from safenum._guards.sharding import varying_with, zeros_like
+from safenum._compat.sharding import varying_with, zeros_like
 from safenum._kernels.formula import Formula
 from safenum._kernels.linalg.ranges import column_norms, excess_exponent, largest_exponent, scaled
 from safenum._kernels.linalg.rank import (

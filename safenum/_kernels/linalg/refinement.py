@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic import levels
-from safenum._guards.sharding import zeros_like
+from safenum._compat.sharding import zeros_like
 from safenum._kernels.formula import Formula
 from safenum._tracing.primitive import Arithmetic, evaluate
 

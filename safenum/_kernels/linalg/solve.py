@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import lu_solve
 
-from safenum._guards.sharding import varying_with
+from safenum._compat.sharding import varying_with
 from safenum._kernels.linalg.ranges import excess_exponent, scaled
 from safenum._kernels.linalg.refinement import Goal
 

@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums.lanes import stored
-from safenum._guards.pin import end_of_chain
+from safenum._arithmetic.sums.lanes import materialize
+from safenum._compat.compiler import end_of_chain
 from safenum._kernels.random.continuous import is_size
 from safenum._kernels.random.logarithms import atanh_less_first_term, quick_exponential, quick_log
 from safenum._kernels.random.rejection import block, first_accepted, unit_of
@@ -140,7 +140,7 @@ def binomial(
     is_valid, rare = (n >= 0) & (p >= 0) & (q >= 0), jnp.minimum(p, q)
     is_large = is_valid & is_size(n) & (n * rare >= SMALL_MEAN)
     large = jnp.floor(n * rare) + binomial_hat(n, rare).draw((hi, lo), is_large)
-    odds, none = rare / (1 - rare), stored(jnp.exp(n * jnp.log1p(-rare)))
+    odds, none = rare / (1 - rare), materialize(jnp.exp(n * jnp.log1p(-rare)))
     is_huge = n > 2.0**100  # then odds / k may underflow, and n - k is n at either scale
     m, odds = jnp.where(is_huge, n * 2.0**-30, n), jnp.where(is_huge, odds * 2.0**30, odds)
     small = _by_inversion((hi, lo), none, lambda k: jnp.maximum(m - (k - 1), 0) * (odds * (1 / k)))
@@ -151,6 +151,6 @@ def binomial(
 
 def geometric(hi: Array, lo: Array, p: Array, low: Array, dtype: np.dtype) -> Array:
     p, q = p + low, (1 - p) - low
-    rate = stored(jnp.where(p < 0.5, -jnp.log1p(-p), -jnp.log(q)))
+    rate = materialize(jnp.where(p < 0.5, -jnp.log1p(-p), -jnp.log(q)))
     failures = jnp.floor(quick_exponential((hi, lo), p.dtype) / rate)
     return _as_count(failures, jnp.ones_like(failures), (p > 0) & (q >= 0), dtype)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._compat.sharding import GATHERS_STAY_SHARDED, zeros_like
 from safenum._guards.pin import pin, unsigned_like
-from safenum._guards.sharding import GATHERS_STAY_SHARDED, zeros_like
 from safenum._kernels.random.continuous import gumbel
 from safenum._kernels.random.threefry import Words, multiply_high
 from safenum._kernels.random.uniform import add_words
@@ -85,8 +85,8 @@ def with_replacement(words: Words, weights: Words, valid: jax.Array) -> jax.Arra
     hi, lo = weights
     running = lax.cumsum(lo, lo.ndim - 1)
     edges = lax.cumsum(hi + (running < lo).astype(np.uint32), hi.ndim - 1), running
-    target = _times_fraction((edges[0][..., -1], edges[1][..., -1]), words)
-    return jnp.where(valid, _count_reached(edges, target), NO_CLASS)
+    threshold = _times_fraction((edges[0][..., -1], edges[1][..., -1]), words)
+    return jnp.where(valid, _count_reached(edges, threshold), NO_CLASS)
 
 
 def without_replacement(words: Words, logits: jax.Array, count: int) -> jax.Array:
@@ -130,12 +130,12 @@ def _times_fraction(a: Words, b: Words) -> Words:
     return product
 
 
-def _count_reached(edges: Words, target: Words) -> jax.Array:
-    """How many of the sorted edges are at most the target, which is below the last."""
+def _count_reached(edges: Words, threshold: Words) -> jax.Array:
+    """How many of the sorted edges are at most the threshold, which is below the last."""
     *rows, classes = edges[0].shape
-    has_own_rows = math.prod(rows) == target[0].size != 1
+    has_own_rows = math.prod(rows) == threshold[0].size != 1
     if not isinstance(classes, int) or (has_own_rows and not GATHERS_STAY_SHARDED):
-        beyond = _less((target[0][..., None], target[1][..., None]), edges)
+        beyond = _less((threshold[0][..., None], threshold[1][..., None]), edges)
         return (~beyond).sum(-1, dtype=np.int32)
 
     # Bisect, so that memory is for draws plus classes, under `vmap` too.
@@ -147,7 +147,7 @@ def _count_reached(edges: Words, target: Words) -> jax.Array:
             jnp.take_along_axis(word, trial[..., None] - 1, -1, mode="clip")[..., 0]
             for word in edges
         )
-        return jnp.where(_less(target, (hi, lo)), count, trial)
+        return jnp.where(_less(threshold, (hi, lo)), count, trial)
 
-    start = zeros_like(target[0], np.int32)
+    start = zeros_like(threshold[0], np.int32)
     return lax.fori_loop(np.int32(0), np.int32(steps), refine, start) if steps else start

@@ -1,7 +1,7 @@
 """The gamma distribution and those made from it.
 
 Marsaglia and Tsang, "A simple method for generating gamma variables" (ACM TOMS 26, 2000). The
-functions run in float64 where there is one. `judge` is the type that attempts are tested in.
+functions run in float64 where there is one. `acceptance_dtype` is the type that attempts are tested in.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import digamma
 
-from safenum._guards.pin import end_of_chain
+from safenum._compat.compiler import end_of_chain
 from safenum._kernels.random.clamp import flat_beyond_range, times_exp
 from safenum._kernels.random.continuous import exponential, is_size, normal
 from safenum._kernels.random.logarithms import quick_exponential
@@ -46,16 +46,18 @@ def _log_beyond_cubic(w: Array) -> Array:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _factors(first_block: int, judge: np.dtype, words: Words, a: Array) -> tuple[Array, Array]:
+def _factors(
+    first_block: int, acceptance_dtype: np.dtype, words: Words, a: Array
+) -> tuple[Array, Array]:
     """g and l for the sample g exp(l), which for a small shape may underflow.
 
     l has the tangent, except for a huge shape, where that would underflow.
     """
-    d, c = _constants(jnp.minimum(a, _HUGE_SHAPE).astype(judge))
+    d, c = _constants(jnp.minimum(a, _HUGE_SHAPE).astype(acceptance_dtype))
 
     def accepts(attempt: Array) -> Array:
-        w = c * normal(block(words, attempt, first_block), judge)
-        slack = exponential(block(words, attempt, first_block + 1), judge)
+        w = c * normal(block(words, attempt, first_block), acceptance_dtype)
+        slack = exponential(block(words, attempt, first_block + 1), acceptance_dtype)
         return (w > -1) & (slack > -3 * d * _log_beyond_cubic(w))
 
     attempt = first_accepted(accepts, is_size(a), words)
@@ -67,8 +69,8 @@ def _factors(first_block: int, judge: np.dtype, words: Words, a: Array) -> tuple
 
 
 @_factors.defjvp
-def _(first_block: int, judge: np.dtype, primals: Any, tangents: Any) -> Any:
-    g, boost = _factors(first_block, judge, *primals)
+def _(first_block: int, acceptance_dtype: np.dtype, primals: Any, tangents: Any) -> Any:
+    g, boost = _factors(first_block, acceptance_dtype, *primals)
     slope = _slope_of_log(jnp.broadcast_to(primals[1], g.shape), g, boost)
     is_huge = primals[1] > _HUGE_SHAPE
     slope = jnp.where(is_huge, 0, jnp.minimum(slope, jnp.finfo(g.dtype).max))  # 0 Inf is NaN
@@ -90,18 +92,18 @@ def _slope_of_log(a: Array, g: Array, boost: Array) -> Array:
     )
 
 
-def gamma(hi: Array, lo: Array, a: Array, judge: np.dtype) -> Array:
-    g, boost = _factors(0, judge, (hi, lo), a)
+def gamma(hi: Array, lo: Array, a: Array, acceptance_dtype: np.dtype) -> Array:
+    g, boost = _factors(0, acceptance_dtype, (hi, lo), a)
     return g * _exp(boost)
 
 
-def loggamma(hi: Array, lo: Array, a: Array, judge: np.dtype) -> Array:
-    g, boost = _factors(0, judge, (hi, lo), a)
+def loggamma(hi: Array, lo: Array, a: Array, acceptance_dtype: np.dtype) -> Array:
+    g, boost = _factors(0, acceptance_dtype, (hi, lo), a)
     return jnp.log(g) + boost
 
 
-def chisquare(hi: Array, lo: Array, df: Array, judge: np.dtype) -> Array:
-    return 2 * gamma(hi, lo, df / 2, judge)
+def chisquare(hi: Array, lo: Array, df: Array, acceptance_dtype: np.dtype) -> Array:
+    return 2 * gamma(hi, lo, df / 2, acceptance_dtype)
 
 
 def _exp(x: Array) -> Array:
@@ -120,17 +122,20 @@ def _ratio_scales(largest: Array) -> tuple[Array, Array]:
     return jnp.where(is_tiny, 2**10, jnp.ones_like(down)), down
 
 
-def beta(hi: Array, lo: Array, a: Array, b: Array, judge: np.dtype) -> Array:
+def beta(hi: Array, lo: Array, a: Array, b: Array, acceptance_dtype: np.dtype) -> Array:
     up, down = _ratio_scales(jnp.maximum(a, b))
-    (g, p), (h, q) = _factors(0, judge, (hi, lo), a * up), _factors(3, judge, (hi, lo), b * up)
+    (g, p), (h, q) = (
+        _factors(0, acceptance_dtype, (hi, lo), a * up),
+        _factors(3, acceptance_dtype, (hi, lo), b * up),
+    )
     x = g * down * _exp(jnp.where(p > q, 0, p - q))
     y = h * down * _exp(jnp.where(p > q, q - p, 0))
     return x / (x + y)
 
 
-def dirichlet(hi: Array, lo: Array, alpha: Array, judge: np.dtype) -> Array:
+def dirichlet(hi: Array, lo: Array, alpha: Array, acceptance_dtype: np.dtype) -> Array:
     up, down = _ratio_scales(lax.stop_gradient(alpha).max(-1, keepdims=True, initial=0))
-    g, boost = _factors(0, judge, (hi, lo), alpha * up)
+    g, boost = _factors(0, acceptance_dtype, (hi, lo), alpha * up)
     if boost.shape[-1] == 0:
         return g
     # Tangents count from the leader's too: for a small shape it is too large to cancel later.
@@ -141,9 +146,9 @@ def dirichlet(hi: Array, lo: Array, alpha: Array, judge: np.dtype) -> Array:
     return x / x.sum(-1, keepdims=True)
 
 
-def t(hi: Array, lo: Array, df: Array, judge: np.dtype) -> Array:
+def t(hi: Array, lo: Array, df: Array, acceptance_dtype: np.dtype) -> Array:
     """An infinite `df` gives the normal distribution, and a tiny one only samples that overflow."""
     half = jnp.clip(jnp.where(df > 0, df, np.nan), 1 / _HUGE_SHAPE, _HUGE_SHAPE) / 2
-    g, boost = _factors(0, judge, (hi, lo), half)
+    g, boost = _factors(0, acceptance_dtype, (hi, lo), half)
     z = normal(block((hi, lo), 0, 3), df.dtype)
     return flat_beyond_range(times_exp, z * jnp.sqrt(half / g), -boost / 2)

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.pin import end_of_chain
-from safenum._guards.sharding import varying_with
+from safenum._compat.compiler import end_of_chain
+from safenum._compat.sharding import varying_with
 from safenum._kernels.random.threefry import Words, threefry
 from safenum._kernels.random.uniform import Unit
 

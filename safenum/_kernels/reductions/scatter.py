@@ -23,7 +23,7 @@ class Indexed(Kernel):
     gathers: bool
 
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         return 1
 
     @property
@@ -49,7 +49,7 @@ class Histogram(Kernel):
     density: bool
 
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         return 1
 
     def __call__(self, *operands: jax.Array) -> jax.Array:

@@ -55,7 +55,7 @@ class Reduction(Kernel):
     options: tuple[Any, ...] = ()
 
     @property
-    def verbatim(self) -> int:
+    def index_operand_count(self) -> int:
         return int(self.masked)
 
     @property
@@ -64,7 +64,7 @@ class Reduction(Kernel):
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         terms = Terms(self.axes, operands[0] if self.masked else None)
-        return self.formula(terms, *operands[self.verbatim :], *self.options)
+        return self.formula(terms, *operands[self.index_operand_count :], *self.options)
 
 
 def total(terms: Terms, x: Any, initial: Any = None) -> Any:

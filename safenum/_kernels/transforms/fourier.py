@@ -16,7 +16,7 @@ from jax import lax
 from safenum._kernels.transforms.dft import as_complex, dft, dft_before
 from safenum._kernels.transforms.stage import Stage, Term, folded, hartley, take
 from safenum._numbers.divide import divide
-from safenum._numbers.pair import Number, Pair, by_parts, times_table, wordwise
+from safenum._numbers.pair import ArrayOrPair, Pair, by_parts, times_table, wordwise
 from safenum._numbers.tables import Table, cached, square_root
 
 Form = Literal["full", "to_half", "from_half"]
@@ -66,12 +66,12 @@ class Fourier:
             return by_parts(lambda part: times_table(part, scale), y)
         return divide(y, float(square_root(self.divisor_squared)))
 
-    def _from_complex(self, x: Number) -> Number:
+    def _from_complex(self, x: ArrayOrPair) -> ArrayOrPair:
         """The inverse is the forward transform at negated frequencies."""
         y = dft(x, len(self.lengths))
         return _negated(y, self.lengths) if self.inverse else y
 
-    def _from_real(self, x: Number) -> Number:
+    def _from_real(self, x: ArrayOrPair) -> ArrayOrPair:
         *outer, n = self.lengths
         y = dft(x, len(self.lengths))
         if outer or isinstance(y, Pair):
@@ -84,7 +84,7 @@ class Fourier:
             y = _where(2 * np.arange(n // 2 + 1) % n == 0, y, wordwise(lambda w: w + w, y))
         return wordwise(jnp.conj, y) if self.inverse else y
 
-    def _from_half(self, x: Number) -> Number:
+    def _from_half(self, x: ArrayOrPair) -> ArrayOrPair:
         """The sum of a cos + b sin is the Hartley transform of a + b, a even and b odd.
 
         Bracewell, "Discrete Hartley transform", JOSA 73 (1983). It takes one real FFT.
@@ -94,7 +94,7 @@ class Fourier:
         return after(dft(before(x)))
 
 
-def _where(along_last: np.ndarray, x: Number, y: Number) -> Number:
+def _where(along_last: np.ndarray, x: ArrayOrPair, y: ArrayOrPair) -> ArrayOrPair:
     return wordwise(partial(jnp.where, along_last[(None,) * (x.ndim - 1)]), x, y)
 
 
@@ -109,7 +109,7 @@ def _hartley_stages(n: int, doubled: bool) -> tuple[Stage, Stage]:
     return Stage((even, odd)), hartley(k, n)
 
 
-def _negated(y: Number, lengths: tuple[int, ...], skipped: int = 0) -> Number:
+def _negated(y: ArrayOrPair, lengths: tuple[int, ...], skipped: int = 0) -> ArrayOrPair:
     """y[-k mod n] along the axes that precede the last `skipped`."""
     for axis, n in enumerate(lengths, -len(lengths) - skipped):
         y = take(y, -np.arange(n) % n, axis)

@@ -13,8 +13,8 @@ from jax import lax
 from safenum._arithmetic.interpreter import Complex
 from safenum._arithmetic.native import as_operand, as_result
 from safenum._guards.pin import pin, to_bits
-from safenum._numbers.extended import Extended
 from safenum._numbers.pair import Pair, by_parts, wordwise
+from safenum._numbers.scaled_pair import ScaledPair
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.target import Target
@@ -40,14 +40,14 @@ def rounded_once(
     return as_result(by_parts(lambda part: _shortened(part, _FLOAT64_BITS_KEPT), y), dtype)
 
 
-def on_extended(steps: Steps, axes: tuple[int, ...], x: Extended | Complex) -> Complex:
+def on_scaled_pairs(steps: Steps, axes: tuple[int, ...], x: ScaledPair | Complex) -> Complex:
     """Give each row one exponent, and transform its pairs."""
     units = [part.unit() for part in (x if isinstance(x, Complex) else [x])]
     exponent = jnp.maximum(units[0].exponent, units[-1].exponent).max(axes, keepdims=True)
     pairs = [part.in_units_of(exponent) for part in units]
     y = steps(wordwise(lax.complex, *pairs) if isinstance(x, Complex) else pairs[0])
     exponent = jnp.broadcast_to(exponent, y.shape)
-    return Complex(*(Extended(wordwise(part, y), exponent) for part in (jnp.real, jnp.imag)))
+    return Complex(*(ScaledPair(wordwise(part, y), exponent) for part in (jnp.real, jnp.imag)))
 
 
 def _in_pairs(steps: Steps, axes: tuple[int, ...], x: Pair) -> jax.Array:

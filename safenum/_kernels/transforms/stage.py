@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._numbers.pair import Number, times_table, wordwise
+from safenum._numbers.pair import ArrayOrPair, times_table, wordwise
 from safenum._numbers.tables import Table
 
 
@@ -39,21 +39,21 @@ class Stage(NamedTuple):
     def map(self, change: Callable[[Term], Term]) -> Stage:
         return Stage(tuple(map(change, self.real)), tuple(map(change, self.imag)))
 
-    def __call__(self, x: Number) -> Number:
+    def __call__(self, x: ArrayOrPair) -> ArrayOrPair:
         real = _total(self.real, x)
         return wordwise(lax.complex, real, _total(self.imag, x)) if self.imag else real
 
 
-def _total(terms: tuple[Term, ...], x: Number) -> Number:
+def _total(terms: tuple[Term, ...], x: ArrayOrPair) -> ArrayOrPair:
     return functools.reduce(operator.add, (_value(term, x) for term in terms))
 
 
-def _value(term: Term, x: Number) -> Number:
+def _value(term: Term, x: ArrayOrPair) -> ArrayOrPair:
     picked = wordwise(getattr(jnp, term.part), take(x, term.source))
     return picked if term.weight is None else times_table(picked, term.weight)
 
 
-def take(x: Number, index: np.ndarray, axis: int = -1) -> Number:
+def take(x: ArrayOrPair, index: np.ndarray, axis: int = -1) -> ArrayOrPair:
     """`x` at indices along `axis` that are known to be in range."""
     axis %= x.ndim
     if np.array_equal(index, np.arange(x.shape[axis])):

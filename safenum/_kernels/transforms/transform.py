@@ -20,8 +20,8 @@ from safenum._kernels.transforms import precision
 from safenum._kernels.transforms.bluestein import MAX_LENGTH
 from safenum._kernels.transforms.dft import moveaxis, rows_apart
 from safenum._kernels.transforms.lengths import costs_the_backend_digits
-from safenum._numbers.extended import Extended
-from safenum._numbers.pair import Number, wordwise
+from safenum._numbers.pair import ArrayOrPair, wordwise
+from safenum._numbers.scaled_pair import ScaledPair
 from safenum._tracing.dtypes import is_double, working_type
 from safenum._tracing.kernel import Aval, Kernel
 from safenum._tracing.primitive import Arithmetic
@@ -42,7 +42,7 @@ class Step(Protocol):
 
     def transposed(self) -> Step: ...
 
-    def __call__(self, x: Number) -> Number: ...
+    def __call__(self, x: ArrayOrPair) -> ArrayOrPair: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Resize:
     def transposed(self) -> Resize:
         return Resize(self.axes, self.result_lengths, self.lengths)
 
-    def __call__(self, x: Number) -> Number:
+    def __call__(self, x: ArrayOrPair) -> ArrayOrPair:
         growth = [new - old for old, new in zip(self.lengths, self.result_lengths, strict=True)]
         growth = [0] * (x.ndim - len(growth)) + growth
         padding = [(0, more, 0) for more in growth]
@@ -104,8 +104,8 @@ class Transform(SelfExtending):
     def with_extra_bits(self, x: jax.Array, dtype: np.dtype, target: Target) -> jax.Array:
         return precision.rounded_once(self._for(target), self.axes, x, dtype, target)
 
-    def on_extended(self, x: Extended | Complex, target: Target) -> Complex:
-        return precision.on_extended(self._for(target), self.axes, x)
+    def on_scaled_pairs(self, x: ScaledPair | Complex, target: Target) -> Complex:
+        return precision.on_scaled_pairs(self._for(target), self.axes, x)
 
     def loses_digits(self, target: Target) -> bool:
         lengths = self.fft_lengths

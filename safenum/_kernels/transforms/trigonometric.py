@@ -10,7 +10,7 @@ import numpy as np
 
 from safenum._kernels.transforms.dft import dft
 from safenum._kernels.transforms.stage import Stage, Term, folded, hartley
-from safenum._numbers.pair import Number, by_parts
+from safenum._numbers.pair import ArrayOrPair, by_parts
 from safenum._numbers.tables import Table, cached, cos_sin
 
 TRANSPOSED_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
@@ -56,7 +56,7 @@ class Trigonometric:
             return (period(self.sine, 1, self.n),)
         return (self.n // 2 if self.type == 4 and self.n % 2 == 0 else self.n,)
 
-    def __call__(self, x: Number) -> Number:
+    def __call__(self, x: ArrayOrPair) -> ArrayOrPair:
         before, after = _stages(dataclasses.replace(self, axes=(-1,)))
         return by_parts(lambda part: after(dft(before(part))), x)
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import cast, pin, to_bits, unsigned_like
-from safenum._guards.sharding import zeros_like
 from safenum._numbers.formats.format import format_of, is_format
 from safenum._numbers.formats.patterns import LongPattern, Pattern, shifted_pair
 from safenum._numbers.formats.rounding import round_pattern
@@ -29,7 +29,7 @@ ZERO_EXPONENT = -(2.0**22)  # below that of any other number
     meta_fields=["is_unit"],
 )
 @dataclass(frozen=True)
-class Extended:
+class ScaledPair:
     """The real number pair * 2^exponent. An exponent of None is a zero that costs nothing.
 
     The exponent is an integer held in the words' dtype, so whatever moves the words can move it.
@@ -41,7 +41,7 @@ class Extended:
     source: Any = None  # the floats that `exactly` read this from
 
     @classmethod
-    def exactly(cls, x: jax.Array, word: np.dtype) -> Extended:
+    def exactly(cls, x: jax.Array, word: np.dtype) -> ScaledPair:
         """Read a float from its bits, so that a subnormal is not flushed."""
         negative, significand, exponent = fields_of(x, unsigned_like(word))
         magnitude = significand.astype(exponent.dtype).astype(word)
@@ -53,28 +53,28 @@ class Extended:
     def hi(self) -> jax.Array:
         return self.pair.hi
 
-    def dense(self) -> Extended:
+    def dense(self) -> ScaledPair:
         zeros = zeros_like(self.hi)
-        return Extended(
+        return ScaledPair(
             self.pair.dense(), zeros if self.exponent is None else zeros + self.exponent
         )
 
-    def unit(self) -> Extended:
+    def unit(self) -> ScaledPair:
         """The same number with its pair near 1, unless it is 0, Inf or NaN."""
         return self if self.is_unit else self.rescaled()
 
-    def rescaled(self) -> Extended:
+    def rescaled(self) -> ScaledPair:
         """`unit`, with the high word in [1, 2) unless it was at an end of the range."""
         pair, shift = _near_one(self.pair)
-        return Extended(pair, shift if self.exponent is None else shift + self.exponent, True)
+        return ScaledPair(pair, shift if self.exponent is None else shift + self.exponent, True)
 
     def in_units_of(self, exponent: jax.Array) -> Pair:
         """This unit number over 2^exponent, for an exponent at least its own."""
         return _scaled_down(self.pair, self.exponent - exponent)
 
-    def times_power_of_two(self, shift: int | jax.Array) -> Extended:
+    def times_power_of_two(self, shift: int | jax.Array) -> ScaledPair:
         exponent = self.hi.dtype.type(0) + shift + (0 if self.exponent is None else self.exponent)
-        return Extended(self.pair, exponent, self.is_unit)
+        return ScaledPair(self.pair, exponent, self.is_unit)
 
     def plain(self) -> Pair:
         """The number as a pair, which may overflow or underflow."""
@@ -92,37 +92,39 @@ class Extended:
         return (
             self.hi
             if self.exponent is None
-            else pin(Extended(Pair(self.hi), self.exponent).plain().hi)
+            else pin(ScaledPair(Pair(self.hi), self.exponent).plain().hi)
         )
 
-    def __neg__(self) -> Extended:
-        return Extended(-self.pair, self.exponent, self.is_unit)
+    def __neg__(self) -> ScaledPair:
+        return ScaledPair(-self.pair, self.exponent, self.is_unit)
 
-    def __abs__(self) -> Extended:
+    def __abs__(self) -> ScaledPair:
         if self.pair.lo is None:
-            return Extended(Pair(lax.abs(self.hi)), self.exponent, self.is_unit)
+            return ScaledPair(Pair(lax.abs(self.hi)), self.exponent, self.is_unit)
         sign = jnp.where(jnp.signbit(self.hi), -jnp.ones_like(self.hi), 1)
-        return Extended(wordwise(lambda word: word * sign, self.pair), self.exponent, self.is_unit)
+        return ScaledPair(
+            wordwise(lambda word: word * sign, self.pair), self.exponent, self.is_unit
+        )
 
-    def __add__(self, other: Extended) -> Extended:
+    def __add__(self, other: ScaledPair) -> ScaledPair:
         x, y, exponent = aligned(self, other)
-        return Extended(x + y, exponent)
+        return ScaledPair(x + y, exponent)
 
-    def __sub__(self, other: Extended) -> Extended:
+    def __sub__(self, other: ScaledPair) -> ScaledPair:
         return self + -other
 
-    def __mul__(self, other: Extended) -> Extended:
+    def __mul__(self, other: ScaledPair) -> ScaledPair:
         x, y = self.unit(), other.unit()
-        return Extended(x.pair * y.pair, x.exponent + y.exponent, True)
+        return ScaledPair(x.pair * y.pair, x.exponent + y.exponent, True)
 
-    def __truediv__(self, other: Extended) -> Extended:
+    def __truediv__(self, other: ScaledPair) -> ScaledPair:
         x, y = self.unit(), other.unit()
-        return Extended(x.pair / y.pair, x.exponent - y.exponent)
+        return ScaledPair(x.pair / y.pair, x.exponent - y.exponent)
 
-    def sqrt(self) -> Extended:
+    def sqrt(self) -> ScaledPair:
         x = self.unit()
         half = jnp.ceil(x.exponent / 2)
-        return Extended(x.in_units_of(2 * half).sqrt(), half)
+        return ScaledPair(x.in_units_of(2 * half).sqrt(), half)
 
     def rounded(self, dtype: np.dtype) -> jax.Array:
         """The nearest float, ties to even, built from bits so that a subnormal is not flushed."""
@@ -194,16 +196,16 @@ def _scaled(x: Pair, exponent: jax.Array) -> Pair:
     return wordwise(lambda word: pin(pin(word * step) * step) * last, x)
 
 
-def aligned(a: Extended, b: Extended) -> tuple[Pair, Pair, jax.Array]:
+def aligned(a: ScaledPair, b: ScaledPair) -> tuple[Pair, Pair, jax.Array]:
     """Both numbers in units of the larger one's power of two, and its exponent."""
     a, b = a.unit(), b.unit()
     exponent = jnp.maximum(a.exponent, b.exponent)
     return a.in_units_of(exponent), b.in_units_of(exponent), exponent
 
 
-def moved(fun: Callable[..., Any], *numbers: Extended) -> Extended:
+def map_words(fun: Callable[..., Any], *numbers: ScaledPair) -> ScaledPair:
     """Apply a function that only moves, copies or selects elements, or fills in zeros."""
     pair = wordwise(fun, *(x.pair for x in numbers))
     if all(x.exponent is None for x in numbers):
-        return Extended(pair)
-    return Extended(pair, fun(*(x.dense().exponent for x in numbers)))
+        return ScaledPair(pair)
+    return ScaledPair(pair, fun(*(x.dense().exponent for x in numbers)))

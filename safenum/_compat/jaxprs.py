@@ -10,7 +10,7 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import ad, batching
 
-from safenum._guards.sharding import aval_of
+from safenum._compat.sharding import aval_of
 
 # What `jax.make_jaxpr` returns: a `ClosedJaxpr`, which from JAX 0.12 is a `Jaxpr` with constants.
 Program = Any

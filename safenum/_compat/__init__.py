@@ -1,0 +1,1 @@
+"""Differences between JAX versions. No other layer asks which one is installed."""

@@ -1,0 +1,28 @@
+"""Faults of the compiler that only some versions have."""
+
+from typing import TypeVar
+
+import jax
+from jax import lax
+
+T = TypeVar("T")
+
+# Whether the CPU, like the GPU, deletes a cast to float32 that one back to float64 follows.
+CPU_DELETES_CASTS = jax.__version_info__ < (0, 6, 2)
+COMPILES_EQUAL_FUSIONS_ONCE = jax.__version_info__ >= (0, 5)
+
+
+def unfolded(x: jax.Array) -> jax.Array:
+    """Return `x`, kept from constant folding on the versions that get it wrong.
+
+    They scramble the real and imaginary parts of a constant that has been gathered from.
+    """
+    folds_wrongly = (0, 5) <= jax.__version_info__ < (0, 8, 2)
+    return lax.optimization_barrier(x) if folds_wrongly else x
+
+
+def end_of_chain(arrays: T) -> T:
+    """The same arrays. JAX 0.11's CPU compiler takes exponential time over long chains of steps."""
+    if jax.__version_info__[:2] != (0, 11):
+        return arrays
+    return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda x: x)
