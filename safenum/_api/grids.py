@@ -23,7 +23,7 @@ from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
 from safenum._kernels.grids import Frequencies, Linspace, to_words
-from safenum._kernels.sinc import Sinc, sinc_arithmetic
+from safenum._kernels.sinc import Sinc
 from safenum._tracing.dtypes import inexact_type, working_type
 from safenum._tracing.primitive import evaluate
 
@@ -105,7 +105,7 @@ def _linspace(
 
     def run(kernel: Linspace, dtype: np.dtype) -> jax.Array:
         ends = kernel.in_order(start, stop)
-        return show_nans(evaluate(kernel, *ends, arithmetic=levels.GRID, dtype=dtype))
+        return show_nans(evaluate(kernel, *ends, level=levels.EXACT, dtype=dtype))
 
     points = run(Linspace(count, steps if has_steps else 1, in_words), dtype)
     points = jnp.moveaxis(points, 0, negative_axis(axis, points.ndim))
@@ -157,7 +157,7 @@ def _frequency_grid(n: Any, d: Any, dtype: Any, device: Any, half: bool) -> jax.
 def _frequencies(d: jax.Array, kernel: Frequencies, dtype: np.dtype) -> jax.Array:
     if not kernel.in_words and d.dtype != bool:
         show_to_checks(lambda d: lax.div(jnp.ones_like(d), d), d)
-    return evaluate(kernel, d, arithmetic=levels.GRID, dtype=inexact_type(dtype)).astype(dtype)
+    return evaluate(kernel, d, level=levels.EXACT, dtype=inexact_type(dtype)).astype(dtype)
 
 
 @public("safenum.numpy")
@@ -167,7 +167,7 @@ def sinc(x: ArrayLike, /) -> jax.Array:
 
     Its first and second derivatives are accurate near 0 as well.
     """
-    return by_kernel(Sinc(), [x], sinc_arithmetic)
+    return by_kernel(Sinc(), [x], levels.extra_where_needed)
 
 
 def _as_double(x: Any) -> tuple[Any, bool]:

@@ -20,7 +20,7 @@ from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sh
 from safenum._guards.debugging import always_jit, is_float, show_to_checks
 from safenum._kernels.formula import Formula
 from safenum._tracing.kernel import Kernel
-from safenum._tracing.primitive import Arithmetic, evaluate
+from safenum._tracing.primitive import Level, evaluate
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -68,21 +68,15 @@ def jax_call() -> JaxCall:
     return _current.get()
 
 
-def by_kernel(kernel: Kernel, operands: Sequence[Any], arithmetic: Arithmetic) -> jax.Array:
-    """The kernel's result, with the shape and type of JAX's."""
-    return typed_like(jax_call().result, kernel, operands, arithmetic)
-
-
-def typed_like(
-    like: Any, kernel: Kernel, operands: Sequence[Any], arithmetic: Arithmetic
-) -> jax.Array:
-    """The kernel's result, with the shape and type of the abstract value `like`."""
+def by_kernel(kernel: Kernel, operands: Sequence[Any], level: Level, like: Any = None) -> jax.Array:
+    """The kernel's result, with the shape and type of JAX's, or of the abstract value `like`."""
+    like = jax_call().result if like is None else like
     types = {"dtype": like.dtype, "weak_type": like.weak_type}
-    return evaluate(kernel, *operands, arithmetic=arithmetic, **types).reshape(like.shape)
+    return evaluate(kernel, *operands, level=level, **types).reshape(like.shape)
 
 
-def by_formula(arithmetic: Arithmetic, function: Any = None, **options: Any) -> Any:
-    """JAX's function, or one that stands in for it, on this call's arguments in `arithmetic`.
+def by_formula(level: Level, function: Any = None, **options: Any) -> Any:
+    """JAX's function, or one that stands in for it, on this call's arguments at `level`.
 
     `options` are static, and take the place of any arguments of their names.
     """
@@ -97,7 +91,7 @@ def by_formula(arithmetic: Arithmetic, function: Any = None, **options: Any) -> 
     def result(i: int, like: Any) -> jax.Array:
         part = _Part(function or call.function, call.required, tuple(names), i)
         kernel = Formula(part, tuple(static.items()), sum(n in _MASKS for n in names))
-        return typed_like(like, kernel, operands, arithmetic)
+        return by_kernel(kernel, operands, level, like)
 
     return jax.tree.unflatten(tree, [result(i, like) for i, like in enumerate(likes)])
 

@@ -21,9 +21,9 @@ def _along_rows(function: Any, x: Any, axis: Axis, accuracy: Accuracy) -> Any:
     bits = jnp.finfo(jax_call().dtype).bits
     if any(map(jnp.iscomplexobj, jax_call().traced.values())):
         return by_formula(levels.UP_TO_FLOAT64[accuracy])
-    level = levels.SOFTMAX_16_BIT if bits <= 16 else levels.SOFTMAX
-    rows = kernels.Rows(axes_of(x, axis), 0 if accuracy == "fast" else bits)
-    return by_formula(level[accuracy], function, axis=rows)
+    level = (levels.SOFTMAX_16_BIT if bits <= 16 else levels.SOFTMAX)[accuracy]
+    rows = kernels.Rows(axes_of(x, axis), 0 if level is levels.PLAIN else bits)
+    return by_formula(level, function, axis=rows)
 
 
 def _softmax(x: Any, axis: kernels.Rows, where: Any = None, **_: Any) -> jax.Array:

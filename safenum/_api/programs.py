@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from safenum._api.public import errors_of, public
-from safenum._compat.jaxprs import Program, is_ref, opened
+from safenum._compat.jaxprs import Program, expanded, is_ref, opened
 from safenum._compat.sharding import aval_of
 from safenum._compat.source import frames_of, place_of
 from safenum._guards.debugging import show_nans
@@ -114,7 +114,7 @@ def _accurately(
     name = name_of(call.filled(arrays)[0])
     program, result = trace(call, arrays)
     constants = Constants.of(on_arrays(call), list(map(aval_of, arrays)), dtype)
-    _check(name, program, constants)
+    _check(name, expanded(program), constants)
     return result, show_nans(bind_sealed(name, Widened(dtype, constants), program, arrays))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +18,10 @@ from safenum._api.transforms import fourier
 from safenum._api.transforms.convolution import fftconvolve
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
+from safenum._arithmetic.native.arithmetic import AsWritten
+from safenum._compat.jaxprs import trace
 from safenum._tracing.dtypes import is_double
-from safenum._tracing.walk import ArrayWalker
+from safenum._tracing.walk import Walker
 
 
 @public("safenum.scipy.signal")
@@ -93,35 +94,26 @@ def _like_jaxs(y: jax.Array) -> jax.Array:
 
 
 @dataclass(frozen=True)
-class _WithOurTransforms(ArrayWalker):
+class _WithOurTransforms:
     """One of JAX's functions, with our FFTs in the place of its own."""
 
     function: Any
     accuracy: Accuracy
 
     def __call__(self, *args: Any, **options: Any) -> list[jax.Array]:
-        return self.run(jax.make_jaxpr(lambda: self.function(*args, **options))(), [])
+        program = trace(lambda: self.function(*args, **options))
+        return Walker(AsWritten({"fft": self._fft})).run(program, [])
 
-    def literal(self, value: Any, dtype: Any) -> jax.Array:
-        return value if isinstance(value, jax.Array) else super().literal(value, dtype)
-
-    def operation(self, equation: JaxprEqn, operands: list[jax.Array]) -> Sequence[jax.Array]:
-        if equation.primitive.name != "fft":
-            return super().operation(equation, operands)
+    def _fft(self, equation: JaxprEqn, x: jax.Array) -> jax.Array:
         transform = getattr(fourier, equation.params["fft_type"].name.lower())
-        return [transform(*operands, *equation.params["fft_lengths"], accuracy=self.accuracy)]
+        return transform(x, *equation.params["fft_lengths"], accuracy=self.accuracy)
 
 
 def _spectrum(accuracy: Accuracy) -> Any:
-    call = jax_call()
-    if not is_double(call.result[-1].dtype):
-        return by_formula(levels.UP_TO_FLOAT64[accuracy], _WithOurTransforms(call.function, "fast"))
-    if accuracy == "highest":
-        raise ValueError(
-            'accuracy="highest" cannot round a float64 spectrum once, since its window has only '
-            'working precision. Pass accuracy="high".'
-        )
-    return by_formula(levels.WORKING, _WithOurTransforms(call.function, accuracy))
+    """For a narrower result the transforms run in float64, where plain ones suffice."""
+    dtype = jax_call().result[-1].dtype
+    function = _WithOurTransforms(jax_call().function, accuracy if is_double(dtype) else "fast")
+    return by_formula(levels.up_to_float64(accuracy, dtype), function)
 
 
 @public("safenum.scipy.signal")

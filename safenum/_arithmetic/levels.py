@@ -1,38 +1,114 @@
-"""What `accuracy=` means: the arithmetic for each kind of work at each level."""
+"""What `accuracy=` means. Nothing else branches on it.
+
+A level picks an arithmetic for the result's type and the target, and runs a kernel in it.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from safenum._arithmetic.extra import ExtraPrecision, extra_where_needed, natively
-from safenum._arithmetic.in_float64 import in_float64_or_natively
-from safenum._arithmetic.native import Unpinned
-from safenum._tracing import dtypes
-from safenum._tracing.primitive import Arithmetic
+import jax
+import numpy as np
+
+from safenum._arithmetic.kernels import SelfExtending, program_of, run_in
+from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned
+from safenum._arithmetic.native.rules import exact_quotients, for_narrower_operands
+from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
+from safenum._arithmetic.pairs import Pairs
+from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
+from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions, is_one_sum
+from safenum._compat.jaxprs import trace
+from safenum._tracing.dtypes import is_double, working_type
+from safenum._tracing.kernel import Kernel
+from safenum._tracing.primitive import Level
+from safenum._tracing.target import Target
+from safenum._tracing.walk import Walker, operations
 
 Accuracy = Literal["fast", "high", "highest"]
-Level = dict[Accuracy, Arithmetic]
+Row = dict[Accuracy, Level]
 
-WORKING: Arithmetic = natively
-EXTRA_BITS: Arithmetic = ExtraPrecision("matrix")
-TWICE: Arithmetic = ExtraPrecision("twice")
-SLICES: Arithmetic = ExtraPrecision("twice by slices")
-EXACT: Arithmetic = ExtraPrecision("exact")
-COMPENSATED: Arithmetic = ExtraPrecision("twice", compensates=True)
-FLOAT64: Arithmetic = in_float64_or_natively
-PLAIN: Arithmetic = Unpinned(dtypes.FLOAT32)
-PLAIN_64: Arithmetic = Unpinned(dtypes.FLOAT64)
+
+@dataclass(frozen=True)
+class OneWord:
+    """Native floats: the target's widest, or else the result's, and at least float32."""
+
+    is_widest: bool
+    has_rules: bool = True
+    arithmetic: type[Native] = Native
+
+    def __call__(
+        self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
+    ) -> jax.Array:
+        word = target.word if self.is_widest else working_type(dtype)
+        rules = exact_quotients if word == working_type(dtype) else for_narrower_operands
+        arithmetic = self.arithmetic(rules(target) if self.has_rules else {}, word, target)
+        form = kernel.natively(operands, dtype, target)
+        return run_in(arithmetic, kernel, program_of(form, operands, word), operands, dtype)
+
+
+@dataclass(frozen=True)
+class TwiceAsWide:
+    """At least twice the result's precision, and no overflow or underflow on the way.
+
+    That is float64 for narrower types. Otherwise it is two words, of float64, or of float32 on a
+    platform that has no others. The "exact" grade always takes two words.
+    """
+
+    grade: Grade
+    arithmetic: type[ScaledPairs] = ScaledPairs
+
+    def __call__(
+        self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
+    ) -> jax.Array:
+        if isinstance(kernel, SelfExtending):
+            return kernel.with_extra_bits(operands[0], dtype, target)
+        types = {dtype, *(x.dtype for x in operands[kernel.index_operand_count :])}
+        is_exact = self.grade == "exact"
+        if not is_exact and kernel.scatters and types == {dtype}:
+            program = trace(kernel, *operands)
+            if is_one_sum(program) and any(map(is_sparse, operations(program))):
+                rules = sparse_scatters(lambda kernel, rows: self(kernel, rows, dtype, target))
+                return Walker(AsWritten(rules)).run(program, operands)[0]
+        if target.has_float64 and not any(map(is_double, types)) and not is_exact:
+            return WIDEST(kernel, operands, dtype, target)
+        program = program_of(kernel, operands, target.word)
+        is_result = dtype == target.word and not is_exact and is_one_sum(program)
+        arithmetic = self.arithmetic(Reductions(self.grade, target, is_result))
+        return run_in(arithmetic, kernel, program, operands, dtype)
+
+
+def extra_where_needed(
+    kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
+) -> jax.Array:
+    """The widest float, unless the kernel knows that it would lose digits in that."""
+    if isinstance(kernel, SelfExtending) and kernel.loses_digits(dtype, target):
+        return kernel.with_extra_bits(operands[0], dtype, target)
+    return WIDEST_AS_WRITTEN(kernel, operands, dtype, target)
+
+
+WORKING, WIDEST, WIDEST_AS_WRITTEN = OneWord(False), OneWord(True), OneWord(True, has_rules=False)
+PLAIN, PLAIN_64 = (OneWord(is_widest, False, Unpinned) for is_widest in (False, True))
+EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
+SLICES, COMPENSATED = TwiceAsWide("twice by slices"), TwiceAsWide("twice", Pairs)
 
 # fmt: off
-SUM: Level                   = {"fast": WORKING, "high": TWICE,              "highest": EXACT}
-MATRIX_PRODUCT: Level        = {"fast": WORKING, "high": EXTRA_BITS,         "highest": SLICES}
-MATRIX_PRODUCT_16_BIT: Level = {"fast": WORKING, "high": WORKING,            "highest": SLICES}
-ROUNDED_ONCE: Level          = {"fast": WORKING, "high": TWICE,              "highest": TWICE}
-POLYNOMIAL: Level            = {"fast": WORKING, "high": COMPENSATED,        "highest": COMPENSATED}
-UP_TO_FLOAT64: Level         = {"fast": WORKING, "high": FLOAT64,            "highest": FLOAT64}
-SOFTMAX: Level               = {"fast": PLAIN,   "high": PLAIN_64,           "highest": PLAIN_64}
-SOFTMAX_16_BIT: Level        = {"fast": PLAIN,   "high": PLAIN,              "highest": PLAIN_64}
-TRANSFORM_64_BIT: Level      = {"fast": WORKING, "high": extra_where_needed, "highest": TWICE}
+SUM: Row                   = {"fast": WORKING, "high": TWICE,              "highest": EXACT}
+MATRIX_PRODUCT: Row        = {"fast": WORKING, "high": EXTRA_BITS,         "highest": SLICES}
+MATRIX_PRODUCT_16_BIT: Row = {"fast": WORKING, "high": WORKING,            "highest": SLICES}
+RESIDUAL: Row              = {"fast": WORKING, "high": TWICE,              "highest": SLICES}
+ROUNDED_ONCE: Row          = {"fast": WORKING, "high": TWICE,              "highest": TWICE}
+POLYNOMIAL: Row            = {"fast": WORKING, "high": COMPENSATED,        "highest": COMPENSATED}
+UP_TO_FLOAT64: Row         = {"fast": WORKING, "high": WIDEST,             "highest": WIDEST}
+SOFTMAX: Row               = {"fast": PLAIN,   "high": PLAIN_64,           "highest": PLAIN_64}
+SOFTMAX_16_BIT: Row        = {"fast": PLAIN,   "high": PLAIN,              "highest": PLAIN_64}
+TRANSFORM_64_BIT: Row      = {"fast": WORKING, "high": extra_where_needed, "highest": TWICE}
 # fmt: on
 
-GRID = EXACT  # `linspace` and the frequencies have one level
+
+def up_to_float64(accuracy: Accuracy, dtype: np.dtype) -> Level:
+    """For a kernel that runs only in native floats, and so cannot round a float64 once."""
+    if accuracy == "highest" and is_double(dtype):
+        raise ValueError('in float64 it has only working precision. Pass accuracy="high".')
+    return WORKING if is_double(dtype) else UP_TO_FLOAT64[accuracy]

@@ -14,19 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic import compensated
-from safenum._arithmetic.interpreter import (
-    Complex,
-    Number,
-    lifted,
-    on_parts,
-    parts,
-    shape_of,
-)
+from safenum._arithmetic.scaled_pairs.values import Number, lifted, parts, shape_of
 from safenum._arithmetic.sums.lanes import Arrays, shortened
 from safenum._arithmetic.sums.sum2 import previous
 from safenum._guards.pin import pin
-from safenum._numbers.pair import Pair, normalised, product_and_error, real_parts, wordwise
+from safenum._numbers import compensated
+from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.pair import Pair, normalised, real_parts, wordwise
+from safenum._numbers.products import product_and_error
 from safenum._numbers.scaled_pair import ScaledPair, aligned, map_words
 from safenum._numbers.scaling import power_of_two
 from safenum._tracing.target import Target
@@ -36,7 +31,7 @@ def total(x: Number, axes: tuple[int, ...], twice: bool, target: Target) -> Numb
     if isinstance(x, Complex):
         return _last_prefix(x, axes, twice)
     x = x.rescaled()
-    words = _below_two(x.hi, x.exponent, *[x.pair.dense().lo] * twice)
+    words = _below_two(x.hi, x.exponent, *([x.pair.dense().lo] if twice else []))
     for fan_in in (4, 4, 4) if target.is_cpu else ():
         words = shortened(words, axes, fan_in * (1 if twice else 2), _reduce)
     hi, exponent, *low = _reduce(words, axes)

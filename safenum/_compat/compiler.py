@@ -1,5 +1,6 @@
 """Faults of the compiler that only some versions have."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -26,3 +27,9 @@ def end_of_chain(arrays: T) -> T:
     if jax.__version_info__[:2] != (0, 11):
         return arrays
     return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda x: x)
+
+
+def repeat(count: int, step: Callable[[jax.Array, T], T], state: T) -> T:
+    """`lax.fori_loop` from 0. Under `jax_scan3` that becomes a scan, which `jit` drops as dead."""
+    start = jax.numpy.int32(0), state
+    return lax.while_loop(lambda s: s[0] < count, lambda s: (s[0] + 1, step(*s)), start)[1]

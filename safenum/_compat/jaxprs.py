@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, Primitive
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive, primitives
 from jax.interpreters import ad, batching
 
 from safenum._compat.sharding import aval_of
@@ -15,9 +15,8 @@ from safenum._compat.sharding import aval_of
 # What `jax.make_jaxpr` returns: a `ClosedJaxpr`, which from JAX 0.12 is a `Jaxpr` with constants.
 Program = Any
 
-_CALLS = frozenset(
-    {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
-)
+_CALLS = {"jit", "pjit", "closed_call", "eval_jaxpr"}
+_CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
 
 
 def opened(program: Program) -> tuple[Jaxpr, Sequence[Any]]:
@@ -27,24 +26,30 @@ def opened(program: Program) -> tuple[Jaxpr, Sequence[Any]]:
 
 def called_program(equation: JaxprEqn) -> Program | None:
     """The program that the equation runs once on its operands, or None if it is no plain call."""
-    primitive: Any = equation.primitive
     params = equation.params
-    if primitive.name == "call_hi_primitive":  # it holds a Python function, and no jaxpr
-        avals = (atom.aval for atom in equation.invars)
-        return jax.make_jaxpr(partial(primitive.to_lojax, **params))(*avals)
-    if primitive.name not in _CALLS:
+    if equation.primitive.name not in _CALLS:
         return None
     return next(params[key] for key in ("jaxpr", "call_jaxpr", "fun_jaxpr") if key in params)
 
 
-def expanded(fun: Callable[..., Any], *operands: Any) -> Program:
-    """The program of `fun`, with JAX's high-level primitives written in plain ones."""
-    traced: Any = jax.jit(fun).trace(*operands)
-    return getattr(traced, "lojax", traced).jaxpr
+def trace(fun: Callable[..., Any], *operands: Any) -> Program:
+    """The program of `fun`, as the walker takes it."""
+    return expanded(jax.make_jaxpr(fun)(*operands))
 
 
-def is_high(jaxpr: Jaxpr) -> bool:
-    return getattr(jaxpr, "is_high", False)
+def expanded(program: Program) -> Program:
+    """With each high-level primitive made a plain call. x64 must be as it was for the trace."""
+    if not is_program(program) or not getattr(jaxpr := opened(program)[0], "is_high", False):
+        return program
+
+    def plain(e: Any) -> JaxprEqn:
+        if e.primitive.name != "call_hi_primitive":
+            return e.replace(params=jax.tree.map(expanded, e.params, is_leaf=is_program))
+        code = trace(partial(e.primitive.to_lojax, **e.params), *(x.aval for x in e.invars))
+        return e.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": code})
+
+    new = jaxpr.replace(eqns=list(map(plain, jaxpr.eqns)))
+    return new if program is jaxpr else program.replace(jaxpr=new)
 
 
 def is_ref(aval: Any) -> bool:

@@ -44,8 +44,8 @@ def run_compiled(primitive: Primitive, describe: Callable[..., Any]) -> None:
 
     @primitive.def_impl
     def run(*operands: jax.Array, **params: Any) -> Any:
-        watched = [("nan", jnp.isnan)] * _CONFIG.jax_debug_nans
-        watched += [("inf", jnp.isinf)] * _CONFIG.jax_debug_infs
+        watched = [("nan", jnp.isnan)] if _CONFIG.jax_debug_nans else []
+        watched += [("inf", jnp.isinf)] if _CONFIG.jax_debug_infs else []
         # Each of these modes re-runs a jitted call eagerly, which would come back here for ever.
         with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
             results = compiled(tuple(params.items()), *operands)

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from safenum._arithmetic.native import in_words
+from safenum._arithmetic import levels
+from safenum._guards.pin import pin
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import evaluate
 
@@ -41,4 +42,4 @@ def via_float64(
 ) -> jax.Array:
     """`fun(*operands, **options)` in float64 where there is one, rounded once."""
     kernel = Formula(fun, tuple(options.items()))
-    return evaluate(kernel, *operands, arithmetic=in_words, dtype=dtype)
+    return pin(evaluate(kernel, *operands, level=levels.WIDEST_AS_WRITTEN, dtype=dtype))

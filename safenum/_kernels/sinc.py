@@ -17,18 +17,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.native import as_operands, as_result
-from safenum._guards.pin import pin
+from safenum._arithmetic.kernels import SelfExtending
+from safenum._guards.pin import cast, pin
 from safenum._numbers.pair import Pair, wordwise
-from safenum._numbers.tables import Table, pi
-from safenum._tracing.kernel import Elementwise, Kernel
+from safenum._numbers.tables import Table, precise
+from safenum._tracing.kernel import Elementwise
 from safenum._tracing.target import Target
 
 _TERMS = 14  # the first one left out is below 2^-75 for |r| <= 1/2
 
 
 def _series() -> Table:
-    return Table.of((-(pi() ** 2)) ** k / math.factorial(2 * k + 1) for k in range(_TERMS))
+    return Table.of((-(precise().pi ** 2)) ** k / math.factorial(2 * k + 1) for k in range(_TERMS))
 
 
 def _horner(t: Any, coefficients: Sequence[float]) -> Any:
@@ -47,7 +47,13 @@ def _reduced(x: Any) -> tuple[Any, Any, Any]:
 
 
 @dataclass(frozen=True)
-class Sinc(Elementwise):
+class Sinc(Elementwise, SelfExtending):
+    def loses_digits(self, dtype: np.dtype, target: Target) -> bool:
+        return dtype == target.word
+
+    def with_extra_bits(self, x: jax.Array, dtype: np.dtype, target: Target) -> jax.Array:
+        return _compensated(pin(cast(x, dtype)))
+
     def __call__(self, *operands: jax.Array) -> jax.Array:
         r, central, divisor = _reduced(operands[0])
         # Only a complex r can lie beyond the reach of the series.
@@ -57,16 +63,6 @@ class Sinc(Elementwise):
             angle = math.pi * jnp.where(far, r, 1)
             s = jnp.where(far, jnp.sin(angle) / angle, s)
         return jnp.where(central, s, r * s / divisor)
-
-
-def sinc_arithmetic(
-    kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
-) -> jax.Array:
-    """The widest type; and if that is the result's own, pairs for the leading terms of a value."""
-    words = as_operands(kernel, operands, target.word, target)
-    if isinstance(kernel, Sinc) and dtype == target.word:
-        return _compensated(pin(words[0]))
-    return as_result(kernel(*words), dtype)
 
 
 def _compensated(x: jax.Array) -> jax.Array:

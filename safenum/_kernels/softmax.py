@@ -2,7 +2,7 @@
 
 Blanchard, Higham and Higham, "Accurately computing the log-sum-exp and softmax functions" (IMA J.
 Numer. Anal. 41, 2021). A masked entry is -inf here. `bits` is the width of the caller's type, or 0
-for plain arithmetic: where this runs in no wider a type, it keeps the errors that would grow.
+for plain level: where this runs in no wider a type, it keeps the errors that would grow.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
         if not self.is_tight(x):
             return jnp.sum(x, self.axes, keepdims=True)
         kernel = statistics.Reduction(statistics.total, self.axes, False)
-        return evaluate(kernel, x, arithmetic=levels.TWICE, dtype=x.dtype)
+        return evaluate(kernel, x, level=levels.TWICE, dtype=x.dtype)
 
     def largest(self, x: Array) -> Array:
         return jnp.max(x, self.axes, keepdims=True, initial=-jnp.inf)

@@ -35,12 +35,12 @@ def divide(a: jax.Array, d: jax.Array | float) -> jax.Array:
             return a * (1 / d)
         d = jnp.asarray(d, default_float())
     operands = jnp.broadcast_arrays(a, d)
-    return evaluate(_Quotient(), *operands, arithmetic=_guarded, dtype=a.dtype)
+    return evaluate(_Quotient(), *operands, level=_guarded, dtype=a.dtype)
 
 
 def square_root(x: jax.Array) -> jax.Array:
     """Stops an accelerator's approximate root, and `a / sqrt(b)` becoming `a * rsqrt(b)`."""
-    return evaluate(_Root(), x, arithmetic=_guarded, dtype=x.dtype)
+    return evaluate(_Root(), x, level=_guarded, dtype=x.dtype)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from safenum._guards.pin import pin
 from safenum._numbers.pair import Pair, normalised, wordwise
 from safenum._numbers.scaled_pair import ScaledPair, map_words
-from safenum._numbers.tables import Table
+from safenum._numbers.tables import Table, precise
 from safenum._numbers.two_sum import fast_two_sum
 
 _STEPS = 256  # to an octave
@@ -23,12 +21,8 @@ _LARGEST_ARGUMENT = 2.0**17
 @functools.cache
 def _table() -> Table:
     """2^(j / _STEPS) for each j of an octave, and then log(2)."""
-    one, ratio = 2**128, 2**129
-    for _ in range(_STEPS.bit_length() - 1):
-        ratio = math.isqrt(ratio * one)
-    powers = itertools.accumulate([ratio] * (_STEPS - 1), lambda a, b: a * b // one, initial=one)
-    log_2 = sum((Fraction(1, k * 2**k) for k in range(1, 120)), Fraction(0))
-    return Table.of([*(Fraction(power, one) for power in powers), log_2])
+    mp = precise()
+    return Table.of([*(2 ** (mp.mpf(j) / _STEPS) for j in range(_STEPS)), +mp.ln2])
 
 
 def _constants(like: ScaledPair, index: int | slice) -> Pair:

@@ -1,4 +1,4 @@
-"""Double-word arithmetic: a number as the unevaluated sum of two floats.
+"""Double-word level: a number as the unevaluated sum of two floats.
 
 The algorithms and their bounds, in units of u^2, are from Joldes, Muller and Popescu, "Tight and
 rigorous error bounds for basic building blocks of double-word arithmetic" (ACM TOMS 44, 2017).
@@ -19,8 +19,9 @@ from jax import lax
 
 from safenum._compat.compiler import end_of_chain
 from safenum._compat.sharding import zeros_like
-from safenum._guards.pin import cast, pin, to_bits
+from safenum._guards.pin import cast, pin
 from safenum._numbers.divide import divide, square_root
+from safenum._numbers.products import product_and_error
 from safenum._numbers.tables import Table
 from safenum._numbers.two_sum import fast_two_sum, two_sum
 from safenum._tracing.dtypes import with_parts
@@ -31,7 +32,7 @@ from safenum._tracing.dtypes import with_parts
 class Pair:
     """hi + lo with hi = RN(hi + lo). A low word of None is a zero that costs nothing.
 
-    The words may be complex, but the operators are for real ones.
+    Complex words can be moved, as around an FFT. To compute, make a `Complex` of two pairs.
     """
 
     hi: Any
@@ -111,28 +112,6 @@ def normalised(big: jax.Array, small: jax.Array) -> Pair:
     # Adding -0 keeps the sign of a zero.
     hi, lo = fast_two_sum(big, pin(jnp.where(jnp.isfinite(big) & (small != 0), small, -0.0)))
     return end_of_chain(Pair(hi, jnp.where(jnp.isfinite(hi), lo, 0)))
-
-
-def product_and_error(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Dekker's exact product, of pinned operands.
-
-    Significands are split with a mask, since Veltkamp's multiplication can overflow. With an odd
-    number of bits that leaves both low halves a bit too long, so one's last bit goes apart. Every
-    partial product is then exact, and fusing them into FMAs changes nothing.
-    """
-    precision = jnp.finfo(a.dtype).nmant + 1
-    p = pin(a * b)
-    (a1, a2), (b1, b2) = (split(x, (precision + 1) // 2) for x in (a, b))
-    error = (a1 * b1 - p) + a1 * b2 + a2 * b1
-    if precision % 2 == 0:
-        return p, error + a2 * b2
-    last = split(b, 1)[1]
-    return p, (error + a2 * (b2 - last)) + a2 * last
-
-
-def split(x: jax.Array, low_bits: int) -> tuple[jax.Array, jax.Array]:
-    head = lax.bitcast_convert_type(to_bits(x) >> low_bits << low_bits, x.dtype)
-    return head, x - head
 
 
 def wordwise(fun: Callable[..., Any], *numbers: Any) -> Any:

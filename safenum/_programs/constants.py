@@ -22,7 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from safenum._compat.jaxprs import Program, opened
+from safenum._compat.jaxprs import Program, expanded, opened
 from safenum._compat.source import Frame, frames_of, site_of
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import is_float
@@ -40,8 +40,8 @@ class _Candidate(NamedTuple):
 class Constants:
     def __init__(self, dtype: np.dtype, wide: Program | None, known: Iterable[_Candidate]) -> None:
         self.dtype, self._wide = dtype, wide
-        with _x64_for(dtype):  # as it was traced, since this expands high-level primitives
-            uses = [] if wide is None else list(_uses(wide))
+        with _x64_for(dtype):
+            uses = () if wide is None else _uses(expanded(wide))
         self._candidates = [*known, *itertools.starmap(_Candidate, uses)]
         self._by_rounding = functools.cache(self._index)
 

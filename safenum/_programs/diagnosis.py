@@ -11,9 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
-from safenum._compat.jaxprs import Program, expanded, is_high, opened
+from safenum._compat.jaxprs import Program, expanded, opened
 from safenum._compat.sharding import aval_of
 from safenum._compat.source import frames_of, place_of
 from safenum._compat.x64 import x64
@@ -28,7 +27,7 @@ from safenum._programs.shadow import Shadow, Shadowed
 from safenum._programs.widening import Widened
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.target import Target
-from safenum._tracing.walk import programs_in
+from safenum._tracing.walk import Walker, programs_in
 
 _SOUND = 8  # roundoffs: an error of less than one digit is not worth a finding
 _MOST_BITS = 24
@@ -38,9 +37,7 @@ _VANISHES = 2.0**-20  # beside the computed value, so that the exact one may be 
 def diagnosis(call: StaticArguments, arrays: Sequence[Any]) -> Report:
     arrays = list(map(jnp.asarray, arrays))
     program, shell = trace(call, arrays)
-    _check(program, arrays)
-    if is_high(opened(program)[0]):
-        program = expanded(jaxpr_as_fun(program), *arrays)
+    _check(program := expanded(program), arrays)
     constants = Constants.of(on_arrays(call), list(map(aval_of, arrays)), FLOAT64)
     with (
         tempfile.TemporaryFile() as file,
@@ -50,8 +47,8 @@ def diagnosis(call: StaticArguments, arrays: Sequence[Any]) -> Report:
         jax.numpy_dtype_promotion("standard"),
     ):
         shadow = Shadow(Widened(FLOAT64, constants), file)
-        values = shadow.run(program, list(map(shadow.constant, arrays)))
-        values = [shadow.constant(y.narrow) if not y.has_shadow else y for y in values]
+        values = Walker(shadow, in_python=True).run(program, list(map(shadow.lift, arrays)))
+        values = [shadow.lift(y.narrow) if not y.has_shadow else y for y in values]
         floats = [y for y in values if y.has_shadow]
         errors = dict(zip(floats, map(_relative_error, floats, _scales(floats)), strict=True))
         blame(shadow.tape, _seeds(errors))

@@ -40,14 +40,14 @@ def stays_as_written(equation: JaxprEqn) -> bool:
     return any(frame.is_in(_JAXS_SAMPLERS, _OUR_EXACT_WORK) for frame in frames_of(equation))
 
 
-def is_narrower(x: Any, dtype: np.dtype) -> bool:
+def is_narrower(x: Any, dtype: np.dtype | None) -> bool:
     """Whether an array or its abstract value is to be widened. Floats of 8 bits are quantised."""
-    return is_float(x) and 16 <= jnp.finfo(x.dtype).bits < 8 * dtype.itemsize
+    return dtype is not None and is_float(x) and 16 <= jnp.finfo(x.dtype).bits < 8 * dtype.itemsize
 
 
-def wide_type(x: Any, dtype: np.dtype) -> Any:
-    return with_parts(x.dtype, dtype) if is_narrower(x, dtype) else x.dtype
+def wide_type(x: Any, dtype: np.dtype | None) -> Any:
+    return with_parts(x.dtype, dtype) if dtype is not None and is_narrower(x, dtype) else x.dtype
 
 
-def widened(aval: Any, dtype: np.dtype) -> Any:
+def widened(aval: Any, dtype: np.dtype | None) -> Any:
     return aval.update(dtype=wide_type(aval, dtype)) if is_narrower(aval, dtype) else aval

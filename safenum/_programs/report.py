@@ -90,11 +90,9 @@ def _of_result(result: Result) -> str:
 
 
 def _heading(finding: Finding, title: str) -> list[str]:
-    part = "the backward pass of " * finding.backward + finding.operation
-    return [
-        f"{finding.file}:{finding.line}: {title}, at {part}",
-        *[f"    {finding.code}"] * bool(finding.code),
-    ]
+    part = f"the backward pass of {finding.operation}" if finding.backward else finding.operation
+    place = f"{finding.file}:{finding.line}: {title}, at {part}"
+    return [place, f"    {finding.code}"] if finding.code else [place]
 
 
 def _of_finding(finding: Finding) -> str:
@@ -108,7 +106,7 @@ def _of_finding(finding: Finding) -> str:
         f"  {happened} That explains {finding.weight:.0%} of the error.",
     ]
     if finding.scopes:
-        more = ", ..." * (len(finding.scopes) > _MOST_SCOPES)
+        more = ", ..." if len(finding.scopes) > _MOST_SCOPES else ""
         lines.append(f"  In {', '.join(finding.scopes[:_MOST_SCOPES])}{more}")
     return "\n".join([*lines, f"  Remedy: {_remedy(finding)}"])
 

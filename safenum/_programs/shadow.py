@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from safenum._compat.jaxprs import called_program, inner_programs, scan_operands
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import is_narrower, stays_as_written, wide_type
 from safenum._programs.spill import loaded, spilled
 from safenum._programs.widening import Widened, Widener, WideValue, in_type
+from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.walk import Walker
 
@@ -76,7 +76,7 @@ class Operation:
         carried = [
             WideValue(x, flag, flag) for x, flag in zip(operands, self._borrowed, strict=True)
         ]
-        return [y.array for y in self._widener.equation(self.equation, carried)]
+        return [y.array for y in Walker(self._widener).equation(self.equation, carried)]
 
     def _both(self, narrow: list[Any], wide: list[Any]) -> tuple[list[Any], list[Any], Any]:
         equation = self.equation
@@ -88,7 +88,7 @@ class Operation:
         if equation.effects:  # which must not happen twice
             return (
                 results,
-                [self._widener.constant(y).array if is_float(y) else None for y in results],
+                [self._widener.lift(y).array if is_float(y) else None for y in results],
                 0,
             )
         shadows = self.in_float64(
@@ -101,54 +101,39 @@ class Operation:
         return results, [z if is_narrower(y, FLOAT64) else None for y, z in pairs], differences
 
 
-class Shadow(Walker[Shadowed]):
-    """Run it with x64 on."""
+class Shadow(Arithmetic[Shadowed]):
+    """Each value as written and in float64. Walk it in Python, with x64 on."""
 
     def __init__(self, lowering: Widened, file: IO[bytes]) -> None:
-        self._file = file
         self.tape: list[TapeEntry] = []
         self.sites: dict[tuple[int, ...], Site] = {}
-        self._widener, self._callers = Widener(lowering), list[JaxprEqn]()
+        self._widener, self._file = Widener(lowering, FLOAT64), file
         self._operations: dict[Any, Operation] = {}
-        self._whole: dict[int, tuple[JaxprEqn, bool]] = {}  # an equation is kept for its id's sake
-        self._used: dict[tuple[int, int], WideValue] = {}
+        self._constants: dict[tuple[int, int], WideValue] = {}
 
-    def constant(self, x: Any) -> Shadowed:
+    def lift(self, x: Any) -> Shadowed:
         return Shadowed(
             x, jnp.asarray(x, wide_type(x, FLOAT64)) if is_narrower(x, FLOAT64) else None
         )
 
-    def literal(self, value: Any, dtype: Any) -> Shadowed:
-        if isinstance(value, jax.Array):
-            return self.constant(value)
-        x = np.asarray(value).astype(dtype, copy=False)
-        return Shadowed(
-            x, None, WideValue(x, True, is_pending=True) if is_narrower(x, FLOAT64) else None
-        )
+    def round(self, x: Shadowed, dtype: Any) -> Any:
+        return np.asarray(x.narrow)
 
-    def _as_used(self, equation: JaxprEqn, place: int, x: Shadowed) -> Shadowed:
-        if x.constant is None or not x.constant.is_pending:
-            return x
-        if (key := (id(equation), place)) not in self._used:
-            self._used[key] = self._widener.as_used(equation, x.constant)
-        return Shadowed(x.narrow, self._used[key].array, self._used[key])
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> Shadowed:
+        x = value if isinstance(value, jax.Array) else np.asarray(value).astype(dtype, copy=False)
+        if isinstance(x, jax.Array) or user is None or not is_narrower(x, FLOAT64):
+            return self.lift(x)
+        if (key := (id(user), id(value))) not in self._constants:
+            self._constants[key] = self._widener.constant(x, dtype, user)
+        return Shadowed(x, self._constants[key].array, self._constants[key])
 
-    def equation(self, equation: JaxprEqn, operands: list[Shadowed]) -> Sequence[Shadowed]:
-        operands = [self._as_used(equation, i, x) for i, x in enumerate(operands)]
-        if id(equation) not in self._whole:
-            self._whole[id(equation)] = equation, _is_whole(equation)
-        if self._whole[id(equation)][1]:
-            return self.operation(equation, operands)
-        self._callers.append(equation)
-        results = self._through(equation, operands)
-        self._callers.pop()
-        return [
-            y if y.constant is None or not y.constant.is_pending else self.constant(y.narrow)
-            for y in results
-        ]
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        return equation.params.get("length") == 0 or stays_as_written(equation)
 
-    def operation(self, equation: JaxprEqn, operands: list[Shadowed]) -> Sequence[Shadowed]:
-        chain = (equation, *reversed(self._callers))
+    def apply(
+        self, walker: Walker[Shadowed], equation: JaxprEqn, operands: list[Shadowed]
+    ) -> list[Shadowed]:
+        chain = (equation, *walker.callers)
         if (site := self.sites.get(key := tuple(map(id, chain)))) is None:
             site = self.sites[key] = Site(chain, self._operation(equation, operands))
         narrow, wide, differences = site.operation.both(
@@ -173,43 +158,7 @@ class Shadow(Walker[Shadowed]):
             self._operations[key] = Operation(equation, self._widener, borrowed)
         return self._operations[key]
 
-    def _through(self, equation: JaxprEqn, operands: list[Shadowed]) -> Sequence[Shadowed]:
-        name, params = equation.primitive.name, equation.params
-        if name == "cond":
-            return self.run(params["branches"][int(operands[0].narrow)], operands[1:])
-        if name == "scan":
-            return self._scan(equation, operands)
-        if name != "while":
-            return self.run(next(inner_programs(equation)), operands)
-        first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        state = operands[second:]
-        while np.any(
-            going := self.run(params["cond_jaxpr"], [*operands[:first], *state])[0].narrow
-        ):
-            following = self.run(params["body_jaxpr"], [*operands[first:second], *state])
-            if not np.all(going):  # under `vmap`, each element has its own test
-                following = [
-                    self._chosen(going, *pair) for pair in zip(following, state, strict=True)
-                ]
-            state = following
-        return state
-
-    def _chosen(self, test: Any, *cases: Shadowed) -> Shadowed:
-        test = np.expand_dims(test, tuple(range(test.ndim, cases[0].narrow.ndim)))
-        program = jax.make_jaxpr(jnp.where)(test, *(x.narrow for x in cases))
-        return self.run(program, [Shadowed(test), *cases])[0]
-
-    def _scan(self, equation: JaxprEqn, operands: list[Shadowed]) -> list[Shadowed]:
-        body, order = equation.params["jaxpr"], -1 if equation.params["reverse"] else 1
-        fixed, state, arrays = scan_operands(equation, operands)
-        rows, outputs, carried = list(map(self._split, arrays)), [], len(state)
-        for i in range(equation.params["length"])[::order]:
-            results = self.run(body, [*fixed, *state, *(row[i] for row in rows)])
-            state = results[:carried]
-            outputs.append(results[carried:])
-        return [*state, *map(self._stacked, zip(*outputs[::order], strict=True))]
-
-    def _split(self, x: Shadowed) -> list[Shadowed]:
+    def rows(self, x: Shadowed) -> list[Shadowed]:
         if not x.has_shadow:
             is_key = jnp.issubdtype(x.narrow.dtype, jax.dtypes.extended)
             return list(map(Shadowed, x.narrow if is_key else np.asarray(x.narrow)))
@@ -217,22 +166,11 @@ class Shadow(Walker[Shadowed]):
         self.tape.append(TapeEntry(None, [x], rows, splits=True))
         return rows
 
-    def _stacked(self, rows: Sequence[Shadowed]) -> Shadowed:
+    def stack(self, rows: Sequence[Shadowed]) -> Shadowed:
         if not is_narrower(rows[0].narrow, FLOAT64):
             is_key = jnp.issubdtype(rows[0].narrow.dtype, jax.dtypes.extended)
             return Shadowed((jnp if is_key else np).stack([x.narrow for x in rows]))
-        rows = [self.constant(x.narrow) if not x.has_shadow else x for x in rows]
+        rows = [self.lift(x.narrow) if not x.has_shadow else x for x in rows]
         stacked = Shadowed(np.stack([x.narrow for x in rows]), np.stack([x.wide for x in rows]))
         self.tape.append(TapeEntry(None, rows, [stacked]))
         return stacked
-
-
-def _is_whole(equation: JaxprEqn) -> bool:
-    """Whether the equation is run as one operation, and is not gone into."""
-    name = equation.primitive.name
-    if (name == "scan" and equation.params["length"] == 0) or stays_as_written(equation):
-        return True
-    return (
-        name not in ("cond", "scan", "while", "remat2", "checkpoint")
-        and called_program(equation) is None
-    )

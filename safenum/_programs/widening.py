@@ -6,7 +6,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,6 @@ from safenum._compat.jaxprs import (
     opened,
     traced_like,
 )
-from safenum._compat.sharding import shard_map_like
 from safenum._compat.source import Frame, frames_of, place_of, site_of
 from safenum._compat.x64 import lower_with_x64, x64_is_on
 from safenum._guards.debugging import is_float
@@ -38,6 +37,7 @@ from safenum._programs.kinds import (
     wide_type,
     widened,
 )
+from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.primitive import kernel_p
 from safenum._tracing.sealed import Lowering, Traced, sealed_p
@@ -45,17 +45,21 @@ from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, implementation, programs_in
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")
-_WIDENS_NOTHING = np.dtype(np.float16)  # as the wide type, since no type is narrower
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
-class WideValue(NamedTuple):
-    """A value in its wide type, or a constant as it was written until an equation uses it."""
+@partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["array"],
+    meta_fields=["is_constant", "is_borrowed"],
+)
+@dataclass(frozen=True)
+class WideValue:
+    """An array in its wide type."""
 
     array: Any
     is_constant: bool = False
     is_borrowed: bool = False  # a constant that is not what the narrow program had
-    is_pending: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,12 +83,12 @@ class Widened(Lowering):
         )
 
     def _run(self, traced: Traced, *operands: jax.Array) -> list[jax.Array]:
-        walker = Widener(self)
-        results = walker.run_sealed(traced, list(map(walker.constant, operands)))
+        widener = Widener(self, self.dtype)
+        results = Walker(widener).run(traced.plain, list(map(widener.lift, operands)))
         return list(map(in_type, (y.array for y in results), traced.results))
 
     def of_tangent(self, traced: Traced) -> Lowering:
-        programs = programs_in(traced.jaxpr)
+        programs = programs_in(traced.plain)
         callbacks = [e for p in programs for e in opened(p)[0].eqns if is_effectful_callback(e)]
         for equation in callbacks:
             if equation.outvars:
@@ -107,115 +111,107 @@ def in_type(x: Any, aval: Any) -> Any:
     return cast(jnp.asarray(x), aval.dtype) if is_number else x
 
 
-class Widener(Walker[WideValue]):
-    """Binds each operation again, with its types and the programs inside it widened."""
+@dataclass(frozen=True)
+class Widener(Arithmetic[WideValue]):
+    """Native floats: each operation is bound again, with its types widened to `dtype`.
 
-    def __init__(self, lowering: Widened, callers: Sequence[JaxprEqn] = ()) -> None:
-        self.lowering, self.dtype, self.callers = lowering, lowering.dtype, callers
+    With None, each is bound again in its own types.
+    """
 
-    def constant(self, x: Any) -> WideValue:
+    lowering: Widened
+    dtype: np.dtype | None
+
+    def lift(self, x: Any) -> WideValue:
         return WideValue(cast(x, wide_type(x, self.dtype)) if is_narrower(x, self.dtype) else x)
 
-    def literal(self, value: Any, dtype: Any) -> WideValue:
-        x = on_host(value, dtype)
-        if x is not None and is_narrower(x, self.dtype):
-            return WideValue(x, True, is_pending=True)
-        return self.constant(jnp.asarray(value, dtype))._replace(is_constant=True)
+    def round(self, x: WideValue, dtype: Any) -> jax.Array:
+        return cast(x.array, dtype)
 
-    def as_used(self, equation: JaxprEqn | None, x: WideValue) -> WideValue:
-        if not x.is_pending:
-            return x
-        original = None if equation is None else self.lowering.constants.original(x.array, equation)
-        dtype = wide_type(x.array, self.dtype)
-        value = (x.array if original is None else original).astype(dtype)  # a copy: see `Constants`
-        is_borrowed = not np.array_equal(value, x.array.astype(dtype), equal_nan=True)
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> WideValue:
+        if (x := on_host(value, dtype)) is None or not is_narrower(x, self.dtype):
+            return WideValue(self.lift(jnp.asarray(value, dtype)).array, True)
+        original = None if user is None else self.lowering.constants.original(x, user)
+        wide = wide_type(x, self.dtype)
+        value = (x if original is None else original).astype(wide)  # a copy: see `Constants`
+        is_borrowed = not np.array_equal(value, x.astype(wide), equal_nan=True)
         return WideValue(jnp.asarray(value), True, is_borrowed)
 
-    def run_sealed(self, traced: Traced, operands: Sequence[WideValue]) -> list[WideValue]:
-        constants, arguments = traced.split(operands, self.literal)
-        return [self.as_used(None, y) for y in self.run_open(traced.jaxpr, constants, arguments)]
+    def carried(self, x: WideValue, in_loop: bool = False) -> WideValue:
+        return WideValue(x.array)
 
-    def call(
-        self, equation: JaxprEqn, program: Program, operands: list[WideValue]
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        return (is_bound_to_a_type if self.dtype is None else stays_as_written)(equation)
+
+    def apply(
+        self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
     ) -> list[WideValue]:
-        if self._keeps(equation):
-            return self.operation(equation, operands)
-        inside = Widener(self.lowering, (equation, *self.callers))
-        return inside.run(program, [self.as_used(equation, x) for x in operands])
-
-    def operation(self, equation: JaxprEqn, operands: list[WideValue]) -> list[WideValue]:
         if is_effectful_callback(equation) and site_of(equation) in self.lowering.silent:
             return []
-        operands = [self.as_used(equation, x) for x in operands]
         is_borrowed = any(x.is_borrowed for x in operands)
         with equation.ctx.manager:
-            if self._keeps(equation) or must_match_narrow_result(equation, is_borrowed):
+            if self.is_whole(equation) or must_match_narrow_result(equation, is_borrowed):
                 avals = (atom.aval for atom in equation.invars)
                 narrow = list(map(in_type, (x.array for x in operands), avals))
-                results = [self.constant(y).array for y in self.as_written(equation, narrow)]
+                results = [self.lift(y).array for y in self.as_written(equation, narrow)]
             else:
-                results = self._checked(equation, operands)
+                results = self._checked(walker.inside(equation), equation, operands)
         is_constant = all(x.is_constant for x in operands)
         return [
             WideValue(y, is_constant, is_constant and is_borrowed and is_float(y)) for y in results
         ]
 
-    def _keeps(self, equation: JaxprEqn) -> bool:
-        return (
-            is_bound_to_a_type(equation)
-            if self.dtype == _WIDENS_NOTHING
-            else stays_as_written(equation)
-        )
-
     def as_written(self, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:
         """Programs inside are traced again: JAX 0.4 would give their literals 64 bits under x64."""
         if is_bound_to_a_type(equation) or not list(inner_programs(equation)):
             return bind_again(equation, arrays)
-        walker = Widener(replace(self.lowering, dtype=_WIDENS_NOTHING), self.callers)
+        walker = Walker(Widener(self.lowering, None))
         return [y.array for y in walker.equation(equation, list(map(WideValue, arrays)))]
 
-    def _checked(self, equation: JaxprEqn, operands: list[WideValue]) -> list[Any]:
-        avals = [widened(variable.aval, self.dtype) for variable in equation.outvars]
+    def _checked(
+        self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
+    ) -> list[Any]:
         try:
-            results = self._in_wide_types(equation, operands)
+            results = self._in_wide_types(walker, equation, operands)
             if any(is_narrower(y, self.dtype) for y in results):
                 raise TypeError("its result stays narrow.")
         except (TypeError, ValueError, NotImplementedError, AssertionError) as error:
             if str(error).startswith("safenum.accurate"):
                 raise
-            if (through_code := self._through_its_code(equation, operands)) is not None:
-                return list(map(in_type, through_code, avals))
-            frames = [frame for e in (equation, *self.callers) for frame in frames_of(e)]
-            raise NotImplementedError(
-                f"safenum.accurate: {equation.primitive.name} at {place_of(frames)} cannot run in "
-                f"{self.dtype}. Wrap that call in safenum.as_written. The cause: {error}"
-            ) from error
-        return list(map(in_type, results, avals))
+            # A library's primitive may hold its types in its parameters, as Lineax's solve does.
+            program, constants = implementation(equation), self.lowering.constants.without_trace()
+            if program is None or any(constants.unknown(program)):
+                frames = [frame for e in walker.callers for frame in frames_of(e)]
+                raise NotImplementedError(
+                    f"safenum.accurate: {equation.primitive.name} at {place_of(frames)} cannot run "
+                    f"in {self.dtype}. Wrap that call in safenum.as_written. The cause: {error}"
+                ) from error
+            results = self._run(
+                walker, replace(self.lowering, constants=constants), program, operands
+            )
+        return list(map(in_type, results, (widened(v.aval, self.dtype) for v in equation.outvars)))
 
-    def _through_its_code(self, equation: JaxprEqn, operands: list[WideValue]) -> list[Any] | None:
-        """A library's primitive may hold its types in its parameters, as Lineax's solve does."""
-        program, constants = implementation(equation), self.lowering.constants.without_trace()
-        if program is None or any(constants.unknown(program)):
-            return None
-        inside = Widener(replace(self.lowering, constants=constants), (equation, *self.callers))
-        return [inside.as_used(None, y).array for y in inside.run(program, operands)]
+    def _run(
+        self, walker: Walker[WideValue], lowering: Widened, program: Program, operands: Any
+    ) -> list[Any]:
+        inside = replace(walker, arithmetic=Widener(lowering, self.dtype))
+        return [y.array for y in inside.run(program, list(operands))]
 
-    def _in_wide_types(self, equation: JaxprEqn, operands: list[WideValue]) -> list[Any]:
+    def _in_wide_types(
+        self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
+    ) -> list[Any]:
         primitive, params, arrays = equation.primitive, equation.params, [x.array for x in operands]
         if primitive is sealed_p:
-            return self._nested(params["traced"].expanded(), operands)
-        if primitive.name == "convert_element_type" and self.dtype == _WIDENS_NOTHING:
+            return self._nested(walker, params["traced"], operands)
+        if primitive.name == "convert_element_type" and self.dtype is None:
             return list(map(pin, bind_again(equation, arrays)))  # a cast as written must happen
         if primitive.name == "reduce_precision" and _names_own_format(equation):
             return arrays
-        body = partial(self._body, equation, operands)
-        if primitive.name == "shard_map":
-            return list(shard_map_like(params, partial(body, params["jaxpr"]))(*arrays))
 
         def retyped(value: Any) -> Any:
-            if is_program(value):
+            if is_program(value):  # such as the combiner of a reduction or a scatter
                 avals = [widened(v.aval, self.dtype) for v in opened(value)[0].invars]
-                return traced_like(value, partial(body, value), avals)
+                run = partial(self._run, walker, self.lowering, value)
+                return traced_like(value, lambda *xs: run(map(WideValue, xs)), avals)
             if isinstance(value, np.dtype):
                 return wide_type(jax.ShapeDtypeStruct((), value), self.dtype)
             if isinstance(value, tuple) and any(map(is_program, value)):
@@ -229,29 +225,22 @@ class Widener(Walker[WideValue]):
                 cast(x, wide_type(result, self.dtype)) if x.dtype.kind != "c" else x for x in arrays
             ]
             changes["precision"] = (lax.Precision.HIGHEST,) * 2
-        is_served = primitive is kernel_p and self.dtype == FLOAT64 and is_narrower(result, FLOAT64)
-        if is_served and params["arithmetic"] in (levels.TWICE, levels.EXTRA_BITS):
-            changes["arithmetic"] = levels.WORKING  # float64 is what those would have used
+        is_served = primitive is kernel_p and self.dtype is FLOAT64 and is_narrower(result, FLOAT64)
+        if is_served and params["level"] in (levels.TWICE, levels.EXTRA_BITS):
+            changes["level"] = levels.WORKING  # float64 is what those would have used
         return bind_again(equation, arrays, **changes)
 
-    def _body(
-        self, equation: JaxprEqn, outer: list[WideValue], program: Program, *arrays: Any
-    ) -> tuple[Any, ...]:
-        """An argument counts as a borrowed constant if it is shaped like one, or like its rows."""
-        shapes = {x.array.shape[start:] for x in outer if x.is_borrowed for start in (0, 1)}
-        flags = (is_float(x) and x.shape in shapes for x in arrays)
-        operands = [WideValue(x, flag, flag) for x, flag in zip(arrays, flags, strict=True)]
-        results = Widener(self.lowering, (equation, *self.callers)).run(program, operands)
-        return tuple(self.as_used(None, y).array for y in results)
-
-    def _nested(self, traced: Traced, operands: list[WideValue]) -> list[Any]:
+    def _nested(
+        self, walker: Walker[WideValue], traced: Traced, operands: list[WideValue]
+    ) -> list[Any]:
         """An `accurate` inside another runs in the wider of their types, with its own constants."""
-        inner = traced.lowering if isinstance(traced.lowering, Widened) else self.lowering
-        lowering = replace(inner, dtype=self.dtype, silent=inner.silent | self.lowering.silent)
-        if inner.dtype.itemsize <= self.dtype.itemsize:
-            return [y.array for y in Widener(lowering, self.callers).run_sealed(traced, operands)]
+        is_accurate = isinstance(traced.lowering, Widened)
+        inner: Any = traced.lowering if is_accurate else self.lowering
+        lowering = replace(inner, silent=inner.silent | self.lowering.silent)
+        if not is_accurate or (self.dtype is not None and inner.dtype <= self.dtype):
+            return self._run(walker, lowering, traced.plain, operands)
         wider = copy.copy(traced)
-        wider.lowering = replace(lowering, dtype=inner.dtype)
+        wider.lowering = lowering
         wider.results = [widened(aval, self.dtype) for aval in traced.results]
         return wider.bind(*(x.array for x in operands))
 

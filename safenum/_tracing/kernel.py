@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from safenum._compat.x64 import x64
 from safenum._tracing.dtypes import FLOAT64, with_parts
+from safenum._tracing.target import Target
 
 # An array's type as JAX traces it. Its class has no stable public name.
 Aval = Any
@@ -51,6 +52,10 @@ class Kernel:
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         raise NotImplementedError
+
+    def natively(self, operands: Sequence[jax.Array], dtype: Any, target: Target) -> Kernel:
+        """Its form for the target, in native floats."""
+        return self
 
     def result(self, *avals: Aval) -> Aval:
         """The result's abstract value, in any dtype."""

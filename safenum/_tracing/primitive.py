@@ -37,8 +37,8 @@ from safenum._tracing.kernel import Aval, Kernel
 from safenum._tracing.target import GPUS, Target
 
 
-class Arithmetic(Protocol):
-    """A hashable way to run a kernel: widen the operands, apply it, round to `dtype`.
+class Level(Protocol):
+    """A hashable choice of arithmetic. It runs a kernel in that, and rounds to `dtype`.
 
     It is traced with x64 on if the target has float64, and otherwise with it off.
     """
@@ -51,16 +51,16 @@ class Arithmetic(Protocol):
 def evaluate(
     kernel: Kernel,
     *operands: jax.Array,
-    arithmetic: Arithmetic,
+    level: Level,
     dtype: DTypeLike,
     weak_type: bool = False,
 ) -> jax.Array:
-    """`kernel(*operands)` computed in `arithmetic` and rounded to `dtype`, as are its derivatives.
+    """`kernel(*operands)` computed at `level` and rounded to `dtype`, as are its derivatives.
 
     Call it under `jit`: an eager bind costs several times a compiled call.
     """
     return kernel_p.bind(
-        *operands, kernel=kernel, arithmetic=arithmetic, dtype=np.dtype(dtype), weak_type=weak_type
+        *operands, kernel=kernel, level=level, dtype=np.dtype(dtype), weak_type=weak_type
     )
 
 
@@ -69,7 +69,7 @@ kernel_p = Primitive("safenum_kernel")
 
 @kernel_p.def_abstract_eval
 def _abstract_eval(
-    *avals: Aval, kernel: Kernel, arithmetic: Arithmetic, dtype: np.dtype, weak_type: bool
+    *avals: Aval, kernel: Kernel, level: Level, dtype: np.dtype, weak_type: bool
 ) -> Aval:
     # Updated rather than rebuilt, so that it keeps its sharding.
     return kernel.result(*map(without_value, avals)).update(dtype=dtype, weak_type=weak_type)
@@ -80,7 +80,7 @@ def _lower(
     ctx: mlir.LoweringRuleContext,
     *operands: Any,
     kernel: Kernel,
-    arithmetic: Arithmetic,
+    level: Level,
     dtype: np.dtype,
     weak_type: bool,
 ) -> Any:
@@ -91,7 +91,7 @@ def _lower(
 
     def body(*arrays: jax.Array) -> jax.Array:
         arrays = tuple(map(unfolded, arrays))
-        return kernel(*arrays) if kernel.only_moves else arithmetic(kernel, arrays, dtype, target)
+        return kernel(*arrays) if kernel.only_moves else level(kernel, arrays, dtype, target)
 
     sharded = partitioned_by_compiler(body, result_sharding(ctx.avals_out[0], ctx.avals_in))
     return lower_with_x64(target.has_float64, lambda *x: [sharded(*x)], ctx, operands)
@@ -125,7 +125,7 @@ def _jvp(
 
 
 def _transpose(
-    cotangent: Any, *operands: Any, kernel: Kernel, arithmetic: Arithmetic, **_: Any
+    cotangent: Any, *operands: Any, kernel: Kernel, level: Level, **_: Any
 ) -> list[jax.Array | None]:
     results: list[jax.Array | None] = [None] * len(operands)
     if type(cotangent) is ad.Zero:
@@ -137,7 +137,7 @@ def _transpose(
             kernel.smooth.transposed(unknown, wanted),
             *known,
             cotangent,
-            arithmetic=arithmetic,
+            level=level,
             dtype=aval.dtype,
             weak_type=aval.weak_type and aval_of(cotangent).weak_type,
         )

@@ -7,7 +7,7 @@ outcome again. Only its lowering looks inside.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax
@@ -15,14 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, mlir
 
-from safenum._compat.jaxprs import (
-    Program,
-    expanded,
-    is_high,
-    opened,
-    register_batching,
-    zero_tangent,
-)
+from safenum._compat.jaxprs import Program, opened, register_batching, trace, zero_tangent
 from safenum._compat.sharding import allow_in_shard_map, without_value
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import run_compiled, show_nans
@@ -58,36 +51,25 @@ class Traced:
         self._constants = [None if isinstance(x, jax.core.Tracer) else x for x in constants]
         self._has_x64 = x64_is_on()
 
-    def expanded(self) -> Traced:
-        """Without high-level primitives, whose Python code depends on the x64 flag of the trace."""
-        if not is_high(self.jaxpr):
-            return self
+    @cached_property
+    def plain(self) -> Program:
+        """Its program for the walker. Its arguments are all of the primitive's operands."""
         held = zip(self._constants, self.jaxpr.constvars, strict=True)
         variables = [*(v for x, v in held if x is None), *self.jaxpr.invars]
         with x64(self._has_x64):
-            program = expanded(lambda *x: self(*x), *(v.aval for v in variables))
-            return Traced(self.name, program, self.lowering)
+            return trace(lambda *operands: self(*operands), *(v.aval for v in variables))
 
     def __repr__(self) -> str:
         return self.name
 
     def __call__(self, *operands: jax.Array) -> list[jax.Array]:
-        constants, arguments = self.split(operands, lambda x, _: x)
-        return jax.core.eval_jaxpr(self.jaxpr, constants, *arguments)
+        remaining = iter(operands)
+        constants = [next(remaining) if x is None else x for x in self._constants]
+        return jax.core.eval_jaxpr(self.jaxpr, constants, *remaining)
 
     def bind(self, *operands: Any) -> list[Any]:
         """The jaxpr is a parameter too, since `jit` looks there for the meshes that it needs."""
         return sealed_p.bind(*operands, traced=self, inside=self.jaxpr)
-
-    def split(self, operands: Sequence[Any], literal: Callable[[Any, Any], Any]) -> Any:
-        """The jaxpr's constants and its arguments. `literal(value, dtype)` makes a constant."""
-        variables: Sequence[Any] = self.jaxpr.constvars
-        remaining, held = iter(operands), zip(self._constants, variables, strict=True)
-        constants = [
-            next(remaining) if x is None else literal(x, variable.aval.dtype)
-            for x, variable in held
-        ]
-        return constants, list(remaining)
 
     def derived(self, fun: Callable[..., R], *operands: Any, lowering: Lowering | None = None) -> R:
         return _seal(self.name, lowering or self.lowering, fun, *operands)
@@ -126,7 +108,7 @@ def _abstract_eval(*_: Aval, traced: Traced, inside: Jaxpr) -> tuple[list[Aval],
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, traced: Traced, **_: Any) -> Any:
-    return traced.lowering.lower(traced.expanded(), ctx, operands)
+    return traced.lowering.lower(traced, ctx, operands)
 
 
 def _batch(

@@ -1,87 +1,66 @@
-"""Running a jaxpr on values of any kind."""
+"""The one evaluator of jaxprs. It knows calls and control flow, and no kind of number."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
-from safenum._compat.jaxprs import (
-    Program,
-    bind_again,
-    called_program,
-    inner_programs,
-    is_ref,
-    opened,
-)
-
-V = TypeVar("V")
+from safenum._compat.jaxprs import Program, called_program, inner_programs, is_ref, opened, trace
+from safenum._tracing.arithmetic import Arithmetic, V
+from safenum._tracing.control_flow import IN_PYTHON, STAGED
 
 
+class _Constant(NamedTuple):
+    """One of a program's constants. The arithmetic lifts it anew for each use."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
 class Walker(Generic[V]):
-    """Evaluates a program with a `V` for each of its arrays.
+    """Runs a program in an arithmetic. What a rule traces keeps the source line of its equation.
 
-    A subclass says what a constant and an operation mean. Calls are inlined unless it says
-    otherwise. What an operation traces keeps the source line of its equation.
+    `callers` are the equations that it is inside, innermost first.
     """
 
-    def constant(self, x: jax.Array) -> V:
-        raise NotImplementedError
-
-    def literal(self, value: Any, dtype: Any) -> V:
-        """A constant as the program holds it."""
-        return self.constant(jnp.asarray(value, dtype))
-
-    def operation(self, equation: JaxprEqn, operands: list[V]) -> Sequence[V]:
-        """Any equation but a plain call. Loops and branches come here, with their bodies."""
-        raise NotImplementedError
-
-    def call(self, equation: JaxprEqn, program: Program, operands: list[V]) -> Sequence[V]:
-        return self.run(program, operands)
-
-    def equation(self, equation: JaxprEqn, operands: list[V]) -> Sequence[V]:
-        inner = called_program(equation)
-        return (
-            self.operation(equation, operands)
-            if inner is None
-            else self.call(equation, inner, operands)
-        )
+    arithmetic: Arithmetic[V]
+    in_python: bool = False  # whether loops and branches run at once, on concrete values
+    callers: tuple[JaxprEqn, ...] = ()
 
     def run(self, program: Program, operands: Sequence[V]) -> list[V]:
         jaxpr, constants = opened(program)
-        types = (getattr(variable.aval, "dtype", None) for variable in jaxpr.constvars)
-        return self.run_open(jaxpr, list(map(self.literal, constants, types)), operands)
+        inputs = *map(_Constant, constants), *operands
+        values: dict[Any, Any] = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
 
-    def run_open(self, jaxpr: Jaxpr, constants: Sequence[V], operands: Sequence[V]) -> list[V]:
-        variables = (*jaxpr.constvars, *jaxpr.invars)
-        values: dict[Any, V] = dict(zip(variables, (*constants, *operands), strict=True))
-
-        def read(atom: Any) -> V:
-            if isinstance(atom, Literal):
-                return self.literal(atom.val, getattr(atom.aval, "dtype", None))
-            return values[atom]
+        def read(atom: Any, user: JaxprEqn | None) -> V:
+            x = _Constant(atom.val) if isinstance(atom, Literal) else values[atom]
+            if not isinstance(x, _Constant):
+                return x
+            return self.arithmetic.constant(x.value, getattr(atom.aval, "dtype", None), user)
 
         for equation in _needed(jaxpr):
             with source_info_util.user_context(equation.source_info.traceback):
-                results = self.equation(equation, [read(atom) for atom in equation.invars])
+                results = self.equation(equation, [read(x, equation) for x in equation.invars])
             values.update(zip(equation.outvars, results, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
+        return [read(atom, None) for atom in jaxpr.outvars]
 
-
-class ArrayWalker(Walker[jax.Array]):
-    """Runs a program as it is written, but for the operations that a subclass takes over."""
-
-    def constant(self, x: jax.Array) -> jax.Array:
-        return x
-
-    def operation(self, equation: JaxprEqn, operands: list[jax.Array]) -> Sequence[jax.Array]:
+    def equation(self, equation: JaxprEqn, operands: list[V]) -> Sequence[V]:
+        program = called_program(equation)
+        flow = (IN_PYTHON if self.in_python else STAGED).get(equation.primitive.name)
+        if (program is None and flow is None) or self.arithmetic.is_whole(equation):
+            return self.arithmetic.apply(self, equation, operands)
+        if flow is None:
+            return self.inside(equation).run(program, operands)
         with equation.ctx.manager:  # which holds its mesh
-            return bind_again(equation, operands)
+            return flow(self.inside(equation), equation, list(map(self.arithmetic.force, operands)))
+
+    def inside(self, equation: JaxprEqn) -> Walker[V]:
+        return replace(self, callers=(equation, *self.callers))
 
 
 def operations(program: Program) -> Iterator[JaxprEqn]:
@@ -105,7 +84,7 @@ def implementation(equation: JaxprEqn) -> Program | None:
     """What the operation does when it runs eagerly, if that is written in other operations."""
     code = partial(equation.primitive.impl, **equation.params)
     try:
-        program = jax.make_jaxpr(code)(*(atom.aval for atom in equation.invars))
+        program = trace(code, *(atom.aval for atom in equation.invars))
     except (TypeError, ValueError, NotImplementedError):
         return None
     return None if any(e.primitive is equation.primitive for e in operations(program)) else program

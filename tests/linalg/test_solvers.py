@@ -98,7 +98,7 @@ def test_refinement_that_cannot_converge_leaves_jaxs_solution(x64_on):
 
 
 def test_steps_that_diverge_are_dropped():
-    b, refinement = jnp.ones((2, 1)), Goal("high", 32).refinement(np.dtype("f4"), 1)
+    b, refinement = jnp.ones((2, 1)), Goal(levels.TWICE, 32).refinement(np.dtype("f4"), 1)
     assert_same(refinement.solution(lambda r: 3 * r, lambda _, x: b - x, b), 3 * b)
 
 
@@ -230,7 +230,7 @@ def test_a_well_conditioned_system_takes_few_steps(columns, steps, x64_on, rng):
         jax.debug.callback(lambda: taken.append(of.args[0]))
         return of(a, x, b)
 
-    refinement = Goal("high", 64).refinement(a.dtype, columns)
+    refinement = Goal(levels.TWICE, 64).refinement(a.dtype, columns)
     refinement.solution(lambda r: jax.numpy.linalg.solve(a, r), residual, b)
     jax.effects_barrier()
     assert taken == steps

@@ -1,4 +1,4 @@
-"""Every input of the 16-bit and 32-bit kernels: `pytest -m exhaustive tests/numbers/test_every_input.py`.
+"""Every input of the 16-bit and 32-bit kernels, with `pytest -m exhaustive`.
 
 mpmath is too slow for 2^32 cases. Each result is instead judged by its definition, in a separate
 program that reads codes through tables of float64 values and does only exact arithmetic on them.

@@ -81,5 +81,6 @@ def scan3():
     jax.config.update("jax_scan3", before)
 
 
-def test_a_loop_that_declares_no_effect_still_runs(scan3):
-    assert safenum.polyval(np.array([1, 2, 3], "f4"), 2.0) == 11
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_loop_that_declares_no_effect_still_runs(dtype, scan3):
+    assert safenum.polyval(np.array([1, 2, 3], dtype), 2.0) == 11

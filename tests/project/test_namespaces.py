@@ -85,7 +85,16 @@ def imports(folder):
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-LAYERS = ["_guards", "_tracing", "_numbers", "_arithmetic", "_programs", "_kernels", "_api"]
+LAYERS = [
+    "_compat",
+    "_guards",
+    "_tracing",
+    "_numbers",
+    "_arithmetic",
+    "_programs",
+    "_kernels",
+    "_api",
+]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

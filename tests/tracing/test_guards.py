@@ -113,7 +113,7 @@ class Residual(Kernel):
 
 
 def residual(x, w):
-    return evaluate(Residual(), x, w, arithmetic=TWICE, dtype=np.float32)
+    return evaluate(Residual(), x, w, level=TWICE, dtype=np.float32)
 
 
 @pytest.fixture
@@ -202,12 +202,12 @@ def test_lowering_context_has_the_fields_that_we_replace():
 def test_an_arithmetic_is_told_its_target():
     seen = []
 
-    def arithmetic(kernel, operands, dtype, target):
+    def level(kernel, operands, dtype, target):
         seen.append(target)
         return kernel(*operands)
 
     def run(x, w):
-        return evaluate(Residual(), x, w, arithmetic=arithmetic, dtype=np.float32)
+        return evaluate(Residual(), x, w, level=level, dtype=np.float32)
 
     x = np.ones((2, 2), "f4")
     export(run, x, x, platforms=("cpu", "cuda", "tpu"))

@@ -19,12 +19,11 @@ from safenum._kernels import factorizations as kernels
 
 def rounded_from_float64(accuracy: Accuracy, function: Any = None, **options: Any) -> Any:
     """Up to 32 bits, JAX's function or a stand-in for it, in float64. For float64, JAX's own."""
-    bits = jnp.finfo(jax_call().dtype).bits
-    if bits == 64 and accuracy == "highest":
-        raise ValueError('in float64 it has only working precision. Pass accuracy="high".')
-    if bits == 64 or (bits == 32 and accuracy == "fast"):
+    dtype = jax_call().dtype
+    level = levels.up_to_float64(accuracy, dtype)
+    if level is levels.WORKING and jnp.finfo(dtype).bits >= 32:
         return jax_call().run()
-    return by_formula(levels.UP_TO_FLOAT64[accuracy], function, **options)
+    return by_formula(level, function, **options)
 
 
 @public("safenum.numpy.linalg")

@@ -64,9 +64,7 @@ def solve(
     a, b = (jnp.asarray(x) for x in (a, b))
     is_vector = a.ndim == b.ndim + 1
     x = solvers.solve(_hermitian(a, lower), b[..., None] if is_vector else b, accuracy=accuracy)
-    factor = cholesky(
-        lax.stop_gradient(a), lower, accuracy="fast" if accuracy == "fast" else "high"
-    )
+    factor = cholesky(lax.stop_gradient(a), lower)
     is_definite = jnp.isfinite(factor).all((-2, -1), keepdims=True)
     x = jnp.where(jnp.broadcast_to(is_definite, x.shape), x, jnp.nan)
     return x[..., 0] if is_vector else x

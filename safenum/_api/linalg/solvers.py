@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from safenum._api.like_jax import by_formula, jax_call, like_jax, typed_like
+from safenum._api.like_jax import by_formula, by_kernel, jax_call, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -22,16 +22,16 @@ from safenum._tracing.dtypes import is_double
 
 def refined(function: Any, accuracy: Accuracy, **options: Any) -> Any:
     """By our solver, or at "fast" by JAX's."""
-    if accuracy == "fast":
+    if (residuals := levels.RESIDUAL[accuracy]) is levels.WORKING:
         return by_formula(levels.WORKING)
-    goal = Goal(accuracy, jnp.finfo(jax_call().dtype).bits)
-    return by_formula(levels.FLOAT64, function, goal=goal, **options)
+    goal = Goal(residuals, jnp.finfo(jax_call().dtype).bits)
+    return by_formula(levels.WIDEST, function, goal=goal, **options)
 
 
 def _unless_singular(function: Any, accuracy: Accuracy) -> jax.Array:
     """Float64 could find a pivot where JAX finds none, or the other way round."""
     x = refined(function, accuracy)
-    if accuracy == "fast" or is_double(x.dtype):
+    if levels.RESIDUAL[accuracy] is levels.WORKING or is_double(x.dtype):
         return x
     is_found = jnp.isfinite(x)
     return lax.cond(
@@ -64,20 +64,14 @@ def inv(a: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Array:
 @like_jax(jnp.linalg.det, "a")
 def det(a: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Array:
     """`jax.numpy.linalg.det`, in float64 and rounded once. For float64 it is JAX's."""
-    return _determinant(accuracy)
+    return by_formula(levels.up_to_float64(accuracy, jax_call().dtype))
 
 
 @public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.slogdet, "a")
 def slogdet(a: ArrayLike, *, method: str | None = None, accuracy: Accuracy = "high") -> Any:
     """`jax.numpy.linalg.slogdet`, in float64 and rounded once. For float64 it is JAX's."""
-    return _determinant(accuracy)
-
-
-def _determinant(accuracy: Accuracy) -> Any:
-    if accuracy == "highest" and is_double(jax_call().dtype):
-        raise ValueError('a float64 determinant has only working precision. Pass accuracy="high".')
-    return by_formula(levels.UP_TO_FLOAT64[accuracy])
+    return by_formula(levels.up_to_float64(accuracy, jax_call().dtype))
 
 
 @public("safenum.numpy.linalg")
@@ -113,6 +107,6 @@ def _lstsq(a: Any, b: Any, rcond: Any = None, accuracy: Accuracy = "high") -> An
     eps = float(jnp.finfo(jax_call().dtype).eps)
     x, _, *rest = refined(least_squares.lstsq, accuracy, eps=eps)
     # Taken from x, so that the solver is compiled only once.
-    arithmetic = levels.MATRIX_PRODUCT[accuracy] if b.ndim > 1 else levels.ROUNDED_ONCE[accuracy]
+    level = levels.MATRIX_PRODUCT[accuracy] if b.ndim > 1 else levels.ROUNDED_ONCE[accuracy]
     kernel = Formula(least_squares.squared_residuals)
-    return x, typed_like(jax_call().result[1], kernel, (a, b, x), arithmetic), *rest
+    return x, by_kernel(kernel, (a, b, x), level, jax_call().result[1]), *rest

@@ -25,7 +25,7 @@ from safenum._api.random.sampling import (
     sample_shape,
     with_rank,
 )
-from safenum._arithmetic.native import in_words
+from safenum._arithmetic import levels
 from safenum._compat.x64 import default_float
 from safenum._guards.debugging import always_jit
 from safenum._kernels.formula import Formula
@@ -187,7 +187,9 @@ def _count(
 ) -> jax.Array:
     def sample(key: jax.Array, *words: jax.Array) -> jax.Array:
         kernel = Formula(function, (("dtype", dtype),), masks=2)
-        return evaluate(kernel, *bits_of(key, shape)[0], *words, arithmetic=in_words, dtype=dtype)
+        return evaluate(
+            kernel, *bits_of(key, shape)[0], *words, level=levels.WIDEST_AS_WRITTEN, dtype=dtype
+        )
 
     pairs = (
         x if isinstance(x, Pair) else sealed(_in_two, lax.stop_gradient(x)) for x in parameters

@@ -32,7 +32,7 @@ __all__ = ["beta", "chisquare", "dirichlet", "gamma", "loggamma", "t"]
 def _in_float64(function: Callable[..., jax.Array], words: Words, *shapes: jax.Array) -> jax.Array:
     work = shapes[0].dtype
     kernel = Formula(function, (("acceptance_dtype", work),), masks=2)
-    return evaluate(kernel, *words, *shapes, arithmetic=levels.PLAIN_64, dtype=work)
+    return evaluate(kernel, *words, *shapes, level=levels.PLAIN_64, dtype=work)
 
 
 def _gamma(words: Words, a: jax.Array, dtype: np.dtype) -> jax.Array:

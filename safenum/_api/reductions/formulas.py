@@ -152,7 +152,8 @@ def corrcoef(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.corrcoef`, rounded once. It is finite even where `cov` overflows."""
-    return by_formula(levels.ROUNDED_ONCE[accuracy], None if accuracy == "fast" else _correlations)
+    level = levels.ROUNDED_ONCE[accuracy]
+    return by_formula(level, None if level is levels.WORKING else _correlations)
 
 
 @public("safenum.numpy")

@@ -27,7 +27,8 @@ def _vector(x: Any, ord: Any, axis: Any, accuracy: Accuracy) -> jax.Array:
         return reduce(statistics.norm_1 if ord == 1 else statistics.norm_2, x, axis, accuracy)
     if ord == 0 or math.isinf(ord):
         return _jaxs_norm()
-    return reduce(statistics.norm_p, x, axis, accuracy, options=(ord, accuracy != "fast"))
+    has_extra_range = levels.SUM[accuracy] is not levels.WORKING
+    return reduce(statistics.norm_p, x, axis, accuracy, options=(ord, has_extra_range))
 
 
 def _jaxs_norm() -> jax.Array:

@@ -17,6 +17,7 @@ from safenum._api.like_jax import UNSTATED, Operands, by_kernel, frozen, jax_cal
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
+from safenum._compat.jaxprs import trace
 from safenum._kernels.formula import Formula
 from safenum._tracing.walk import operations
 
@@ -39,7 +40,7 @@ def contract(
 def _operations(kernel: Formula, operands: Sequence[Any]) -> list[JaxprEqn]:
     """Traced in float32, since 8-bit types of two kinds have no common type."""
     shapes = (jax.ShapeDtypeStruct(x.shape, np.float32) for x in operands)
-    return list(operations(jax.make_jaxpr(kernel)(*shapes)))
+    return list(operations(trace(kernel, *shapes)))
 
 
 def _as_a_dot(y: jax.Array, equations: list[JaxprEqn]) -> jax.Array:
@@ -58,8 +59,8 @@ def _matrix_product(kernel: Formula, operands: Sequence[Any], accuracy: Accuracy
     is_16_bit = first in (jnp.bfloat16, np.float16) and [x.dtype for x in operands] == [first] * 2
     if not is_16_bit or dtype.itemsize > 4:
         return by_kernel(kernel, operands, levels.MATRIX_PRODUCT[accuracy])
-    if (arithmetic := levels.MATRIX_PRODUCT_16_BIT[accuracy]) is not levels.WORKING:
-        return by_kernel(kernel, operands, arithmetic)
+    if (level := levels.MATRIX_PRODUCT_16_BIT[accuracy]) is not levels.WORKING:
+        return by_kernel(kernel, operands, level)
     # No operand needs a cast: the products are exact in float32, which matrix units accumulate in.
     return kernel(*operands, preferred_element_type=np.float32).astype(dtype)
 

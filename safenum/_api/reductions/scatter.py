@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_like
-from safenum._api.like_jax import by_kernel, like_jax, typed_like
+from safenum._api.like_jax import by_kernel, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -178,7 +178,7 @@ def _histogram(edges: Any, x: Any, weights: Any = None, **options: Any) -> jax.A
 
 @always_jit(static_argnames=("like", "density", "accuracy"))
 def _counts(*operands: jax.Array, like: Any, density: bool, accuracy: Accuracy) -> jax.Array:
-    return show_nans(typed_like(like, Histogram(density), operands, levels.SUM[accuracy]))
+    return show_nans(by_kernel(Histogram(density), operands, levels.SUM[accuracy], like))
 
 
 @public("safenum.numpy")

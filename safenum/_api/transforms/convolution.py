@@ -22,7 +22,7 @@ from safenum._compat.sharding import keeping_marks
 from safenum._guards.debugging import always_jit
 from safenum._kernels.transforms.convolution import Convolution
 from safenum._kernels.transforms.lengths import next_smooth
-from safenum._kernels.transforms.transform import transform_arithmetic
+from safenum._kernels.transforms.transform import transform_level
 from safenum._tracing.dtypes import with_parts, working_type
 from safenum._tracing.primitive import evaluate
 
@@ -68,8 +68,8 @@ def _fftconvolve(
     weak_type = (
         is_weak and promoted.kind in "fc" and (not kernel.axes or jax_fft_keeps_weak_types(None))
     )
-    arithmetic = transform_arithmetic(kernel.sizes, dtype, accuracy)
-    run = partial(evaluate, kernel, arithmetic=arithmetic, dtype=dtype, weak_type=weak_type)
+    level = transform_level(kernel.sizes, dtype, accuracy)
+    run = partial(evaluate, kernel, level=level, dtype=dtype, weak_type=weak_type)
     return keeping_marks(lambda a, b: as_an_fft(run(a, b)), a, b)
 
 

@@ -24,7 +24,7 @@ from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import aval_of, with_whole_axes
 from safenum._guards.debugging import always_jit, show_to_checks
 from safenum._kernels.transforms.fourier import Form, Fourier
-from safenum._kernels.transforms.transform import Resize, Step, Transform, transform_arithmetic
+from safenum._kernels.transforms.transform import Resize, Step, Transform, transform_level
 from safenum._kernels.transforms.trigonometric import TRANSPOSED_TYPE, Trigonometric, period
 from safenum._tracing.dtypes import working_type
 from safenum._tracing.primitive import evaluate
@@ -212,8 +212,8 @@ def _apply(
     shape = transform.result_shape(x.shape)
     if any(isinstance(n, int) and n == 0 for n in (*x.shape, *shape)):
         return jnp.zeros(shape, dtype)
-    arithmetic = transform_arithmetic(transform.fft_lengths, dtype, accuracy)
-    run = partial(evaluate, transform, arithmetic=arithmetic, dtype=dtype, weak_type=weak_type)
+    level = transform_level(transform.fft_lengths, dtype, accuracy)
+    run = partial(evaluate, transform, level=level, dtype=dtype, weak_type=weak_type)
     return as_an_fft(with_whole_axes(run, x, axes))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.sums import lanes, ranges
+from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import pin
 from safenum._numbers.pair import Pair
@@ -68,7 +69,7 @@ def in_blocks(a: ScaledPair, b: ScaledPair, product: Dots) -> ScaledPair:
         return (total + product(*pieces)).dense()
 
     zeros = zeros_like(a.hi[:, :, :1] + b.hi[:, None, :, 0])
-    return lax.fori_loop(np.int32(0), np.int32(count), add, ScaledPair(Pair(zeros)).dense())
+    return repeat(count, add, ScaledPair(Pair(zeros)).dense())
 
 
 def _band_height(a: jax.Array, b: jax.Array) -> int:

@@ -16,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.pin import pin, to_bits
-from safenum._numbers.pair import Pair, product_and_error, split, wordwise
+from safenum._guards.pin import pin
+from safenum._numbers.pair import Pair, wordwise
+from safenum._numbers.products import product_and_error, split
 from safenum._numbers.scaled_pair import ScaledPair, map_words
 from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._numbers.two_sum import bare_two_sum
@@ -65,7 +66,7 @@ def of_numbers(x: Pair) -> RangedTerms:
 
 def of_products(a: jax.Array, b: jax.Array, exactly: bool, is_result: bool) -> RangedTerms:
     """Products of float64s, `exactly` or to 25 extra bits. A sum that `is_result` may underflow."""
-    product = _product if exactly else _nearly_product
+    product = product_and_error if exactly else _nearly_product
 
     def scaled(i: int, a: jax.Array, b: jax.Array) -> Pair:
         if i == QUICK:  # a huge factor overflows here, whatever the other one is
@@ -74,7 +75,7 @@ def of_products(a: jax.Array, b: jax.Array, exactly: bool, is_result: bool) -> R
         in_order = lax.abs(a) < lax.abs(b)
         small, large = lax.select(in_order, a, b), lax.select(in_order, b, a)
         if i == HUGE:
-            return Pair(*product_and_error(small, _times(_times(large, -550), -550)))
+            return Pair(*product_and_error(_times(_times(large, -550), -550), small))
         if i == TINY:
             return Pair(*product(_times(small, 1000), _times(large, 200)))
         hi, lo = product_and_error(_times(small, 120), pin(large))
@@ -114,7 +115,7 @@ def measured_powers(
     scaled = pin(x) * power_of_two(shift, x.dtype)
     terms = _squares(scaled, centre and centre.times_power_of_two(exponent))[0]
     for _ in range(degree - 2):
-        hi, error = _product(terms.hi, scaled)
+        hi, error = product_and_error(terms.hi, scaled)
         terms = Pair(hi, error + terms.lo * scaled)
     return ScaledPair(terms, -degree * exponent)
 
@@ -122,29 +123,13 @@ def measured_powers(
 def _squares(d: jax.Array, centre: ScaledPair | None) -> tuple[Pair, jax.Array]:
     """(d - centre)^2, and that difference rounded."""
     if centre is None:
-        return Pair(*_product(d, d)), d
+        return Pair(*product_and_error(d, d)), d
     c = centre.plain().dense()
     d, low = bare_two_sum(pin(d), pin(-c.hi))
     rest = low - c.lo
     d, low = (total := d + rest), rest - (total - d)
-    square, error = _product(d, d)
+    square, error = product_and_error(d, d)
     return Pair(square, error + (d + d) * low), d
-
-
-def _product(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Dekker's exact product, in the fewest operations: a factor next to the largest overflows."""
-
-    def halves(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        head = lax.bitwise_and(lax.add(to_bits(x), np.uint64(2**26)), np.uint64(2**64 - 2**27))
-        head = lax.bitcast_convert_type(head, x.dtype)
-        return head, lax.sub(x, head)
-
-    p, (a1, a2) = pin(lax.mul(a, b)), halves(a)
-    b1, b2 = (a1, a2) if a is b else halves(b)
-    error = lax.sub(lax.mul(a1, b1), p)
-    for x, y in ((a1, b2), (a2, b1), (a2, b2)):
-        error = lax.add(error, lax.mul(x, y))
-    return p, error
 
 
 def _nearly_product(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:

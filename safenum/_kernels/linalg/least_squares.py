@@ -113,7 +113,7 @@ def _fit(a: Pair, b: Pair, rcond: Any, norms: Any, goal: Goal) -> tuple[Array, .
         if m < n:
             return (x := system.solve(zeros, b)[0]), zeros_like(x[0], sizes.dtype)
         r, x = system.solve(b, zeros)
-        return x, evaluate(Formula(_squares), r, arithmetic=levels.TWICE, dtype=sizes.dtype)
+        return x, evaluate(Formula(_squares), r, level=levels.TWICE, dtype=sizes.dtype)
 
     def truncated() -> tuple[Array, Array]:
         if is_default:
@@ -161,7 +161,7 @@ def polyfit(
     eps: float,
     goal: Goal,
 ) -> Any:
-    dtype = jnp.result_type(x, y, *[w] * (w is not None))
+    dtype = jnp.result_type(x, y, 1.0 if w is None else w)
     x, y, deg = x.astype(dtype), _as_columns(y).astype(dtype), int(deg)
     weights = zeros_like(x) + (1 if w is None else w)
     of_x, of_y, of_w = largest_exponent(x), excess_exponent(y, 0), largest_exponent(weights)
@@ -195,15 +195,15 @@ def polyfit(
 
 
 def _weighted_powers(x: Array, weights: Array, degree: int) -> Array:
-    powers = lax.scan(lambda power, _: (power * x, power), weights, length=degree + 1, reverse=True)
-    return powers[1].T
+    powers = lax.scan(lambda power, _: (power * x, power), weights, length=degree + 1)
+    return powers[1][::-1].T
 
 
 def _unrounded(goal: Goal, function: Any, *operands: Array, **options: Any) -> Pair:
     """Its result in two words, unless one has bits to spare."""
-    if goal.has_spare_bits(operands[0].dtype) and goal.accuracy != "highest":
+    if goal.has_spare_bits(operands[0].dtype) and not goal.always_refines:
         return Pair(function(*operands, **options))
-    run = functools.partial(evaluate, arithmetic=levels.COMPENSATED, dtype=operands[0].dtype)
+    run = functools.partial(evaluate, level=levels.COMPENSATED, dtype=operands[0].dtype)
     kernel = Formula(function, tuple(options.items()))
     hi = run(kernel, *operands)
     return Pair(hi, run(Formula(_rest, (("kernel", kernel),)), *lax.stop_gradient((hi, *operands))))

@@ -41,7 +41,7 @@ def default_rcond(a: Array, goal: Goal) -> Array:
 
 def is_near_the_noise(dtype: np.dtype, goal: Goal) -> bool:
     """Whether the limit on the condition is within a few digits of the working precision."""
-    is_tight = goal.accuracy == "highest" or jnp.finfo(dtype).bits == 32
+    is_tight = goal.always_refines or jnp.finfo(dtype).bits == 32
     return is_tight and not goal.has_spare_bits(dtype)
 
 

@@ -18,7 +18,7 @@ from jax import lax
 from safenum._arithmetic import levels
 from safenum._compat.sharding import zeros_like
 from safenum._kernels.formula import Formula
-from safenum._tracing.primitive import Arithmetic, evaluate
+from safenum._tracing.primitive import Level, evaluate
 
 Array = jax.Array
 Residual = Callable[..., Array]  # of (a, x, *terms): the sum of the terms, less a x
@@ -29,16 +29,20 @@ _CONVERGED = 2.0**-10
 
 
 class Goal(NamedTuple):
-    """What the caller asked for: an accuracy, and results with this many bits to a real part."""
+    """What the caller asked for: a level of residuals, and this many bits to a real part."""
 
-    accuracy: levels.Accuracy
+    residuals: Level
     bits: int
+
+    @property
+    def always_refines(self) -> bool:
+        return self.residuals is levels.SLICES
 
     def has_spare_bits(self, dtype: np.dtype) -> bool:
         return jnp.finfo(dtype).bits > max(self.bits, 32)
 
     def refinement(self, dtype: np.dtype, columns: int) -> Refinement:
-        if self.accuracy == "highest":
+        if self.always_refines:
             return Refinement(levels.SLICES)
         if self.has_spare_bits(dtype):
             return Refinement(None)
@@ -60,8 +64,8 @@ class _State(NamedTuple):
 class Refinement(NamedTuple):
     """The arithmetic of the residuals, if any are needed, and a cheaper one to try first."""
 
-    arithmetic: Arithmetic | None
-    cheaper: Arithmetic | None = None
+    level: Level | None
+    cheaper: Level | None = None
 
     def solution(
         self,
@@ -76,12 +80,12 @@ class Refinement(NamedTuple):
         measures a correction for each column, by default as `relative_size` does.
         """
         first = inverse(b)
-        if self.arithmetic is None:
+        if self.level is None:
             return first
         eps = float(jnp.finfo(b.dtype).eps)
 
-        def step(arithmetic: Arithmetic, tolerance: Array | float, state: _State) -> _State:
-            dx = inverse(residual(partial(_residual_in, arithmetic), state.x))
+        def step(level: Level, tolerance: Array | float, state: _State) -> _State:
+            dx = inverse(residual(partial(_residual_in, level), state.x))
             x = state.x + dx
             change = (change_of or relative_size)(dx, x)
             # Over two steps, since least squares can lose ground in one.
@@ -94,7 +98,7 @@ class Refinement(NamedTuple):
             state = step(self.cheaper, _settled_by_one_step(b.shape[0], eps), state)
         state = lax.while_loop(
             lambda state: state.is_open.any() & (state.steps < _MOST_STEPS),
-            partial(step, self.arithmetic, eps),
+            partial(step, self.level, eps),
             state,
         )
         return jnp.where(state.correction < _CONVERGED * _size(state.x), state.x, first)
@@ -119,8 +123,8 @@ def relative_size(part: Array, *wholes: Array) -> Array:
     return _size(part) / jnp.maximum(whole, jnp.finfo(part.dtype).tiny)
 
 
-def _residual_in(arithmetic: Arithmetic, a: Array, x: Array, *terms: Array) -> Array:
-    return evaluate(Formula(_residual), a, x, *terms, arithmetic=arithmetic, dtype=x.dtype)
+def _residual_in(level: Level, a: Array, x: Array, *terms: Array) -> Array:
+    return evaluate(Formula(_residual), a, x, *terms, level=level, dtype=x.dtype)
 
 
 def _residual(a: Array, x: Array, first: Array, *others: Array) -> Array:

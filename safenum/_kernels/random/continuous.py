@@ -37,7 +37,7 @@ from safenum._kernels.random.uniform import (
     pieces,
 )
 from safenum._numbers.divide import divide, square_root
-from safenum._numbers.pair import product_and_error
+from safenum._numbers.products import product_and_error
 from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._numbers.two_sum import fast_two_sum, two_sum
 from safenum._tracing.dtypes import working_type

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._compat.compiler import repeat
 from safenum._compat.sharding import GATHERS_STAY_SHARDED, zeros_like
 from safenum._guards.pin import pin, unsigned_like
 from safenum._kernels.random.continuous import gumbel
@@ -150,4 +151,4 @@ def _count_reached(edges: Words, threshold: Words) -> jax.Array:
         return jnp.where(_less(threshold, (hi, lo)), count, trial)
 
     start = zeros_like(threshold[0], np.int32)
-    return lax.fori_loop(np.int32(0), np.int32(steps), refine, start) if steps else start
+    return repeat(steps, refine, start) if steps else start

@@ -1,7 +1,7 @@
 """The gamma distribution and those made from it.
 
 Marsaglia and Tsang, "A simple method for generating gamma variables" (ACM TOMS 26, 2000). The
-functions run in float64 where there is one. `acceptance_dtype` is the type that attempts are tested in.
+functions run in float64 where there is one. Attempts are tested in `acceptance_dtype`.
 """
 
 from __future__ import annotations

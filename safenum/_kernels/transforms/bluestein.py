@@ -22,8 +22,10 @@ from jax import lax
 from safenum._guards.pin import pin
 from safenum._kernels.transforms.lengths import is_smooth, next_smooth
 from safenum._numbers.pair import Pair, by_parts, wordwise
+from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.scaling import exponent_of, power_of_two
-from safenum._numbers.tables import Table, cached, cos_sin
+from safenum._numbers.table_cache import cached
+from safenum._numbers.tables import Table
 from safenum._numbers.two_sum import two_sum
 
 MAX_LENGTH = 2**26

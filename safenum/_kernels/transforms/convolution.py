@@ -39,7 +39,7 @@ class Convolution(Kernel):
         spectral = np.result_type(a.dtype, np.complex64)
 
         def run(x: Any, dtype: np.dtype, *steps: Any) -> Any:
-            return evaluate(Transform(steps), x, arithmetic=levels.WORKING, dtype=dtype)
+            return evaluate(Transform(steps), x, level=levels.WORKING, dtype=dtype)
 
         def spectrum(x: Any) -> Any:
             pad = Resize(self.axes, tuple(x.shape[axis] for axis in self.axes), self.sizes)

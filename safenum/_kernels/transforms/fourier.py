@@ -17,7 +17,8 @@ from safenum._kernels.transforms.dft import as_complex, dft, dft_before
 from safenum._kernels.transforms.stage import Stage, Term, folded, hartley, take
 from safenum._numbers.divide import divide
 from safenum._numbers.pair import ArrayOrPair, Pair, by_parts, times_table, wordwise
-from safenum._numbers.tables import Table, cached, square_root
+from safenum._numbers.table_cache import cached
+from safenum._numbers.tables import Table, square_root
 
 Form = Literal["full", "to_half", "from_half"]
 

@@ -8,67 +8,62 @@ convolution. The normwise error is within 64 u^2 log2(4n).
 
 from __future__ import annotations
 
+from operator import add, itemgetter, sub
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._compat.compiler import repeat
 from safenum._kernels.transforms.stage import take
+from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.pair import Pair, wordwise
-from safenum._numbers.tables import Table, cached, cos_sin
-
-Parts = tuple[Pair, Pair]
+from safenum._numbers.roots_of_unity import cos_sin
+from safenum._numbers.table_cache import cached
+from safenum._numbers.tables import Table
 
 
 def pair_dft(x: Pair) -> Pair:
     """The DFT of complex `x` along its last axis."""
     n = x.shape[-1]
-    z = (wordwise(lax.real, x.dense()), wordwise(lax.imag, x.dense()))
+    z = Complex(*(wordwise(part, x.dense()) for part in (lax.real, lax.imag)))
     if n & (n - 1) == 0:
         return wordwise(lax.complex, *_radix_2(z))
-    chirp, spectrum = (_constant(tables, z[0]) for tables in _bluestein_tables(n))
-    size = spectrum[0].shape[-1]
+    chirp, spectrum = (_constant(tables, z.real) for tables in _bluestein_tables(n))
+    size = spectrum.real.shape[-1]
     padding = [(0, 0)] * (x.ndim - 1) + [(0, size - n)]
-    z = _radix_2(_each(lambda word: jnp.pad(word, padding), _times(z, chirp)))
-    real, imag = (take(part, -np.arange(n) % size) for part in _radix_2(_times(z, spectrum)))
-    return wordwise(lax.complex, *_times((real, imag), chirp))
+    z = _radix_2(jax.tree.map(lambda word: jnp.pad(word, padding), z.times(chirp)))
+    z = on_parts(lambda part: take(part, -np.arange(n) % size), _radix_2(z.times(spectrum)))
+    return wordwise(lax.complex, *z.times(chirp))
 
 
-def _radix_2(z: Parts) -> Parts:
-    n = z[0].shape[-1]
+def _radix_2(z: Complex) -> Complex:
+    n = z.real.shape[-1]
     stages = n.bit_length() - 1
     if stages == 0:
         return z
-    roots = _constant(_roots(n), z[0])
+    roots = _constant(_roots(n), z.real)
 
-    def stage(s: Any, z: Parts) -> Parts:
-        a, b = _each(lambda w: w[..., : n // 2], z), _each(lambda w: w[..., n // 2 :], z)
-        index = lax.iota(np.int32, n // 2) >> s << s
-        twiddles = _each(lambda word: jnp.take(word, index, -1, mode="clip"), roots)
-        odd = _times((a[0] - b[0], a[1] - b[1]), twiddles)
-        real, imag = (
-            wordwise(lambda u, v: jnp.stack([u, v], -1).reshape(z[0].shape), a[i] + b[i], odd[i])
-            for i in (0, 1)
+    def stage(s: Any, z: Complex) -> Complex:
+        a, b = (
+            jax.tree.map(itemgetter(half), z)
+            for half in (np.s_[..., : n // 2], np.s_[..., n // 2 :])
         )
-        return real, imag
+        index = lax.iota(np.int32, n // 2) >> s << s
+        twiddles = jax.tree.map(lambda word: jnp.take(word, index, -1, mode="clip"), roots)
+        even, odd = on_parts(add, a, b), on_parts(sub, a, b).times(twiddles)
+        return jax.tree.map(lambda u, v: jnp.stack([u, v], -1).reshape(z.real.shape), even, odd)
 
-    real, imag = lax.fori_loop(np.int32(0), np.int32(stages), stage, z)
+    z = repeat(stages, stage, z)
     reversed_bits = np.arange(n).reshape((2,) * stages).T.ravel()
-    return take(real, reversed_bits), take(imag, reversed_bits)
+    return on_parts(lambda part: take(part, reversed_bits), z)
 
 
-def _times(z: Parts, w: Parts) -> Parts:
-    return z[0] * w[0] - z[1] * w[1], z[0] * w[1] + z[1] * w[0]
-
-
-def _each(fun: Any, z: Parts) -> Parts:
-    return wordwise(fun, z[0]), wordwise(fun, z[1])
-
-
-def _constant(tables: tuple[Table, Table], like: Pair) -> Parts:
-    real, imag = (Pair.of_table(table[(None,) * (like.ndim - 1)], like.dtype) for table in tables)
-    return _each(jnp.asarray, (real, imag))
+def _constant(tables: tuple[Table, Table], like: Pair) -> Complex:
+    pairs = (Pair.of_table(table[(None,) * (like.ndim - 1)], like.dtype) for table in tables)
+    return jax.tree.map(jnp.asarray, Complex(*pairs))
 
 
 @cached

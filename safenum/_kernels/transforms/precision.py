@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.interpreter import Complex
-from safenum._arithmetic.native import as_operand, as_result
+from safenum._arithmetic.native.arithmetic import as_operand, as_result
 from safenum._guards.pin import pin, to_bits
+from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Pair, by_parts, wordwise
 from safenum._numbers.scaled_pair import ScaledPair
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -13,18 +12,17 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic import levels
-from safenum._arithmetic.extra import SelfExtending
-from safenum._arithmetic.interpreter import Complex
-from safenum._arithmetic.native import as_operand, as_result
+from safenum._arithmetic.kernels import SelfExtending
 from safenum._kernels.transforms import precision
 from safenum._kernels.transforms.bluestein import MAX_LENGTH
 from safenum._kernels.transforms.dft import moveaxis, rows_apart
 from safenum._kernels.transforms.lengths import costs_the_backend_digits
+from safenum._numbers.complex import Complex
 from safenum._numbers.pair import ArrayOrPair, wordwise
 from safenum._numbers.scaled_pair import ScaledPair
-from safenum._tracing.dtypes import is_double, working_type
+from safenum._tracing.dtypes import is_double
 from safenum._tracing.kernel import Aval, Kernel
-from safenum._tracing.primitive import Arithmetic
+from safenum._tracing.primitive import Level
 from safenum._tracing.target import Target
 
 
@@ -73,6 +71,7 @@ class Transform(SelfExtending):
     """
 
     steps: tuple[Step, ...]
+    keeps_rows_apart: bool = False
 
     @property
     def linear(self) -> bool:
@@ -88,18 +87,19 @@ class Transform(SelfExtending):
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         (x,) = operands
+        if self.keeps_rows_apart:
+            return rows_apart(Transform(self.steps), self.axes, x)
         for step in self.steps:
             last = range(-len(step.axes), 0)
             x = moveaxis(step(moveaxis(x, step.axes, last)), last, step.axes)
         return x
 
-    def _for(self, target: Target) -> precision.Steps:
-        return partial(rows_apart, self, self.axes) if target.is_gpu else self
+    def _for(self, target: Target) -> Transform:
+        return Transform(self.steps, keeps_rows_apart=target.is_gpu)
 
-    def natively(self, x: jax.Array, dtype: np.dtype, target: Target) -> jax.Array:
+    def natively(self, operands: Sequence[jax.Array], dtype: np.dtype, target: Target) -> Kernel:
         # Between complex rows the guard would cost more than the transform.
-        steps = self if x.dtype.kind == dtype.kind == "c" else self._for(target)
-        return as_result(steps(as_operand(x, working_type(dtype), target)), dtype)
+        return self if operands[0].dtype.kind == dtype.kind == "c" else self._for(target)
 
     def with_extra_bits(self, x: jax.Array, dtype: np.dtype, target: Target) -> jax.Array:
         return precision.rounded_once(self._for(target), self.axes, x, dtype, target)
@@ -107,7 +107,7 @@ class Transform(SelfExtending):
     def on_scaled_pairs(self, x: ScaledPair | Complex, target: Target) -> Complex:
         return precision.on_scaled_pairs(self._for(target), self.axes, x)
 
-    def loses_digits(self, target: Target) -> bool:
+    def loses_digits(self, dtype: np.dtype, target: Target) -> bool:
         lengths = self.fft_lengths
         return (
             target.is_cpu
@@ -135,15 +135,14 @@ class Transform(SelfExtending):
         return Transform(tuple(step.transposed() for step in reversed(self.steps)))
 
 
-def transform_arithmetic(
-    lengths: tuple[int, ...], dtype: np.dtype, accuracy: levels.Accuracy
-) -> Arithmetic:
+def transform_level(lengths: tuple[int, ...], dtype: np.dtype, accuracy: levels.Accuracy) -> Level:
     """For FFTs of these lengths. One that is too long to round once is refused."""
     if not is_double(dtype):
         return levels.ROUNDED_ONCE[accuracy]
-    if accuracy == "highest" and max(lengths, default=0) > MAX_LENGTH:
+    level = levels.TRANSFORM_64_BIT[accuracy]
+    if level is levels.TWICE and max(lengths, default=0) > MAX_LENGTH:
         raise ValueError(
             f'the bound of accuracy="highest" covers FFTs of up to {MAX_LENGTH} points, '
             f'and this one has {max(lengths)}. Pass accuracy="high".'
         )
-    return levels.TRANSFORM_64_BIT[accuracy]
+    return level

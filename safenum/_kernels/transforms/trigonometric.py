@@ -11,7 +11,9 @@ import numpy as np
 from safenum._kernels.transforms.dft import dft
 from safenum._kernels.transforms.stage import Stage, Term, folded, hartley
 from safenum._numbers.pair import ArrayOrPair, by_parts
-from safenum._numbers.tables import Table, cached, cos_sin
+from safenum._numbers.roots_of_unity import cos_sin
+from safenum._numbers.table_cache import cached
+from safenum._numbers.tables import Table
 
 TRANSPOSED_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 

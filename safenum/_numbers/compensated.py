@@ -1,4 +1,4 @@
-"""Rules that carry each operation's error along, and nothing else: no exponent, no normalising.
+"""Sums and products that carry each operation's error along, with no normalising.
 
 On Horner's rule they give the scheme of Graillat, Langlois and Louvet, "Algorithms for accurate,
 validated and fast polynomial evaluation" (Japan J. Indust. Appl. Math. 26, 2009).
@@ -10,15 +10,16 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from safenum._arithmetic.interpreter import Complex, Rule, linear, parts
 from safenum._compat.compiler import end_of_chain
 from safenum._guards.pin import pin
-from safenum._numbers.pair import Pair, product_and_error
+from safenum._numbers.complex import Complex
+from safenum._numbers.pair import Pair
+from safenum._numbers.products import product_and_error
 from safenum._numbers.scaled_pair import ScaledPair
 from safenum._numbers.two_sum import bare_two_sum
 
 
-def _add(x: ScaledPair, y: ScaledPair) -> ScaledPair:
+def add(x: ScaledPair, y: ScaledPair) -> ScaledPair:
     a, b = x.plain(), y.plain()
     total, error = bare_two_sum(pin(a.hi), pin(b.hi))
     return ScaledPair(
@@ -27,9 +28,8 @@ def _add(x: ScaledPair, y: ScaledPair) -> ScaledPair:
 
 
 def multiply(x: Any, y: Any) -> Any:
-    if isinstance(x, Complex) or isinstance(y, Complex):
-        (a, b), (c, d) = parts(x), parts(y)
-        return Complex(_add(multiply(a, c), -multiply(b, d)), _add(multiply(a, d), multiply(b, c)))
+    if isinstance(x, Complex):
+        return x.times(y, multiply, add)
     if x.exponent is not None or y.exponent is not None:  # a long product, and its `initial`
         return x * y
     x, y = x.pair, y.pair
@@ -42,9 +42,3 @@ def finished(x: ScaledPair) -> ScaledPair:
     """With the error added in, unless an overflow has spoilt it."""
     hi, lo = x.hi, x.pair.dense().lo
     return ScaledPair(Pair(hi) + Pair(jnp.where(jnp.isfinite(lo), lo, 0)), x.exponent)
-
-
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(("add", "add_any"), linear(lambda _, x, y: _add(x, y))),
-    "mul": lambda _, x, y: multiply(x, y),
-}

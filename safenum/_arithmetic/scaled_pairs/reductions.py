@@ -1,4 +1,4 @@
-"""The interpreter's rules for operations that add many terms."""
+"""The rules for scaled pairs of the operations that add many terms."""
 
 from __future__ import annotations
 
@@ -17,24 +17,18 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import long_products
-from safenum._arithmetic.contractions import Layout, is_short, slices
-from safenum._arithmetic.interpreter import (
-    NO_ARITHMETIC,
-    Complex,
-    Deferred,
-    Rule,
-    force,
-    linear,
-    parts,
-    shape_of,
-)
+from safenum._arithmetic.scaled_pairs.elementwise import NO_ARITHMETIC, linear
+from safenum._arithmetic.scaled_pairs.values import Deferred, force, parts, shape_of
 from safenum._arithmetic.sums import digits, lanes, products, ranges, sum2
+from safenum._arithmetic.sums.contractions import Layout, is_short, slices
 from safenum._arithmetic.sums.exact import exact_sum
-from safenum._arithmetic.windows import convolved
+from safenum._arithmetic.sums.windows import convolved
 from safenum._compat.jaxprs import Program
 from safenum._guards.pin import pin
+from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Pair
 from safenum._numbers.scaled_pair import ZERO_EXPONENT, ScaledPair, map_words
+from safenum._tracing.arithmetic import Rule
 from safenum._tracing.target import Target
 from safenum._tracing.walk import operations
 

@@ -1,0 +1,54 @@
+"""Running a kernel in an arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from safenum._compat.jaxprs import Program, trace
+from safenum._compat.sharding import aval_of
+from safenum._numbers.complex import Complex
+from safenum._tracing.arithmetic import Arithmetic
+from safenum._tracing.dtypes import with_parts
+from safenum._tracing.kernel import Kernel
+from safenum._tracing.target import Target
+from safenum._tracing.walk import Walker
+
+
+class SelfExtending(Kernel):
+    """A kernel of one operand, with a method of its own for extra precision."""
+
+    def with_extra_bits(self, x: jax.Array, dtype: np.dtype, target: Target) -> jax.Array:
+        """Its result, rounded once to `dtype`."""
+        raise NotImplementedError
+
+    def on_scaled_pairs(self, x: Any, target: Target) -> Complex:
+        """Its rule inside another kernel that runs on scaled pairs."""
+        raise NotImplementedError
+
+    def loses_digits(self, dtype: np.dtype, target: Target) -> bool:
+        """Whether the target's widest float would give more error than it should."""
+        raise NotImplementedError
+
+
+def program_of(kernel: Kernel, operands: Sequence[jax.Array], word: np.dtype) -> Program:
+    """The kernel, traced with its numbers in floats of this type."""
+    avals, count = list(map(aval_of, operands)), kernel.index_operand_count
+    numbers = (a.update(dtype=with_parts(a.dtype, word), weak_type=False) for a in avals[count:])
+    return trace(kernel, *avals[:count], *numbers)
+
+
+def run_in(
+    arithmetic: Arithmetic[Any],
+    kernel: Kernel,
+    program: Program,
+    operands: Sequence[jax.Array],
+    dtype: np.dtype,
+) -> jax.Array:
+    """Lift the kernel's numbers, walk its program, and round once."""
+    count = kernel.index_operand_count
+    values = [*operands[:count], *map(arithmetic.lift, operands[count:])]
+    return arithmetic.round(Walker(arithmetic).run(program, values)[0], dtype)

@@ -1,0 +1,1 @@
+"""The arithmetic in which a float is two floats and an exponent."""

@@ -1,0 +1,35 @@
+"""The error of a floating-point product, exactly. It serves NumPy arrays and JAX's alike.
+
+Dekker, "A floating-point technique for extending the available precision" (1971).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from safenum._guards.pin import pin, unsigned_like
+
+
+def product_and_error(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """p = RN(a b) and a b - p, for pinned operands. `a` must not be next to the largest float."""
+    return (p := pin(lax.mul(a, b))), product_error(a, b, p)
+
+
+def product_error(a: Any, b: Any, p: Any) -> Any:
+    """With one factor split to nearest, every partial product is exact, so FMA changes nothing."""
+    low_bits = (jnp.finfo(a.dtype).nmant + 2) // 2
+    a1, a2 = split(a, low_bits, to_nearest=True)
+    b1, b2 = (a1, a2) if a is b else split(b, low_bits)
+    return (a1 * b1 - p) + a1 * b2 + a2 * b1 + a2 * b2
+
+
+def split(x: Any, low_bits: int, to_nearest: bool = False) -> tuple[Any, Any]:
+    """A head without the low bits, and the rest. Veltkamp's multiplication could overflow."""
+    bits = x.view(unsigned := unsigned_like(x.dtype))
+    bits = bits + unsigned.type(2 ** (low_bits - 1)) if to_nearest else bits
+    head = (bits & ~unsigned.type(2**low_bits - 1)).view(x.dtype)
+    return head, x - head

@@ -1,0 +1,68 @@
+"""What the walker needs to know of a way to compute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
+
+if TYPE_CHECKING:
+    from safenum._tracing.walk import Walker
+
+V = TypeVar("V")
+
+# From an equation and its operands to its result, or to a list of several.
+Rule = Callable[..., Any]
+
+
+class Arithmetic(Generic[V]):
+    """How an array is lifted to a `V`, how that is rounded back, and a rule for each primitive.
+
+    A `V` that is to pass through a compiled loop or branch must be a pytree of arrays.
+    """
+
+    rules: Mapping[str, Rule]
+    unroll: int | None = None  # the steps in one turn of a loop, if not the program's own number
+
+    def lift(self, x: jax.Array) -> V:
+        raise NotImplementedError
+
+    def round(self, x: V, dtype: Any) -> jax.Array:
+        raise NotImplementedError
+
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> V:
+        """A constant of the program, for the equation that uses it. A result has no user."""
+        return self.lift(jnp.asarray(value, dtype))
+
+    def apply(self, walker: Walker[V], equation: JaxprEqn, operands: list[V]) -> Sequence[V]:
+        if (rule := self.rules.get(equation.primitive.name)) is None:
+            return self.without_rule(equation, operands)
+        return results if type(results := rule(equation, *operands)) is list else [results]
+
+    def without_rule(self, equation: JaxprEqn, operands: list[V]) -> Sequence[V]:
+        raise NotImplementedError(
+            f"{type(self).__name__} has no rule for JAX's {equation.primitive.name!r} operation. "
+            'Please report it; accuracy="fast" does not need one.'
+        )
+
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        """Whether a call, loop or branch goes to `apply` as one operation, and is not entered."""
+        return False
+
+    def force(self, x: V) -> V:
+        """`x` with any work done that a rule has put off."""
+        return x
+
+    def carried(self, x: V, in_loop: bool = False) -> V:
+        """`x` in the one form that all steps of a loop, or all branches, can agree on."""
+        return x
+
+    def rows(self, x: V) -> Sequence[V]:
+        """The slices along its first axis, for a loop that Python runs."""
+        raise NotImplementedError
+
+    def stack(self, rows: Sequence[V]) -> V:
+        raise NotImplementedError

@@ -1,0 +1,148 @@
+"""Loops, branches and the like for any arithmetic: staged for the compiler, or run by Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from safenum._compat.jaxprs import Program, bind_again, scan_operands, traced_like
+from safenum._compat.sharding import aval_of, shard_map_like
+
+if TYPE_CHECKING:
+    from safenum._tracing.walk import Walker
+
+Flow = Callable[["Walker[Any]", JaxprEqn, list[Any]], Sequence[Any]]
+
+
+def _scan(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """`run` is `lax.scan`, or its like in Python."""
+    fixed, start, rows = scan_operands(equation, operands)
+    length, reverse, unroll = (equation.params[name] for name in ("length", "reverse", "unroll"))
+    is_loop = not isinstance(length, int) or length > unroll
+    carried = partial(walker.arithmetic.carried, in_loop=is_loop)
+
+    def step(state: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+        results = list(map(carried, walker.run(equation.params["jaxpr"], [*fixed, *state, *row])))
+        return results[: len(state)], results[len(state) :]
+
+    unroll = (walker.arithmetic.unroll or unroll) if is_loop else unroll
+    state, stacked = run(step, list(map(carried, start)), rows, length, reverse, unroll)
+    return [*state, *stacked]
+
+
+def _scan_in_python(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    def run(step: Any, state: Any, arrays: Any, length: int, reverse: bool, _: int) -> Any:
+        rows, outputs = list(map(walker.arithmetic.rows, arrays)), [()] * length
+        for i in reversed(range(length)) if reverse else range(length):
+            state, outputs[i] = step(state, [row[i] for row in rows])
+        return state, map(walker.arithmetic.stack, zip(*outputs, strict=True))
+
+    return _scan(run, walker, equation, operands)
+
+
+def _while(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """`run` is `lax.while_loop`, or its like in Python."""
+    params, carried = equation.params, partial(walker.arithmetic.carried, in_loop=True)
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    (test_aval,), avals = params["cond_jaxpr"].out_avals, [v.aval for v in equation.outvars]
+
+    def test(state: list[Any]) -> Any:
+        return walker.run(params["cond_jaxpr"], [*operands[:first], *state])[0]
+
+    def step(state: list[Any]) -> list[Any]:
+        following = walker.run(params["body_jaxpr"], [*operands[first:second], *state])
+        if test_aval.shape:  # under `vmap`, each element has its own test
+            chosen = jax.make_jaxpr(_where_going)(test_aval, avals, avals)
+            following = walker.run(chosen, [test(state), *following, *state])
+        return list(map(carried, following))
+
+    start = list(map(carried, operands[second:]))
+    return run(lambda state: walker.arithmetic.round(test(state), bool).any(), step, start)
+
+
+def _where_going(going: jax.Array, following: list[Any], state: list[Any]) -> list[jax.Array]:
+    return [
+        lax.select(lax.broadcast_in_dim(going, old.shape, tuple(range(going.ndim))), new, old)
+        for new, old in zip(following, state, strict=True)
+    ]
+
+
+def _while_in_python(test: Any, step: Any, state: list[Any]) -> list[Any]:
+    while test(state):
+        state = step(state)
+    return state
+
+
+def _cond(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    index = walker.arithmetic.round(operands[0], np.int32)
+    return _bound_again(walker, equation, "branches", [index], operands[1:])
+
+
+def _cond_in_python(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    index = int(walker.arithmetic.round(operands[0], np.int32))
+    return walker.run(equation.params["branches"][index], operands[1:])
+
+
+def _bound_again(
+    walker: Walker[Any], equation: JaxprEqn, key: str, leading: list[Any], operands: list[Any]
+) -> list[Any]:
+    """With the programs under `key` walked. Its other parameters, such as platforms, still hold."""
+    words, structure = jax.tree.flatten(operands)
+    found: list[Any] = []  # the words of the results, and their structure
+
+    def walked(program: Program) -> Program:
+        def run(*words: jax.Array) -> list[jax.Array]:
+            results = walker.run(program, jax.tree.unflatten(structure, words))
+            found[:] = jax.tree.flatten(list(map(walker.arithmetic.carried, results)))
+            return found[0]
+
+        return traced_like(program, run, list(map(aval_of, words)))
+
+    programs = equation.params[key]
+    changes = {key: tuple(map(walked, programs)) if key == "branches" else walked(programs)}
+    for name in ("linear", "prevent_cse"):  # a flag for each operand becomes one for each word
+        if isinstance(flags := equation.params.get(name), tuple):
+            each = zip(flags, operands, strict=True)
+            changes[name] = tuple(flag for flag, x in each for _ in jax.tree.leaves(x))
+    results = bind_again(equation, [*leading, *words], **changes)
+    return jax.tree.unflatten(found[1], results)
+
+
+def _shard_map(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    def run(*shards: Any) -> tuple[Any, ...]:
+        return tuple(map(walker.arithmetic.carried, walker.run(equation.params["jaxpr"], shards)))
+
+    return list(shard_map_like(equation.params, run)(*operands))
+
+
+def _linear_solve(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """Derivatives have been taken by now, so only the solver itself is left."""
+    counts = equation.params["const_lengths"]
+    start = counts.matvec + counts.vecmat
+    own = operands[start : start + counts.solve]
+    return walker.run(equation.params["jaxprs"].solve, [*own, *operands[sum(counts) :]])
+
+
+_REMATS = ("remat2", "checkpoint")
+
+STAGED: dict[str, Flow] = {
+    "scan": partial(_scan, lax.scan),
+    "while": partial(_while, lax.while_loop),
+    "cond": _cond,
+    "shard_map": _shard_map,
+    "custom_linear_solve": _linear_solve,
+    **dict.fromkeys(_REMATS, lambda walker, e, xs: _bound_again(walker, e, "jaxpr", [], xs)),
+}
+IN_PYTHON: dict[str, Flow] = {
+    "scan": _scan_in_python,
+    "while": partial(_while, _while_in_python),
+    "cond": _cond_in_python,
+    "custom_linear_solve": _linear_solve,
+    **dict.fromkeys(_REMATS, lambda walker, e, xs: walker.run(e.params["jaxpr"], xs)),
+}
