@@ -15,6 +15,8 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import softmax as kernels
 
+__all__ = ["log_softmax", "logsumexp", "softmax", "standardize"]
+
 
 def _along_rows(function: Any, x: Any, axis: Axis, accuracy: Accuracy) -> Any:
     """Complex input has no largest term to keep apart, and gets JAX's formula."""

@@ -23,6 +23,8 @@ from safenum._compat.jaxprs import trace
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.walk import Walker
 
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "csd", "istft", "stft", "welch"]
+
 
 @public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.convolve, "in1", "in2")

@@ -10,22 +10,7 @@ import jax.numpy
 
 from safenum._api.forward import forward
 from safenum._api.grids import fftfreq as fftfreq, rfftfreq as rfftfreq
-from safenum._api.transforms.fourier import (
-    fft as fft,
-    fft2 as fft2,
-    fftn as fftn,
-    hfft as hfft,
-    ifft as ifft,
-    ifft2 as ifft2,
-    ifftn as ifftn,
-    ihfft as ihfft,
-    irfft as irfft,
-    irfft2 as irfft2,
-    irfftn as irfftn,
-    rfft as rfft,
-    rfft2 as rfft2,
-    rfftn as rfftn,
-)
+from safenum._api.transforms.fourier import *  # noqa: F403
 
 if TYPE_CHECKING:
     from jax.numpy.fft import fftshift as fftshift, ifftshift as ifftshift

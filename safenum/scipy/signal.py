@@ -5,16 +5,7 @@ from typing import TYPE_CHECKING
 import jax.scipy.signal
 
 from safenum._api.forward import forward
-from safenum._api.signal import (
-    convolve as convolve,
-    convolve2d as convolve2d,
-    correlate as correlate,
-    correlate2d as correlate2d,
-    csd as csd,
-    istft as istft,
-    stft as stft,
-    welch as welch,
-)
+from safenum._api.signal import *  # noqa: F403
 from safenum._api.transforms.convolution import fftconvolve as fftconvolve
 
 if TYPE_CHECKING:
@@ -22,16 +13,7 @@ if TYPE_CHECKING:
 
     # isort: split
     # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
-    from safenum._api.signal import (
-        convolve as convolve,
-        convolve2d as convolve2d,
-        correlate as correlate,
-        correlate2d as correlate2d,
-        csd as csd,
-        istft as istft,
-        stft as stft,
-        welch as welch,
-    )
+    from safenum._api.signal import *  # noqa: F403
     from safenum._api.transforms.convolution import fftconvolve as fftconvolve
 else:
     forward(globals(), jax.scipy.signal)

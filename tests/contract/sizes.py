@@ -48,7 +48,7 @@ CALLS = {
     "stft welch": lambda f, x: f(_short_side_first(x), nperseg=64),
     "csd": lambda f, x: f(*[_short_side_first(x)] * 2, nperseg=64),
     "istft": lambda f, x: f(_short_side_first(x) * 1j),
-    "polyval": lambda f, x: f(x[:, 0], x[0]),
+    "polyval": lambda f, x: f(x[0, :8], x),
     "polyfit": lambda f, x: f(x[:, 0], x, 2, full=True),
     "lstsq": lambda f, x: f(x, x[:, 0]),
     "solve solve_triangular": lambda f, x: f(_square(x), _square(x)[..., :1]),

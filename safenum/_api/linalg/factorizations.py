@@ -16,6 +16,11 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels
 
+__all__ = [
+    "cholesky", "eigh", "eigvalsh", "matrix_power", "pinv", "qr", "svd", "svdvals", "tensorinv",
+    "tensorsolve",
+]  # fmt: skip
+
 
 def rounded_from_float64(accuracy: Accuracy, function: Any = None, **options: Any) -> Any:
     """Up to 32 bits, JAX's function or a stand-in for it, in float64. For float64, JAX's own."""

@@ -22,6 +22,11 @@ from safenum._api.public import public
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels
 
+__all__ = [
+    "cho_factor", "cho_solve", "cholesky", "det", "eigh", "expm", "inv", "lu_factor", "lu_solve",
+    "qr", "solve", "solve_triangular", "svd",
+]  # fmt: skip
+
 P = ParamSpec("P")
 R = TypeVar("R")
 

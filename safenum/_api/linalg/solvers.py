@@ -19,6 +19,8 @@ from safenum._kernels.linalg import least_squares, solve as square
 from safenum._kernels.linalg.refinement import Goal
 from safenum._tracing.dtypes import is_double
 
+__all__ = ["det", "inv", "lstsq", "slogdet", "solve"]
+
 
 def refined(function: Any, accuracy: Accuracy, **options: Any) -> Any:
     """By our solver, or at "fast" by JAX's."""

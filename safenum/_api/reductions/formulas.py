@@ -16,6 +16,11 @@ from safenum._api.reductions.sums import Axis
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 
+__all__ = [
+    "convolve", "corrcoef", "correlate", "cov", "cross", "cumprod", "cumulative_prod", "nancumprod",
+    "nanprod", "prod", "trapezoid",
+]  # fmt: skip
+
 
 @public("safenum.numpy")
 @like_jax(jnp.prod, "a", "initial", "where")

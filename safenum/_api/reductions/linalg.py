@@ -20,6 +20,11 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels.reductions import statistics
 
+__all__ = [
+    "cross", "matmul", "matrix_norm", "multi_dot", "norm", "tensordot", "trace", "vecdot",
+    "vector_norm",
+]  # fmt: skip
+
 
 def _vector(x: Any, ord: Any, axis: Any, accuracy: Accuracy) -> jax.Array:
     """Orders 0 and infinity add nothing up, and stay JAX's."""

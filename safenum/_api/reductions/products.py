@@ -21,6 +21,8 @@ from safenum._compat.jaxprs import trace
 from safenum._kernels.formula import Formula
 from safenum._tracing.walk import operations
 
+__all__ = ["dot", "einsum", "inner", "matmul", "matvec", "tensordot", "vdot", "vecdot", "vecmat"]
+
 
 def contract(
     function: Callable[..., Any],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_like
-from safenum._api.like_jax import by_kernel, like_jax
+from safenum._api.like_jax import by_kernel, jax_call, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -25,16 +25,17 @@ from safenum._compat.sharding import (
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
 from safenum._kernels.reductions.scatter import Histogram, Indexed
 
+__all__ = ["bincount", "histogram", "take", "take_along_axis"]
+
 
 def _indexed(
-    function: Callable[..., Any],
-    data: Any,
-    indices: Any,
-    accuracy: Accuracy,
-    gathers: bool,
-    **options: Any,
+    function: Any, data: Any, indices: Any, accuracy: Accuracy, **options: Any
 ) -> jax.Array:
-    kernel = Indexed(function, tuple(options.items()), gathers)
+    """Without `options`, the function gets those of this call."""
+    given = {n: v for n, v in jax_call().static.items() if n not in ("out_sharding", "bucket_size")}
+    kernel = Indexed(
+        function, tuple((options or given).items()), function is not jax.ops.segment_sum
+    )
     return by_kernel(kernel, (indices, data), levels.SUM[accuracy])
 
 
@@ -86,17 +87,7 @@ def _segment_sum(
     out_sharding: Any = None,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    hints = {"indices_are_sorted": indices_are_sorted, "unique_indices": unique_indices}
-    return _indexed(
-        jax.ops.segment_sum,
-        data,
-        segment_ids,
-        accuracy,
-        False,
-        num_segments=num_segments,
-        mode=mode,
-        **hints,
-    )
+    return _indexed(jax.ops.segment_sum, data, segment_ids, accuracy)
 
 
 @public("safenum.numpy")
@@ -134,7 +125,7 @@ def _bincount(
 ) -> jax.Array:
     bins = x.astype(np.int32) if x.dtype == bool else x * (x > 0).astype(x.dtype)
     show_to_checks(lambda w: jnp.zeros(length, w.dtype).at[bins].add(w, mode="drop"), weights)
-    return _indexed(jax.ops.segment_sum, weights, bins, accuracy, False, num_segments=length)
+    return _indexed(jax.ops.segment_sum, weights, bins, accuracy, num_segments=length)
 
 
 @public("safenum.numpy")
@@ -197,18 +188,15 @@ def take(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.take`. In its gradient, the shares of a repeated index add up as in `sum`."""
-    hints = {"indices_are_sorted": indices_are_sorted, "unique_indices": unique_indices}
-    return _indexed(
-        jnp.take, a, indices, accuracy, True, axis=axis, mode=mode, fill_value=fill_value, **hints
-    )
+    return _indexed(jnp.take, a, indices, accuracy)
+
+
+def _jax_take_along_axis(arr: Any, indices: Any, axis: Any = -1, **options: Any) -> jax.Array:
+    return jnp.take_along_axis(arr, indices, axis, **options)  # an old JAX has no default axis
 
 
 @public("safenum.numpy")
-@like_jax(
-    lambda arr, indices, axis=-1, **k: jnp.take_along_axis(arr, indices, axis, **k),
-    "arr",
-    "indices",
-)
+@like_jax(_jax_take_along_axis, "arr", "indices")
 def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -221,16 +209,4 @@ def take_along_axis(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.take_along_axis`, with a gradient as accurate as that of `take`."""
-    wrap = wrap_negative_indices  # None leaves it to the installed JAX, whose default has changed
-    newer = {} if wrap is None else {"wrap_negative_indices": wrap}
-    return _indexed(
-        jnp.take_along_axis,
-        arr,
-        indices,
-        accuracy,
-        True,
-        axis=axis,
-        mode=mode,
-        fill_value=fill_value,
-        **newer,
-    )
+    return _indexed(_jax_take_along_axis, arr, indices, accuracy)

@@ -12,11 +12,16 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import array_like
-from safenum._api.like_jax import by_kernel, like_jax
+from safenum._api.like_jax import by_kernel, jax_call, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels.reductions import statistics
+
+__all__ = [
+    "average", "cumsum", "cumulative_sum", "mean", "nancumsum", "nanmean", "nanstd", "nansum",
+    "nanvar", "std", "sum", "trace", "var",
+]  # fmt: skip
 
 Axis = int | Sequence[int] | None
 
@@ -164,19 +169,11 @@ def _aligned(weights: Any, x: Any, axis: Any) -> jax.Array:
     return jnp.expand_dims(in_order, [i for i in range(x.ndim) if i not in axes])
 
 
-def _spread(
-    formula: Callable[..., Any],
-    skip_nan: bool,
-    a: Any,
-    axis: Any,
-    ddof: Any,
-    correction: Any,
-    where: Any,
-    centre: Any,
-    accuracy: Accuracy,
-) -> jax.Array:
-    ddof = next(value for value in (correction, ddof, 0) if value is not None)
-    return reduce(formula, a, axis, accuracy, ddof, centre, where=where, skip_nan=skip_nan)
+def _spread(formula: Any, axis: Axis, accuracy: Accuracy, skip_nan: bool = False) -> jax.Array:
+    """A variance or deviation of this call's arrays."""
+    given = jax_call().traced.get
+    ddof, centre, where = given("correction", given("ddof", 0)), given("mean"), given("where")
+    return reduce(formula, given("a"), axis, accuracy, ddof, centre, where=where, skip_nan=skip_nan)
 
 
 @public("safenum.numpy")
@@ -195,7 +192,7 @@ def var(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.var`, in two passes and rounded once. Equal values have variance exactly 0."""
-    return _spread(statistics.variance, False, a, axis, ddof, correction, where, mean, accuracy)
+    return _spread(statistics.variance, axis, accuracy)
 
 
 @public("safenum.numpy")
@@ -214,7 +211,7 @@ def std(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The square root of `var`, rounded once. It is finite even where the variance overflows."""
-    return _spread(statistics.deviation, False, a, axis, ddof, correction, where, mean, accuracy)
+    return _spread(statistics.deviation, axis, accuracy)
 
 
 @public("safenum.numpy")
@@ -233,7 +230,7 @@ def nanvar(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`var` of the elements that are not NaN."""
-    return _spread(statistics.variance, True, a, axis, ddof, correction, where, mean, accuracy)
+    return _spread(statistics.variance, axis, accuracy, skip_nan=True)
 
 
 @public("safenum.numpy")
@@ -252,7 +249,7 @@ def nanstd(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`std` of the elements that are not NaN."""
-    return _spread(statistics.deviation, True, a, axis, ddof, correction, where, mean, accuracy)
+    return _spread(statistics.deviation, axis, accuracy, skip_nan=True)
 
 
 def _running(x: Any, axis: int | None, accuracy: Accuracy, skip_nan: bool = False) -> jax.Array:

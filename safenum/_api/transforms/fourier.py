@@ -11,6 +11,11 @@ from safenum._api.public import public
 from safenum._api.transforms.plan import fourier, many_axes, one_axis, two_axes
 from safenum._arithmetic.levels import Accuracy
 
+__all__ = [
+    "fft", "fft2", "fftn", "hfft", "ifft", "ifft2", "ifftn", "ihfft", "irfft", "irfft2", "irfftn",
+    "rfft", "rfft2", "rfftn",
+]  # fmt: skip
+
 Axes = Sequence[int] | None
 
 

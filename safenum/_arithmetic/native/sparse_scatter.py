@@ -40,9 +40,7 @@ def is_sparse(equation: JaxprEqn) -> bool:
 
 @dataclass(frozen=True)
 class _Merge(Kernel):
-    @property
-    def index_operand_count(self) -> int:
-        return 1
+    index_operand_count = 1
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         places, rows = operands

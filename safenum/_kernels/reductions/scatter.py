@@ -22,17 +22,13 @@ class Indexed(Kernel):
     options: tuple[tuple[str, Any], ...]
     gathers: bool
 
-    @property
-    def index_operand_count(self) -> int:
-        return 1
+    index_operand_count = 1
 
     @property
     def linear(self) -> bool:
         return not self.gathers  # which may fill in a constant
 
-    @property
-    def scatters(self) -> bool:
-        return True
+    scatters = True
 
     @property
     def only_moves(self) -> bool:
@@ -48,9 +44,7 @@ class Histogram(Kernel):
 
     density: bool
 
-    @property
-    def index_operand_count(self) -> int:
-        return 1
+    index_operand_count = 1
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         bins, weights, edges = operands

@@ -73,9 +73,7 @@ class Transform(SelfExtending):
     steps: tuple[Step, ...]
     keeps_rows_apart: bool = False
 
-    @property
-    def linear(self) -> bool:
-        return True
+    linear = True
 
     @property
     def axes(self) -> tuple[int, ...]:
