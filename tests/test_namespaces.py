@@ -105,6 +105,13 @@ def test_the_oracle_shares_no_code_with_jax_or_the_kernels():
     assert [name for name in watched if not name.startswith("safenum.reference")] == []
 
 
+def test_in_mpmath_shares_no_code_with_what_it_checks():
+    ours = [name for name in imports("testing") if name.startswith("safenum")]
+    assert ours
+    allowed = ("safenum.testing.", "safenum.reference.")
+    assert [name for name in ours if not name.startswith(allowed)] == []
+
+
 def test_no_test_module_imports_another():
     assert [name for name in imports("../tests") if name.startswith("tests.test_")] == []
 

@@ -1,8 +1,4 @@
-"""Measures of error against exact values, and generators of hard inputs.
-
-`exact` may hold mpmath numbers, fractions, integers or floats of any width. Nothing is rounded
-before the subtraction.
-"""
+"""Measures of error against exact values, and generators of hard inputs."""
 
 from __future__ import annotations
 
@@ -15,15 +11,6 @@ import numpy as np
 
 from safenum.reference import round_nearest
 from safenum.reference._numbers import each, rational, ulp
-
-__all__ = [
-    "assert_max_ulp",
-    "correctly_rounded_share",
-    "ill_conditioned_dot",
-    "ill_conditioned_sum",
-    "normwise_error",
-    "ulp_error",
-]
 
 _LARGEST_DOUBLE = Fraction(np.finfo(np.float64).max)
 

@@ -1,0 +1,230 @@
+"""Evaluates a jaxpr in mpmath. It shares no code with safenum's own interpreter, which it checks."""
+
+from __future__ import annotations
+
+import site
+import sysconfig
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from safenum.testing import _elementwise, _indexing, _linalg, _reductions
+from safenum.testing._values import Rules, Unsupported, as_value, is_float
+
+Values = list[np.ndarray]
+
+_JAX = f"{Path(jax.__file__).parent}/"
+_LIBRARIES = (
+    *(_JAX, f"{Path(__file__).parents[1]}/", sysconfig.get_path("stdlib")),
+    *(*site.getsitepackages(), site.getusersitepackages()),
+)
+_CALLS = {
+    *("jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat", "remat2"),
+    *("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "custom_vmap_call"),
+}
+
+
+def evaluate(program: Any, *operands: Any) -> Values:
+    """The results of a jaxpr, open or closed."""
+    jaxpr = jaxpr_of(program)
+    variables, given = (
+        [*jaxpr.constvars, *jaxpr.invars],
+        [*getattr(program, "consts", ()), *operands],
+    )
+    values = {v: _typed(x, v.aval) for v, x in zip(variables, given, strict=True)}
+
+    def read(atom: Any) -> np.ndarray:
+        return _typed(atom.val, atom.aval) if hasattr(atom, "val") else values[atom]
+
+    for equation in jaxpr.eqns:
+        try:
+            results = _apply(equation, [read(atom) for atom in equation.invars])
+        except Unsupported as refusal:
+            refusal.operation = refusal.operation or equation.primitive.name
+            refusal.line = refusal.line or _users_line(equation)
+            raise
+        results = results if isinstance(results, list) else [results]
+        for variable, x in zip(equation.outvars, results, strict=True):
+            values[variable] = _typed(x, variable.aval)
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def jaxpr_of(program: Any) -> Any:
+    return program.jaxpr if type(program).__name__ == "ClosedJaxpr" else program
+
+
+def _typed(x: Any, aval: Any) -> Any:
+    if not isinstance(getattr(aval, "dtype", None), np.dtype):
+        return x  # a random key or a token, which is refused where it is used
+    if aval.dtype == jax.dtypes.float0:
+        return np.zeros(aval.shape, aval.dtype)
+    return np.broadcast_to(as_value(x, aval.dtype), aval.shape)
+
+
+def _apply(equation: Any, operands: Values) -> Any:
+    primitive, params, name = equation.primitive, equation.params, equation.primitive.name
+    if not all(isinstance(x, np.ndarray) for x in operands):
+        raise Unsupported("on a random key or a token")
+    if name in _elementwise.INTEGER_OPERATIONS and operands[0].dtype != object:
+        return primitive.bind(*map(np.array, operands), **params)
+    if name in _RULES:
+        return _RULES[name](*operands, **params)
+    if name in _indexing.MOVES:
+        return _indexing.move(primitive, *operands, **params)
+    if name in _linalg.RULES:
+        shapes = [v.aval.shape for v in equation.outvars]
+        return _linalg.over_batch(_linalg.RULES[name], shapes, *operands, **params)
+    if name == "bitcast_convert_type":
+        return _elementwise.bitcast(operands[0], equation.invars[0].aval.dtype, params["new_dtype"])
+    if name == "scan":
+        return _scan(equation, operands)
+    program = _called(equation)
+    return (_bit_function(equation, program) or partial(evaluate, program))(*operands)
+
+
+def _called(equation: Any) -> Any:
+    """The program that the equation runs once on its operands."""
+    primitive, params = equation.primitive, equation.params
+    avals = [atom.aval for atom in equation.invars]
+    if primitive.name in _CALLS:
+        return next(params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr", "call") if k in params)
+    if primitive.name == "safenum_kernel":
+        return jax.make_jaxpr(lambda *xs: params["kernel"](*xs))(*map(widened, avals))
+    if primitive.name == "safenum_sealed":
+        return jax.make_jaxpr(lambda *xs: params["traced"](*xs))(*avals)
+    if primitive.name == "call_hi_primitive":
+        return jax.make_jaxpr(partial(primitive.to_lojax, **params))(*avals)
+    raise Unsupported
+
+
+def widened(aval: Any) -> Any:
+    """The same abstract value, in float64 or complex128 if it is a float."""
+    if not is_float(aval.dtype):
+        return aval
+    return aval.update(dtype=np.dtype(np.complex128 if aval.dtype.kind == "c" else np.float64))
+
+
+def _bit_function(equation: Any, program: Any) -> Callable[..., Values] | None:
+    """The exact rule, if the call is of one of JAX's functions that take a float's bits apart."""
+
+    def kinds(atoms: Sequence[Any]) -> str:
+        dtypes = (atom.aval.dtype for atom in atoms)
+        return "".join("f" if is_float(t) else "b" if t == np.bool_ else "i" for t in dtypes)
+
+    called = equation.params.get("name") or type(equation.params.get("_prim")).__name__.lower()
+    if called not in _elementwise.BIT_FUNCTIONS:
+        return None
+    signature, rule = _elementwise.BIT_FUNCTIONS[called]
+    is_jaxs = any(  # and not a user's function of the same name
+        called in frame.function_name and frame.file_name.startswith(_JAX)
+        for inner in jaxpr_of(program).eqns
+        for frame in _frames(inner)
+    )
+    matches = signature == f"{kinds(equation.invars)}->{kinds(equation.outvars)}"
+    return rule if is_jaxs and matches else None
+
+
+def _frames(equation: Any) -> list[Any]:
+    return getattr(equation.source_info.traceback, "frames", [])
+
+
+def _users_line(equation: Any) -> str | None:
+    """Frames beyond the start of a trace may be those of another caller, whose trace JAX cached."""
+    frames = takewhile(lambda f: not f.function_name.startswith("trace_to_"), _frames(equation))
+    users = (f for f in frames if not f.file_name.startswith(_LIBRARIES))
+    return next((f"{f.file_name}:{f.line_num}" for f in users), None)
+
+
+def _scan(equation: Any, operands: Values) -> Values:
+    """What is scanned over, or stacked, has one axis more outside the body than inside."""
+    body, length = equation.params["jaxpr"], equation.params["length"]
+
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    carried = unstacked(equation.outvars, jaxpr_of(body).outvars)
+    whole = unstacked(equation.invars, jaxpr_of(body).invars)
+    constants, carry = operands[: whole - carried], operands[whole - carried : whole]
+    stacks = [_typed(0, v.aval).copy() for v in equation.outvars[carried:]]
+    for i in reversed(range(length)) if equation.params["reverse"] else range(length):
+        results = evaluate(body, *constants, *carry, *(x[i] for x in operands[whole:]))
+        carry = results[:carried]
+        for stack, y in zip(stacks, results[carried:], strict=True):
+            stack[i, ...] = y
+    return [*carry, *stacks]
+
+
+def _while(*operands: np.ndarray, cond_nconsts: int, body_nconsts: int, **params: Any) -> Values:
+    """Under `vmap` each member of the batch has its own condition, and stops when that fails."""
+    split = cond_nconsts + body_nconsts
+    carry = list(operands[split:])
+    while (going := evaluate(params["cond_jaxpr"], *operands[:cond_nconsts], *carry)[0]).any():
+        results = evaluate(params["body_jaxpr"], *operands[cond_nconsts:split], *carry)
+        carry = [np.where(going.T, y.T, x.T).T for x, y in zip(carry, results, strict=True)]
+    return carry
+
+
+def _cond(index: np.ndarray, *operands: np.ndarray, branches: Any, **_: Any) -> Values:
+    return evaluate(branches[int(index)], *operands)
+
+
+def _platform_index(*, platforms: Any, **_: Any) -> int:
+    """The CPU's branch, or else the default, which is last."""
+    matches = (i for i, names in enumerate(platforms) if names is None or "cpu" in names)
+    return next(matches, len(platforms))
+
+
+def _linear_solve(*operands: np.ndarray, const_lengths: Any, jaxprs: Any) -> Values:
+    start = const_lengths.matvec + const_lengths.vecmat
+    constants = operands[start : start + const_lengths.solve]
+    return evaluate(jaxprs.solve, *constants, *operands[sum(const_lengths) :])
+
+
+def _scatter(*operands: np.ndarray, update_jaxpr: Any, **params: Any) -> np.ndarray:
+    def combine(old: Any, new: Any) -> Any:
+        return new if update_jaxpr is None else evaluate(update_jaxpr, old, new)[0][()]
+
+    return _indexing.scatter(combine, *operands, **params)
+
+
+def _fold(program: Any, rows: Values, initial: Sequence[np.ndarray]) -> Values:
+    """Reduce the last axes of `rows` together, with the user's function."""
+    results = [np.empty(x.shape[:-1], x.dtype) for x in rows]
+    for i in np.ndindex(results[0].shape):
+        totals = initial
+        for elements in zip(*(x[i] for x in rows), strict=True):
+            totals = evaluate(program, *totals, *elements)
+        for result, total in zip(results, totals, strict=True):
+            result[i] = total[()]
+    return results
+
+
+def _reduce(*operands: np.ndarray, jaxpr: Any, dimensions: Any, **_: Any) -> Values:
+    n = len(operands) // 2
+    return _fold(jaxpr, [_reductions.as_rows(x, dimensions) for x in operands[:n]], operands[n:])
+
+
+def _reduce_window(*operands: np.ndarray, jaxpr: Any, **params: Any) -> Values:
+    n = len(operands) // 2
+    pairs = zip(operands[:n], operands[n:], strict=True)
+    return _fold(jaxpr, [_reductions.windows(*pair, **params) for pair in pairs], operands[n:])
+
+
+_RULES: Rules = {
+    **_elementwise.RULES,
+    **_indexing.RULES,
+    **_reductions.RULES,
+    **{f"scatter{s}{op}": _scatter for s in "-_" for op in ("add", "sub", "mul", "min", "max")},
+    "scatter": _scatter,
+    "while": _while,
+    "cond": _cond,
+    "platform_index": _platform_index,
+    "custom_linear_solve": _linear_solve,
+    "reduce": _reduce,
+    "reduce_window": _reduce_window,
+}

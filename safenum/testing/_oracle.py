@@ -1,0 +1,182 @@
+"""`in_mpmath`: traces a function in float64, and hands the program to the evaluator."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.experimental
+import mpmath
+import numpy as np
+
+from safenum.testing._evaluator import evaluate, jaxpr_of, widened
+from safenum.testing._values import Unsupported, each
+
+# Far outside every float format. The measures would need 2^exponent as an integer.
+_LARGEST_EXPONENT = 2**16
+
+
+def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]:
+    """Return a function that evaluates the JAX function `fun` in mpmath, with `prec` bits.
+
+    Float results are NumPy object arrays of mpmath numbers, which `ulp_error` and the other
+    measures take as `exact`. Integer and boolean results are plain NumPy arrays.
+
+    `fun` is traced with x64 on and float64 arguments, so a constant such as 0.1 is the nearest
+    float64. It then runs on the exact values of the arguments, and casts between floats change
+    nothing. Arrays and Python floats are traced; other arguments are passed as they are. There is
+    no -0, and no overflow or underflow on the way.
+
+    Raises:
+        NotImplementedError: for an operation with no exact meaning, such as a callback or a random
+            draw. The message has its name and your line.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> def f(x):
+        ...     return jnp.sqrt(x + 1) - jnp.sqrt(x)
+        >>> x = np.float32(2**30)
+        >>> float(f(x)), round(float(in_mpmath(f)(x)), 10)
+        (0.0, 1.52588e-05)
+    """
+    if not callable(fun):
+        raise TypeError(f"safenum.testing.in_mpmath: fun must be callable, got {fun!r}.")
+    if not isinstance(prec, int | np.integer) or prec < 64:
+        raise ValueError(
+            f"safenum.testing.in_mpmath: prec must be a whole number of bits, at least 64, got "
+            f"{prec!r}."
+        )
+
+    def evaluated(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        if any(isinstance(x, jax.core.Tracer) for x in leaves):
+            raise TypeError(
+                "safenum.testing.in_mpmath needs concrete arguments. Put the transformation "
+                "inside it, as in in_mpmath(jax.grad(f))."
+            )
+        arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, _TRACED)}
+
+        def of_arrays(*values: Any) -> Any:
+            traced = dict(zip(arrays, values, strict=True))
+            args, kwargs = structure.unflatten(traced.get(i, x) for i, x in enumerate(leaves))
+            return fun(*args, **kwargs)
+
+        return _run(of_arrays, list(arrays.values()), int(prec))
+
+    return evaluated
+
+
+_TRACED = (jax.Array, np.ndarray, np.number, np.bool_, float, complex, mpmath.mpf, mpmath.mpc)
+
+
+def _x64() -> Any:
+    owner: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+    return owner.enable_x64(True)
+
+
+def _run(fun: Callable[..., Any], arrays: list[Any], prec: int) -> Any:
+    program, structure = _trace(fun, arrays)
+    x64_is_off = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
+    wide_tables = _tables(program, ("float64", "complex128", "int64", "uint64") * x64_is_off)
+    try:
+        with _x64(), mpmath.workprec(prec), np.errstate(all="ignore"):
+            return structure.unflatten(map(_finished, evaluate(program, *arrays)))
+    except Unsupported as refusal:
+        operation = f"`{refusal.operation}` {refusal}".strip()
+        message = f"{operation}, at {refusal.line or 'an unknown line'}"
+    finally:
+        del program
+        _release(wide_tables)
+    raise NotImplementedError(
+        f"safenum.testing.in_mpmath cannot evaluate {message}. Compute that part outside the "
+        "function, and pass its result as an argument."
+    )
+
+
+def _trace(fun: Callable[..., Any], arrays: Sequence[Any]) -> tuple[Any, Any]:
+    """The program in float64, or else as the caller would run it, and its results' structure."""
+
+    def trace(arguments: Sequence[Any]) -> tuple[Any, Any]:
+        # A new function each time, so that JAX does not keep the trace.
+        program, shapes = jax.make_jaxpr(lambda *xs: fun(*xs), return_shape=True)(*arguments)
+        return program, jax.tree.structure(shapes)
+
+    def trace_wide() -> tuple[Any, Any]:
+        with _x64(), jax.numpy_dtype_promotion("standard"):
+            avals = jax.make_jaxpr(lambda *_: None)(*examples).in_avals
+            return trace([widened(aval) for aval in avals])
+
+    examples = [_example(x) for x in arrays]
+    try:
+        traced = trace_wide()
+        if narrow_tables := _tables(traced[0], ("float32", "complex64")):
+            del traced
+            _release(narrow_tables)
+            traced = trace_wide()
+        return traced
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+    if _KEEPS_TABLES:
+        jax.clear_caches()  # of whatever tables the failed trace converted
+    traced = trace(examples)
+    warnings.warn(
+        f"safenum.testing.in_mpmath: the function cannot be traced in float64 ({reason}). It is "
+        "traced in its own types, so its constants are rounded to those.",
+        stacklevel=4,
+    )
+    return traced
+
+
+def _example(x: Any) -> Any:
+    """An argument of the same type that JAX accepts, and whose conversion it cannot keep."""
+    if isinstance(x, jax.Array) or type(x) in (float, complex):
+        return x
+    x = np.asarray(x)
+    if x.dtype != object:
+        return x.copy()
+    return np.zeros(
+        x.shape, complex if any(isinstance(z, mpmath.mpc | complex) for z in x.flat) else float
+    )
+
+
+# JAX converts a NumPy array once, and while any cached trace holds that copy it uses it whether
+# x64 is on or off. A float32 copy would round our constants, and a float64 one would break the
+# caller's float32 code.
+_KEEPS_TABLES = jax.__version_info__ >= (0, 7)
+
+
+def _tables(program: Any, dtypes: Sequence[str]) -> list[weakref.ref[Any]]:
+    """JAX's copies of the NumPy arrays that the program holds, if they have one of the dtypes."""
+    copies = (x for x in _constants(program) if type(x).__name__ == "TypedNdArray")
+    return [weakref.ref(x) for x in copies if x.ndim and x.dtype.name in dtypes]
+
+
+def _constants(program: Any) -> Iterator[Any]:
+    yield from getattr(program, "consts", ())
+    for equation in jaxpr_of(program).eqns:
+        yield from (atom.val for atom in equation.invars if hasattr(atom, "val"))
+        for parameter in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(parameter, "eqns"):
+                yield from _constants(parameter)
+
+
+def _release(tables: Sequence[weakref.ref[Any]]) -> None:
+    if any(table() is not None for table in tables):
+        jax.clear_caches()
+
+
+def _finished(x: Any) -> Any:
+    if not isinstance(x, np.ndarray):
+        return x
+    return each(_in_range, x) if x.dtype == object else x.copy()
+
+
+def _in_range(x: Any) -> Any:
+    if isinstance(x, mpmath.mpc):
+        return mpmath.mpc(_in_range(x.real), _in_range(x.imag))
+    if not mpmath.isfinite(x) or x == 0 or abs(mpmath.mag(x)) <= _LARGEST_EXPONENT:
+        return x
+    return x * (mpmath.inf if abs(x) > 1 else 0)
