@@ -1,11 +1,10 @@
-"""Measure a function of your own in ulps, against its definition in mpmath."""
+"""Measure a function of your own in ulps, against the same function in mpmath."""
 
 import jax
 import jax.numpy as jnp
-import mpmath
 import numpy as np
 
-from safenum import reference, testing
+from safenum import testing
 
 
 def naive(x: jax.Array) -> jax.Array:
@@ -18,8 +17,7 @@ def stable(x: jax.Array) -> jax.Array:
 
 def main() -> None:
     x = np.geomspace(1e-6, 3, 1000).astype(np.float32)
-    with mpmath.workprec(200):
-        exact = [(1 - mpmath.cos(t)) / t**2 for t in reference.exact(x)]
+    exact = testing.in_mpmath(naive)(x)  # with 256 bits, the cancellation does no harm
 
     for fun in (naive, stable):
         y = jax.jit(fun)(x)

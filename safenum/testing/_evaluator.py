@@ -1,4 +1,4 @@
-"""Evaluates a jaxpr in mpmath. It shares no code with safenum's own interpreter, which it checks."""
+"""Evaluates a jaxpr in mpmath. It shares no code with safenum's interpreter, which it checks."""
 
 from __future__ import annotations
 

@@ -24,6 +24,7 @@ def ulp_error(actual: Any, exact: Any) -> np.ndarray:
 
     Examples:
         >>> from fractions import Fraction
+        >>> import numpy as np
         >>> round(float(ulp_error(np.float32(1) / np.float32(3), Fraction(1, 3))), 3)
         0.333
     """

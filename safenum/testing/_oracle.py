@@ -36,6 +36,7 @@ def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]
 
     Examples:
         >>> import jax.numpy as jnp
+        >>> import numpy as np
         >>> def f(x):
         ...     return jnp.sqrt(x + 1) - jnp.sqrt(x)
         >>> x = np.float32(2**30)
@@ -105,7 +106,8 @@ def _trace(fun: Callable[..., Any], arrays: Sequence[Any]) -> tuple[Any, Any]:
         return program, jax.tree.structure(shapes)
 
     def trace_wide() -> tuple[Any, Any]:
-        with _x64(), jax.numpy_dtype_promotion("standard"):
+        with _x64(), jax.numpy_dtype_promotion("standard"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they would be about types that the caller never used
             avals = jax.make_jaxpr(lambda *_: None)(*examples).in_avals
             return trace([widened(aval) for aval in avals])
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import mpmath
 import numpy as np
+from mpmath import inf
 
 from safenum.testing._elementwise import log_add_exp, maximum, minimum
 from safenum.testing._values import Rules, as_value
@@ -32,11 +33,11 @@ def _by_rows(fold: Fold, rows: np.ndarray) -> np.ndarray:
 
 
 def _lowest(dtype: np.dtype) -> Any:
-    return -mpmath.inf if dtype == object else False if dtype == bool else np.iinfo(dtype).min
+    return np.iinfo(dtype).min if dtype.kind in "iu" else False if dtype.kind == "b" else -inf
 
 
 def _highest(dtype: np.dtype) -> Any:
-    return mpmath.inf if dtype == object else True if dtype == bool else np.iinfo(dtype).max
+    return np.iinfo(dtype).max if dtype.kind in "iu" else True if dtype.kind == "b" else inf
 
 
 def _first_best(is_better: Callable[[Any, Any], bool], row: np.ndarray) -> int:
@@ -186,7 +187,7 @@ def _fft(x: np.ndarray, *, fft_type: Any, fft_lengths: Any) -> np.ndarray:
             x = np.concatenate([x, np.conj(x[..., (n - 1) // 2 : 0 : -1])], -1)
         turns = (mpmath.mpf(2 * k if is_inverse else -2 * k) / n for k in range(n))
         roots = np.array([mpmath.expjpi(t) for t in turns], object)
-        x = _dft(x.swapaxes(axis, -1), roots).swapaxes(axis, -1) / (n if is_inverse else 1)
+        x = _dft(x.swapaxes(axis, -1), roots).swapaxes(axis, -1) / (n if is_inverse and n else 1)
     return x[..., : fft_lengths[-1] // 2 + 1] if is_real and not is_inverse else x
 
 

@@ -31,7 +31,7 @@ def each(fun: Callable[..., Any], *arrays: Any) -> np.ndarray:
 
 
 def as_value(x: Any, dtype: Any) -> np.ndarray:
-    """`x` as a value of type `dtype`. No float is rounded, and a real type drops imaginary parts."""
+    """`x` as a value of type `dtype`. Nothing is rounded; a real type drops imaginary parts."""
     x = np.asarray(x)
     if not is_float(dtype):
         return x.astype(dtype, copy=False)

@@ -94,6 +94,8 @@ def _matrix_calls(draw, row):
             arguments[name] = (array(n, n) + 8 * np.eye(n)).astype(dtype)
         elif name in MATRIX_OPTIONS and theirs and (name == "ind" or draw(st.booleans())):
             arguments[name] = draw(MATRIX_OPTIONS[name])
+    if arguments.get("upper_triangular"):  # a promise, and not a choice of triangle
+        arguments["A"] = np.triu(a)
     return arguments
 
 
@@ -158,6 +160,16 @@ def _is_accepted_by_accident(row, arguments):
         or any(map(np.iscomplexobj, bounds))
         or (row.path.startswith(("nn.", "scipy.special.")) and _has_small_integers(arguments))
     )
+
+
+def held_fixed(row, arguments):
+    """The arguments in which JAX's function is no oracle for the gradient."""
+    if row.path == "numpy.histogram":  # the edges are rounded first
+        return {"a", "bins"}
+    if arguments.get("assume_a") == "pos":
+        # JAX's gradient ignores that one triangle is read, and takes Hermitian for symmetric.
+        return {"a", "b"} if np.iscomplexobj(arguments["a"]) else {"a"}
+    return {"A"} if arguments.get("upper_triangular") else set()
 
 
 def _has_small_integers(arguments):

@@ -12,7 +12,7 @@ import scipy.special
 from jax import lax
 
 from safenum.testing import in_mpmath
-from tests.support import draw, standard_promotion
+from tests.support import JAX_VERSION, draw, standard_promotion
 
 pytestmark = pytest.mark.usefixtures("x64_on")
 
@@ -188,7 +188,7 @@ def transforms(x):
 
 
 def factorizations(x, imaginary=0):
-    x = x + imaginary * x[::-1].T
+    t, x = x, x + imaginary * x[::-1].T
     definite = x @ x.conj().T + jnp.eye(4)
     values, vectors = lax.linalg.eigh(x, lower=False, symmetrize_input=False)[::-1]
     decompositions = [jnp.linalg.svd(a, full) for a in (x[:3], x[:, :2]) for full in (False, True)]
@@ -198,7 +198,7 @@ def factorizations(x, imaginary=0):
         (values, abs(vectors), (vectors * values) @ vectors.conj().T),
         [(s, (u[:, : s.size] * s) @ v[: s.size], u.conj().T @ u) for u, s, v in decompositions],
         (jnp.linalg.solve(x, x.T), jnp.linalg.slogdet(x), jnp.linalg.pinv(x[:3])),
-        lax.linalg.tridiagonal_solve(x[0].at[0].set(0), x[1] + 9, x[2].at[3].set(0), x),
+        lax.linalg.tridiagonal_solve(t[0].at[0].set(0), t[1] + 9, t[2].at[3].set(0), t),
     )
 
 
@@ -247,7 +247,7 @@ def gradients(x):
         parts = (
             *(carry, jax.nn.relu(x), odd_gradient(x), root(2 + x[0, 0] ** 2), x[INDICES[:3]]),
             *(linalg.solve(x, x[0]), jnp.linalg.eigvalsh(x), lax.igamma(x[0] ** 2 + 1, 1.5)),
-            *(jnp.ldexp(x / 3, 3), jnp.frexp(x / 3)[0]) * (jax.__version_info__ >= (0, 5)),
+            *((jnp.ldexp(x / 3, 3), jnp.frexp(x / 3)[0]) if JAX_VERSION >= (0, 5) else ()),
         )
         return sum((y * y).sum() for y in parts)
 
