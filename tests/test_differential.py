@@ -15,7 +15,7 @@ import pytest
 
 from safenum.testing import in_mpmath
 from tests.contract import ROWS, rows
-from tests.support import JAX_VERSION, standard_promotion, x64
+from tests.support import FLOATS, JAX_VERSION, standard_promotion, x64
 
 hypothesis = pytest.importorskip("hypothesis")
 
@@ -125,16 +125,39 @@ def test_a_generated_call_means_what_it_means_in_jax(row):
     check()
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_bound_passes_only_the_nearest_float(dtype):
+    exact = in_mpmath(lambda x: x / 3)(np.array([4.0]))
+    nearest = exact.astype(float).astype(dtype)
+    row = next(row for row in ROWS if row.path == "numpy.mean")
+    assert_within_bound(nearest, exact, row, {}, dtype)
+    for step in (-1, 1):
+        neighbour = (nearest.view(f"i{nearest.itemsize}") + step).view(dtype)
+        with pytest.raises(AssertionError):
+            assert_within_bound(neighbour, exact, row, {}, dtype)
+
+
+def runs(fun, arrays):
+    try:
+        fun(arrays)
+    except Exception:
+        return False
+    return True
+
+
 def compare(row, arguments, choice):
     arrays = arrays_of(arguments)
     stock = jax.jit(with_gradients(row.stock_function, row, arguments, choice))
     try:
         traced = stock.trace(arrays)
-        traced.lower()
     except Exception:
         hypothesis.reject()
     hypothesis.assume(magnification(row, arguments) < 1e4)
-    results, gradients = jax.jit(with_gradients(row.function, row, arguments, choice))(arrays)
+    try:
+        results, gradients = jax.jit(with_gradients(row.function, row, arguments, choice))(arrays)
+    except Exception:
+        hypothesis.assume(runs(stock, arrays))  # JAX refuses some calls only when it compiles
+        raise
     for got, want in zip([*results, *gradients], traced.jaxpr.out_avals, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
     for got, want in zip(results, traced.jaxpr.out_avals, strict=False):

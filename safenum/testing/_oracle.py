@@ -62,7 +62,9 @@ def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]
 
         def of_arrays(*values: Any) -> Any:
             traced = dict(zip(arrays, values, strict=True))
-            args, kwargs = structure.unflatten(traced.get(i, x) for i, x in enumerate(leaves))
+            args, kwargs = jax.tree.unflatten(
+                structure, (dict(enumerate(leaves)) | traced).values()
+            )
             return fun(*args, **kwargs)
 
         return _run(of_arrays, list(arrays.values()), int(prec))

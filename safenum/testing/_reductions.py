@@ -92,7 +92,7 @@ def windows(
         starts = np.arange(-low, length + high - (size - 1) * gap, stride)
         at = starts[:, None] + gap * np.arange(size)
         at = np.where((at >= 0) & (at < length) & (at % spread == 0), at // spread, -1)
-        indices.append(np.expand_dims(at, [i for i in range(2 * n) if i % n != axis]))
+        indices.append(np.expand_dims(at, tuple(i for i in range(2 * n) if i % n != axis)))
     extended = np.full([length + 1 for length in x.shape], fill, x.dtype)
     extended[tuple(map(slice, x.shape))] = x
     return as_rows(np.asarray(extended[tuple(indices)]), range(n, 2 * n))
@@ -177,7 +177,9 @@ def _dft(x: np.ndarray, roots: np.ndarray) -> np.ndarray:
         return x
     radix, k = next(p for p in range(2, n + 1) if n % p == 0), np.arange(n)
     parts = (_dft(x[..., j::radix], roots[::radix]) for j in range(radix))
-    return sum(y[..., k % (n // radix)] * roots[j * k % n] for j, y in enumerate(parts))
+    return reduce(
+        np.add, (y[..., k % (n // radix)] * roots[j * k % n] for j, y in enumerate(parts))
+    )
 
 
 def _fft(x: np.ndarray, *, fft_type: Any, fft_lengths: Any) -> np.ndarray:

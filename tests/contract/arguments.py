@@ -166,9 +166,8 @@ def held_fixed(row, arguments):
     """The arguments in which JAX's function is no oracle for the gradient."""
     if row.path == "numpy.histogram":  # the edges are rounded first
         return {"a", "bins"}
-    if arguments.get("assume_a") == "pos":
-        # JAX's gradient ignores that one triangle is read, and takes Hermitian for symmetric.
-        return {"a", "b"} if np.iscomplexobj(arguments["a"]) else {"a"}
+    if arguments.get("assume_a") == "pos" and np.iscomplexobj(arguments["a"]):
+        return {"a", "b"}  # JAX's gradient takes the Hermitian matrix for a symmetric one
     return {"A"} if arguments.get("upper_triangular") else set()
 
 

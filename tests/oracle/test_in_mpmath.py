@@ -76,6 +76,11 @@ def test_drop_ins_and_accurate_functions_can_be_differentiated(rng):
     assert_digits(ours, in_mpmath(jax.grad(lambda x: loss(jnp, jax.jit, x)))(x))
 
 
+def test_an_accurate_function_is_evaluated_as_written():
+    fun = safenum.accurate(lambda x: x.astype(np.float32) / 3 * 3)
+    assert_digits(in_mpmath(fun)(np.float32(1)), mpmath.mpf(1))
+
+
 def test_arguments_and_results_are_any_pytrees():
     def fun(tree, axis, *, scale, name):
         y = tree["x"].sum(axis) * scale * scale
