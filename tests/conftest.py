@@ -19,14 +19,26 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
-from tests.support import x64
+from tests.support import JAX_VERSION, x64
 
 jax.config.update("jax_enable_x64", False)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 gc.set_threshold(100_000)  # tracing makes many small objects, and few cycles
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _compile_each_program_once(tmp_path_factory):
+    """The workers share a cache, which lasts for one run."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    if JAX_VERSION >= (0, 10):
+        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()
 
 
 @pytest.fixture

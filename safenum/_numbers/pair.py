@@ -92,7 +92,7 @@ class Pair:
     def __truediv__(self, other: Pair) -> Pair:
         """Algorithm 17, within 15 u^2 + 56 u^3."""
         quotient = divide(self.hi, other.hi)
-        back = (other * Pair(quotient)).dense()
+        back = (Pair(quotient) * other).dense()
         remainder = pin(pin(self.hi) - back.hi) + pin(self.dense().lo - back.lo)
         return normalised(quotient, jnp.where(jnp.isinf(other.hi), 0, divide(remainder, other.hi)))
 

@@ -29,6 +29,7 @@ def test_signatures_only_gain_optional_parameters(release):
         assert all(len(p.split()) > 2 for p in added), name  # each has a default
 
 
+@pytest.mark.slow
 @every_release
 def test_random_bits(release):
     assert json.loads(release.read_text())["random"].items() <= released.random_digests().items()
