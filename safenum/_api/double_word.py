@@ -18,6 +18,7 @@ from safenum._api.public import errors_of
 from safenum._guards.debugging import always_jit
 from safenum._numbers.double_word import over_the_whole_range
 from safenum._numbers.pair import Pair
+from safenum._programs.kinds import AS_WRITTEN, marked
 from safenum._tracing.sealed import sealed
 
 
@@ -42,6 +43,7 @@ class DoubleWord:
     __array_priority__ = 1000
 
     @errors_of("safenum.DoubleWord")
+    @marked(AS_WRITTEN)
     def __init__(self, hi: ArrayLike, lo: ArrayLike = 0) -> None:
         a, b = (jnp.asarray(array_like(x)) for x in (hi, lo))
         a = a * 1.0 if a.weak_type and a.dtype.kind == "i" else a
@@ -149,11 +151,13 @@ def _checked(operands: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 @errors_of("safenum.DoubleWord")
+@marked(AS_WRITTEN)
 def _apply(operation: Callable[..., Pair], *operands: Any) -> DoubleWord:
     return _applied(operation, _checked(operands))
 
 
 @errors_of("safenum.DoubleWord")
+@marked(AS_WRITTEN)
 def _compare(test: Callable[[Any, Any], Any], *operands: Any) -> jax.Array:
     return _compared(test, _checked(operands))
 

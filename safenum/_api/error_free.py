@@ -22,7 +22,7 @@ from safenum._tracing.sealed import sealed
 ValueAndError = tuple[jax.Array, jax.Array]
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def two_sum(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     """The rounded sum s and its error e, with s + e = a + b exactly, under `jit` too.
 
@@ -39,7 +39,7 @@ def two_sum(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     return _sum(array_like(a), array_like(b), kernel.two_sum)
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def fast_two_sum(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     """`two_sum` for |a| >= |b|, in each part if complex. That condition is not checked."""
     return _sum(array_like(a), array_like(b), kernel.fast_two_sum)
@@ -87,7 +87,7 @@ def _sum_jvp(
     return (s, e), (tangents[0] + tangents[1], jnp.zeros_like(e))
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def two_prod(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     """The rounded product p and its error e, with p + e = a * b exactly, for real operands.
 
@@ -97,7 +97,7 @@ def two_prod(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     return _two_prod(array_like(a), array_like(b))
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
     """a * b + c rounded once, for real operands, over the whole range with its subnormals.
 

@@ -22,8 +22,9 @@ from safenum._api.like_jax import by_kernel, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
-from safenum._kernels.grids import Frequencies, Linspace, to_words
+from safenum._kernels.grids import Frequencies, Linspace
 from safenum._kernels.sinc import Sinc
+from safenum._numbers.doubles import to_words
 from safenum._tracing.dtypes import inexact_type, working_type
 from safenum._tracing.primitive import evaluate
 

@@ -19,6 +19,7 @@ from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._guards.debugging import always_jit, is_float, show_to_checks
 from safenum._kernels.formula import Formula
+from safenum._programs.kinds import DROP_IN, marked
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import Level, evaluate
 
@@ -144,7 +145,7 @@ def like_jax(
             return partitioned_by_compiler(in_safenum, sharding)(traced)
 
         run.__name__ = body.__name__
-        compiled = always_jit(static_argnums=1)(run)
+        compiled = marked(DROP_IN)(always_jit(static_argnums=1)(run))
 
         @functools.wraps(body)
         def function(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -30,6 +30,7 @@ from safenum._api.rounding import round_leaves, stochastic_add
 from safenum._guards.pin import cast, pin, tied
 from safenum._kernels.random.threefry import threefry
 from safenum._numbers.formats.format import format_of
+from safenum._programs.kinds import AS_WRITTEN, marked
 
 # The callers that need updates in the gradients' dtypes. `apply_if_finite` chooses between the
 # updates and zeros like the gradients. An old `MultiSteps` gives its accumulator their dtype.
@@ -65,6 +66,7 @@ def stochastic_rounding(
     tx, words, names = _transformation(tx), _seed_words(seed), _names(keep_wide)
 
     @errors_of("safenum.optim.stochastic_rounding")
+    @marked(AS_WRITTEN)
     def init(params: Any) -> StochasticRoundingState:
         slots = Slots(tx, params, names)
         inner = slots.beside_params(_checked_init(tx, params, names))
@@ -74,6 +76,7 @@ def stochastic_rounding(
         )
 
     @errors_of("safenum.optim.stochastic_rounding")
+    @marked(AS_WRITTEN)
     def update(
         updates: Any, state: StochasticRoundingState, params: Any = None, **extra_args: Any
     ) -> tuple[Any, StochasticRoundingState]:
@@ -114,6 +117,7 @@ def kahan(
     tx, names = _transformation(tx), _names(keep_wide)
 
     @errors_of("safenum.optim.kahan")
+    @marked(AS_WRITTEN)
     def init(params: Any) -> KahanState:
         slots = Slots(tx, params, names)
         inner = slots.beside_params(_checked_init(tx, params, names))
@@ -124,6 +128,7 @@ def kahan(
         return KahanState(slots.as_trees(tails), slots.into_state(inner, heads))
 
     @errors_of("safenum.optim.kahan")
+    @marked(AS_WRITTEN)
     def update(
         updates: Any, state: KahanState, params: Any = None, **extra_args: Any
     ) -> tuple[Any, KahanState]:
@@ -156,7 +161,7 @@ def kahan(
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-@public("safenum.optim")
+@public("safenum.optim", exact=True)
 def apply_updates(params: Any, updates: Any) -> Any:
     """Each parameter plus its update, in the parameter's own dtype. An update of None is skipped.
 
@@ -173,7 +178,7 @@ def apply_updates(params: Any, updates: Any) -> Any:
     return jax.tree.map(apply, updates, params, is_leaf=lambda x: x is None)
 
 
-@public("safenum.optim")
+@public("safenum.optim", exact=True)
 def incremental_update(key: ArrayLike, new_tensors: Any, old_tensors: Any, step_size: Any) -> Any:
     """The moving average old + step_size (new - old), with 16-bit leaves rounded without bias.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -11,20 +10,21 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from safenum._api.public import errors_of, public
-from safenum._compat.jaxprs import Program, expanded, is_ref, opened
-from safenum._compat.sharding import aval_of
-from safenum._compat.source import frames_of, place_of
-from safenum._guards.debugging import show_nans
+from safenum._compat.x64 import x64_is_on
+from safenum._numbers.doubles import to_words
+from safenum._programs.accurate import accurately
 from safenum._programs.cache import compiled_by_call
-from safenum._programs.calls import StaticArguments, name_of, on_arrays, trace
-from safenum._programs.constants import Constants
+from safenum._programs.calls import (
+    Outcome,
+    StaticArguments,
+    as_a_tree,
+    on_arrays,
+    write_back,
+)
 from safenum._programs.diagnosis import diagnosis
-from safenum._programs.kinds import AS_WRITTEN, is_narrower
+from safenum._programs.kinds import AS_WRITTEN
 from safenum._programs.report import Report
-from safenum._programs.widening import Widened
-from safenum._tracing.dtypes import FLOAT32, FLOAT64
-from safenum._tracing.sealed import bind_sealed
-from safenum._tracing.walk import programs_in
+from safenum._tracing.dtypes import FLOAT32, FLOAT64, is_double
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,7 +51,7 @@ def accurate(fun: Callable[P, R], *, dtype: DTypeLike = np.float64) -> Callable[
     """
     if dtype is None or np.dtype(dtype) not in (FLOAT32, FLOAT64):
         raise ValueError(f"dtype must be float32 or float64, got {dtype}.")
-    return _wrapped(fun, "accurate", _ACCURATELY[np.dtype(dtype)])
+    return _wrapped(fun, "accurate", functools.partial(_accurately, np.dtype(dtype)))
 
 
 @public("safenum")
@@ -86,7 +86,7 @@ def diagnose(fun: Callable[P, Any]) -> Callable[P, Report]:
     @functools.wraps(fun, updated=())
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Report:
         with errors_of("safenum.diagnose"):
-            return diagnosis(*StaticArguments.of((fun, args, kwargs)))
+            return diagnosis(*StaticArguments.of((as_a_tree(fun), args, kwargs)))
 
     return wrapper
 
@@ -102,47 +102,24 @@ def _wrapped(fun: Callable[P, R], name: str, run: Callable[..., Any]) -> Callabl
     @functools.wraps(fun, updated=())
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         with errors_of(f"safenum.{name}"):
-            result, arrays = run(*StaticArguments.of((fun, args, kwargs)))
-        return result.filled(arrays)
+            outcome = run(*StaticArguments.of(call := (as_a_tree(fun), args, kwargs)))
+            write_back(call, outcome.changes)
+        return outcome.static.filled(outcome.arrays)
 
     return wrapper
 
 
-def _accurately(
-    dtype: np.dtype, call: StaticArguments, arrays: list[Any]
-) -> tuple[StaticArguments, list[Any]]:
-    name = name_of(call.filled(arrays)[0])
-    program, result = trace(call, arrays)
-    constants = Constants.of(on_arrays(call), list(map(aval_of, arrays)), dtype)
-    _check(name, expanded(program), constants)
-    return result, show_nans(bind_sealed(name, Widened(dtype, constants), program, arrays))
+def _accurately(dtype: np.dtype, call: StaticArguments, arrays: list[Any]) -> Outcome:
+    """A NumPy double goes in as words too, since `jit` would round it."""
+    rounds = dtype == FLOAT64 and not x64_is_on()
+    doubles = {
+        i: to_words(np.asarray(x)) for i, x in enumerate(arrays) if rounds and is_double(x.dtype)
+    }
+    return _COMPILED[dtype](call, (arrays, doubles))
 
 
 _as_written = compiled_by_call(AS_WRITTEN, lambda call, arrays: on_arrays(call)(*arrays))
-_ACCURATELY = {
-    dtype: compiled_by_call("accurate", functools.partial(_accurately, dtype))
+_COMPILED = {
+    dtype: compiled_by_call("accurate", functools.partial(accurately, dtype))
     for dtype in (FLOAT32, FLOAT64)
 }
-
-
-def _check(name: str, program: Program, constants: Constants) -> None:
-    for equation in opened(program)[0].eqns:
-        if any(is_ref(atom.aval) for atom in (*equation.invars, *equation.outvars)):
-            raise NotImplementedError(
-                f"{equation.primitive.name} at {place_of(frames_of(equation))} uses a mutable Ref, "
-                "which cannot change its type. Pass arrays in, and return the new ones."
-            )
-    equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
-    if not any(
-        is_narrower(v.aval, constants.dtype) for e in equations for v in (*e.invars, *e.outvars)
-    ):
-        _warn(f"{name} computes with no float narrower than {constants.dtype}, so nothing changes.")
-    if places := dict.fromkeys(place_of(frames_of(e)) for e in constants.unknown(program)):
-        _warn(
-            f"some constants of {name} stay rounded, at {', '.join(list(places)[:3])}. Write them "
-            "as Python floats or float64 NumPy arrays, and take dtypes from the arguments."
-        )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(f"safenum.accurate: {message}", stacklevel=1)

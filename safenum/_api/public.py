@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar, get_args
 
 from safenum._arithmetic.levels import Accuracy
+from safenum._programs.kinds import AS_WRITTEN, marked
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -16,21 +17,22 @@ _ACCURACIES = get_args(Accuracy)
 _REFUSALS = (TypeError, ValueError, IndexError, OverflowError, NotImplementedError)
 
 
-def public(module: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def public(module: str, *, exact: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """The function reports `module` as its own, and its errors start with its name there.
 
-    Its `accuracy` keyword, if it has one, is checked before it runs.
+    Its `accuracy` keyword, if it has one, is checked before it runs. If it is `exact`, its work
+    depends on its operands' own types, so `accurate` leaves it as written.
     """
 
     def decorate(body: Callable[P, R]) -> Callable[P, R]:
-        name = f"{module}.{body.__name__}"
+        name, run = f"{module}.{body.__name__}", marked(AS_WRITTEN)(body) if exact else body
 
         @functools.wraps(body)
         def function(*args: P.args, **kwargs: P.kwargs) -> R:
             try:
                 if "accuracy" in kwargs:
                     check_accuracy(kwargs["accuracy"])
-                return body(*args, **kwargs)
+                return run(*args, **kwargs)
             except _REFUSALS as error:
                 _put_name(name, error)
                 raise

@@ -27,6 +27,7 @@ from safenum._kernels.quantization import FORMATS, BlockFormat, Codes, ScaleRoun
 from safenum._numbers.formats.format import Format, format_of, is_format
 from safenum._numbers.formats.patterns import pattern_of
 from safenum._numbers.formats.rounding import decode, round_pattern, round_to_code, value_of
+from safenum._programs.kinds import AS_WRITTEN, marked
 from safenum._tracing.dtypes import working_type
 from safenum._tracing.sealed import sealed
 
@@ -55,6 +56,7 @@ class Quantized:
     length: Any
 
     @errors_of("safenum.quantization.Quantized.dequantize")
+    @marked(AS_WRITTEN)
     def dequantize(self, dtype: DTypeLike = jnp.float32) -> jax.Array:
         """The numbers that it stands for, rounded to `dtype` and kept finite."""
         granted, elements = requested_dtype(dtype), self.elements
@@ -69,7 +71,7 @@ class Quantized:
 Quantized.__module__ = "safenum.quantization"
 
 
-@public("safenum.quantization")
+@public("safenum.quantization", exact=True)
 def quantize(
     x: ArrayLike,
     format: Any,
@@ -108,7 +110,7 @@ def quantize(
     return Quantized(elements, scales, tensor_scale, axis, length)
 
 
-@public("safenum.quantization")
+@public("safenum.quantization", exact=True)
 def fake_quantize(
     x: ArrayLike,
     format: Any,
@@ -122,7 +124,7 @@ def fake_quantize(
     return _fake_quantize(x, typed, format, axis)
 
 
-@public("safenum.quantization")
+@public("safenum.quantization", exact=True)
 def quantize_gradient(
     x: ArrayLike,
     format: Any,

@@ -25,7 +25,7 @@ from safenum._numbers.formats.rounding import round_pattern
 Source = Any
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def round_nearest(x: ArrayLike, dtype: DTypeLike, *, saturate: bool = False) -> jax.Array:
     """Round floats or integers to the nearest number in `dtype`, once, with ties to even.
 
@@ -51,7 +51,7 @@ def round_nearest(x: ArrayLike, dtype: DTypeLike, *, saturate: bool = False) -> 
     return _round(None, readable("x", x), format, saturate)
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def stochastic_round(
     key: ArrayLike, x: Any, dtype: DTypeLike = jnp.bfloat16, *, saturate: bool = False
 ) -> Any:
@@ -79,7 +79,7 @@ def stochastic_round(
     return jax.tree.unflatten(structure, _round_leaves(key, sources, format, saturate))
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def stochastic_round_bits(
     bits: ArrayLike, x: ArrayLike, dtype: DTypeLike = jnp.bfloat16, *, saturate: bool = False
 ) -> jax.Array:
@@ -96,7 +96,7 @@ def stochastic_round_bits(
     return _round(bits, source, checked_format(dtype), saturate)
 
 
-@public("safenum")
+@public("safenum", exact=True)
 def stochastic_add(key: ArrayLike, a: Any, b: Any) -> Any:
     """`stochastic_round` of the exact sum `a + b`, into the dtype of `a`.
 

@@ -39,17 +39,36 @@ def trace(fun: Callable[..., Any], *operands: Any) -> Program:
 
 def expanded(program: Program) -> Program:
     """With each high-level primitive made a plain call. x64 must be as it was for the trace."""
-    if not is_program(program) or not getattr(jaxpr := opened(program)[0], "is_high", False):
+    if not getattr(jaxpr := opened(program)[0], "is_high", False):
         return program
 
     def plain(e: Any) -> JaxprEqn:
         if e.primitive.name != "call_hi_primitive":
-            return e.replace(params=jax.tree.map(expanded, e.params, is_leaf=is_program))
-        code = trace(partial(e.primitive.to_lojax, **e.params), *(x.aval for x in e.invars))
-        return e.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": code})
+            return e.replace(params=map_programs(expanded, e.params))
+        code = partial(e.primitive.to_lojax, **e.params)
+        return as_a_call(e, trace(code, *(x.aval for x in e.invars)))
 
-    new = jaxpr.replace(eqns=list(map(plain, jaxpr.eqns)))
+    return with_equations(program, list(map(plain, jaxpr.eqns)), jaxpr.outvars)
+
+
+def as_a_call(equation: JaxprEqn, program: Program) -> JaxprEqn:
+    return equation.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": program})
+
+
+def with_equations(program: Program, equations: list[JaxprEqn], results: Sequence[Any]) -> Program:
+    new = (jaxpr := opened(program)[0]).replace(eqns=equations, outvars=list(results))
     return new if program is jaxpr else program.replace(jaxpr=new)
+
+
+def map_programs(fun: Callable[[Program], Program], params: dict[str, Any]) -> dict[str, Any]:
+    """An equation's parameters, with `fun` applied to each body, branch and combiner."""
+
+    def mapped(value: Any) -> Any:
+        if isinstance(value, tuple) and any(map(is_program, value)):
+            return getattr(type(value), "_make", tuple)(map(mapped, value))
+        return fun(value) if is_program(value) else value
+
+    return {name: mapped(value) for name, value in params.items()}
 
 
 def is_ref(aval: Any) -> bool:

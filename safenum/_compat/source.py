@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import site
 import sysconfig
 from pathlib import Path
@@ -12,7 +13,11 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import JaxprEqn
 
-_JAX, _SAFENUM = (f"{Path(file).parents[up]}/" for file, up in ((jax.__file__, 0), (__file__, 1)))
+from safenum._compat.jaxprs import opened
+
+_JAX, _SAFENUM = (
+    f"{Path(file).parents[up]}{os.sep}" for file, up in ((jax.__file__, 0), (__file__, 1))
+)
 _INSTALLED = tuple(Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages()))
 _LIBRARIES = (_JAX, _SAFENUM, sysconfig.get_path("stdlib"), *map(str, _INSTALLED))
 
@@ -45,9 +50,33 @@ class Frame(NamedTuple):
         roots = (Path(_JAX).parent, Path(_SAFENUM).parent) if is_known else _INSTALLED
         return next((file.relative_to(r).parts[0] for r in roots if file.is_relative_to(r)), None)
 
-    def is_in(self, jax_paths: tuple[str, ...] = (), our_paths: tuple[str, ...] = ()) -> bool:
-        starts = (*(_JAX + path for path in jax_paths), *(_SAFENUM + path for path in our_paths))
-        return self.file.startswith(starts)
+    @property
+    def jax_module(self) -> str:
+        """Such as "_src.numpy.linalg", or "" if the code is not JAX's."""
+        return _jax_module(self.file)
+
+
+def _jax_module(file: str) -> str:
+    is_jaxs = file.startswith(_JAX)
+    return file.removeprefix(_JAX).removesuffix(".py").replace(os.sep, ".") if is_jaxs else ""
+
+
+def jax_module_of(equation: JaxprEqn) -> str:
+    """The module of JAX that defines the function of a `jit`, if any. It needs no traceback."""
+    program = equation.params.get("jaxpr") if equation.primitive.name in ("jit", "pjit") else None
+    info = None if program is None else opened(program)[0].debug_info
+    return _jax_module(
+        (getattr(info, "func_src_info", None) or "").partition(" at ")[2].rpartition(":")[0]
+    )
+
+
+def scopes_of(equation: JaxprEqn) -> list[str]:
+    """The names of the `jax.named_scope`s around it. Every transformation keeps them."""
+    return [
+        part.name
+        for part in equation.source_info.name_stack.stack
+        if type(part).__name__ == "Scope"
+    ]
 
 
 def frames_of(equation: JaxprEqn) -> list[Frame]:

@@ -11,7 +11,7 @@ import hashlib
 import pickle
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,19 +53,17 @@ class _Digest(pickle.Pickler):
         return int, (id(thing),)
 
 
-def compiled_by_call(
-    title: str, run: Callable[..., Any]
-) -> Callable[[StaticArguments, Sequence[Any]], Any]:
+def compiled_by_call(title: str, run: Callable[..., Any]) -> Callable[[StaticArguments, Any], Any]:
     """`run(call, arrays)` under a `jit` of that title, for a call `(fun, args, kwargs)`."""
     compiled: dict[frozenset[int], tuple[Any, list[Any]]] = {}
 
-    def cached(call: StaticArguments, arrays: Sequence[Any]) -> Any:
+    def cached(call: StaticArguments, arrays: Any) -> Any:
         digest = _Digest((call.structure, call.others))
         owners = [*digest.by_identity, *call.owner()]
         name = frozenset(map(id, owners))
         if (entry := compiled.get(name)) is None:
 
-            def own(key: _Key, arrays: Sequence[Any]) -> Any:
+            def own(key: _Key, arrays: Any) -> Any:
                 return run(key.call, arrays)
 
             own.__name__ = title

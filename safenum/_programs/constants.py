@@ -1,193 +1,142 @@
-"""The doubles that a program's constants were rounded from.
-
-Tracing rounds 0.1, pi and NumPy tables to the type that they meet. Tracing again on wider arguments
-would change the program's meaning: its thresholds from `finfo` would move, and so would its random
-draws. So that second trace only lends its constants, each to the one that it rounds to.
-"""
+"""The doubles behind constants that even a wide trace has rounded."""
 
 from __future__ import annotations
 
-import contextlib
+import dis
 import functools
 import gc
 import itertools
-import threading
 import types
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
 
-from safenum._compat.jaxprs import Program, expanded, opened
-from safenum._compat.source import Frame, frames_of, site_of
-from safenum._compat.x64 import x64, x64_is_on
-from safenum._guards.debugging import is_float
-from safenum._programs.kinds import is_narrower, stays_as_written, widened
+from safenum._compat.jaxprs import Program, opened
+from safenum._compat.source import Frame
+from safenum._programs.kinds import is_narrower
+from safenum._programs.rewriting import Place, Rewriter, literal
+from safenum._tracing.dtypes import is_double
 from safenum._tracing.walk import programs_in
 
 _MOST_OBJECTS_SEARCHED = 20_000
 
 
-class _Candidate(NamedTuple):
-    value: np.ndarray
-    equation: JaxprEqn | None  # that uses it; None for a table that the function can reach
-
-
-class Constants:
-    def __init__(self, dtype: np.dtype, wide: Program | None, known: Iterable[_Candidate]) -> None:
-        self.dtype, self._wide = dtype, wide
-        with _x64_for(dtype):
-            uses = () if wide is None else _uses(expanded(wide))
-        self._candidates = [*known, *itertools.starmap(_Candidate, uses)]
-        self._by_rounding = functools.cache(self._index)
-
-    @classmethod
-    def of(cls, fun: Callable[..., Any], avals: Sequence[Any], dtype: np.dtype) -> Constants:
-        """From JAX 0.10, a table that was ever traced comes rounded, so the original is sought."""
-        tables = [_Candidate(table, None) for table in _reachable_tables(fun)]
-        return cls(dtype, _attempt(fun, [widened(aval, dtype) for aval in avals], dtype), tables)
-
-    @functools.cached_property
-    def of_derivative(self) -> Constants:
-        """With those that the rules for derivatives bring, such as the 2 / sqrt(pi) of `erf`."""
-        if self._wide is None:
-            return self
-        jaxpr, constants = opened(self._wide)
-        avals = [variable.aval for variable in (*jaxpr.constvars, *jaxpr.invars)]
-
-        def run(operands: Sequence[Any]) -> list[Any]:
-            results = jax.core.eval_jaxpr(
-                jaxpr, operands[: len(constants)], *operands[len(constants) :]
-            )
-            return list(filter(is_float, results))
-
-        def backward(*operands: Any) -> Any:
-            results, pull_back = jax.vjp(run, operands)
-            return list(filter(is_float, pull_back(results)[0]))
-
-        def forward(*operands: Any) -> Any:
-            moves = tuple(
-                x if is_float(x) else np.zeros(x.shape, jax.dtypes.float0) for x in operands
-            )
-            return jax.jvp(run, (operands,), (moves,))[1]
-
-        wide = _attempt(backward, avals, self.dtype) or _attempt(forward, avals, self.dtype)
-        return Constants(self.dtype, wide, self._candidates)
-
-    def without_trace(self) -> Constants:
-        """For code that the second trace did not reach."""
-        return Constants(self.dtype, None, self._candidates)
-
-    def _index(self, dtype: np.dtype) -> dict[Any, list[_Candidate]]:
-        index: dict[Any, list[_Candidate]] = {}
-        for candidate in self._candidates:
-            index.setdefault(_key(candidate.value, dtype), []).append(candidate)
-        return index
-
-    def original(self, x: np.ndarray, equation: JaxprEqn) -> np.ndarray | None:
-        """What `x` stands for in that equation, or None if it is rounded from nobody knows what."""
-        found = self._by_rounding(x.dtype).get(_key(x, x.dtype), [])
-        if not found and self._wide is not None:
-            return x  # it depends on the type, as `finfo` does
-        if len(_distinct(c.value for c in found)) > 1:
-            site = site_of(equation)
-            found = [c for c in found if not c.equation or site_of(c.equation) == site] or found
-        known = [c.value for c in found if not c.equation or not is_narrower(c.value, self.dtype)]
-        if not known and _looks_rounded(x):  # a cast in the program rounds it in both traces
-            written = (np.array(v) for frame in frames_of(equation) for v in _numbers_in(frame))
-            known = [v for v in written if _key(v, x.dtype) == _key(x, x.dtype)]
-        values = _distinct(known)
-        return values[0] if len(values) == 1 else None if values or _looks_rounded(x) else x
-
-    def unknown(self, program: Program) -> Iterator[JaxprEqn]:
-        """The equations that use a constant which has to stay rounded."""
-        for x, equation in _uses(program):
-            if is_narrower(x, self.dtype) and self.original(x, equation) is None:
-                yield equation
-
-
-def on_host(value: Any, dtype: Any) -> np.ndarray | None:
-    """A float constant as a NumPy array. One that is on a device is data, and is left there."""
-    if isinstance(value, jax.Array) or not jnp.issubdtype(dtype, jnp.inexact):
-        return None
-    return np.asarray(value).astype(dtype, copy=False)
-
-
-def _uses(program: Program) -> Iterator[tuple[np.ndarray, JaxprEqn]]:
-    for inner in programs_in(program, stays_as_written):
-        jaxpr, constants = opened(inner)
-        held = dict(zip(map(id, jaxpr.constvars), constants, strict=False))
-        for equation in itertools.filterfalse(stays_as_written, jaxpr.eqns):
-            atom: Any
-            for atom in equation.invars:
-                value = atom.val if isinstance(atom, Literal) else held.get(id(atom))
-                if value is not None and (x := on_host(value, atom.aval.dtype)) is not None:
-                    yield x, equation
-
-
-def _attempt(fun: Callable[..., Any], avals: Sequence[Any], dtype: np.dtype) -> Program | None:
-    """A function may refuse other types than it was written for, and in any way."""
-    with _x64_for(dtype), _quietly():
-        try:
-            with jax.numpy_dtype_promotion("standard"):
-                return jax.make_jaxpr(fun)(*avals)
-        except Exception:
-            return None
-
-
-def _x64_for(dtype: np.dtype) -> contextlib.AbstractContextManager[Any]:
-    return x64(dtype == np.float64 or x64_is_on())
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Ignore this thread's warnings. `catch_warnings` would swap the filters of all threads."""
-    threads, filters = {threading.get_ident()}, cast(list[Any], warnings.filters)
-    here = types.SimpleNamespace(match=lambda _: threading.get_ident() in threads)
-    filters.insert(0, entry := ("ignore", here, Warning, None, 0))
-    try:
-        yield
-    finally:
-        threads.clear()  # for any copy of the filters
-        filters.remove(entry)
-
-
-def _key(x: np.ndarray, dtype: np.dtype) -> Any:
-    if x.dtype.kind == "c" and dtype.kind != "c":
-        return None
+def rounds_to(wide: np.ndarray, narrow: np.ndarray) -> np.ndarray:
+    """For each element, directly or by way of float32."""
+    if wide.dtype.kind == "c" and narrow.dtype.kind != "c":
+        return np.zeros(wide.shape, bool)
     with np.errstate(all="ignore"):
-        return x.shape, x.astype(dtype).tobytes()
+        single = wide.astype(np.complex64 if wide.dtype.kind == "c" else np.float32)
+        roundings = wide.astype(narrow.dtype), single.astype(narrow.dtype)
+    return np.asarray((roundings[0] == narrow) | (roundings[1] == narrow) | (wide != wide))
 
 
-def _distinct(values: Iterable[np.ndarray]) -> list[np.ndarray]:
-    return list({_key(x, np.dtype(complex)): x for x in values}.values())
+def looks_rounded(x: np.ndarray) -> bool:
+    """Whether a scalar fills over half of its significand, and is no small whole number."""
+    info, parts = jnp.finfo(x.dtype), np.array([x.real, x.imag], float)
+    parts = parts[abs(parts) < float(info.max)]
+    leading = np.ldexp(np.frexp(parts)[0], info.nmant // 2 + 1)
+    return bool(
+        (((parts % 1 != 0) | (abs(parts) > 2 ** (info.nmant + 1))) & (leading % 1 != 0)).any()
+    )
 
 
-def _looks_rounded(x: np.ndarray) -> bool:
-    """Whether some element is no whole number, and fills more than half of its significand."""
-    parts = np.stack([x.real, x.imag]).astype(float)
-    parts = parts[np.isfinite(parts)]
-    leading = np.ldexp(np.frexp(parts)[0], jnp.finfo(x.dtype).nmant // 2 + 1)
-    return bool(((parts % 1 != 0) & (leading % 1 != 0)).any())
+def written_at(frames: list[Frame], x: np.ndarray) -> np.ndarray | None:
+    """The number that a call has as an operand, if `x` is its rounding: 0.1 in `bf16 * 0.1`."""
+    if x.ndim:
+        return None
+    calls = frames[: next((i + 1 for i, frame in enumerate(frames) if not frame.is_jaxs), None)]
+    numbers = {n for frame in calls for n in _operands_of(frame) if rounds_to(np.array(n), x)}
+    return np.array(numbers.pop()) if len(numbers) == 1 else None
 
 
-def _numbers_in(frame: Frame) -> list[float]:
-    return [value for value in frame.code.co_consts if isinstance(value, float)]
+@functools.lru_cache(4096)
+def _operands_of(frame: Frame) -> list[float]:
+    """The literal numbers that are operands or arguments of the frame's current expression."""
+    spans = [
+        ((p.lineno, p.col_offset), (p.end_lineno, p.end_col_offset), step)
+        for step in dis.get_instructions(frame.code)
+        if (p := step.positions) and None not in p and step.offset <= frame.offset
+    ]
+    if not spans:
+        return []
+    whole = spans[-1][:2]
+    parts: list[Any] = [
+        s for s in spans if whole[0] <= s[0] and s[1] <= whole[1] and s[:2] != whole
+    ]  # type: ignore[operator]
+    return [
+        float(step.argval)
+        for start, end, step in parts
+        if step.opname == "LOAD_CONST"
+        and type(step.argval) in (int, float)
+        and abs(step.argval) < 2**1023
+        and not any(a <= start and end <= b and (a, b) != (start, end) for a, b, _ in parts)
+    ]
+
+
+class _Rounded(Rewriter):
+    def __init__(self, dtype: np.dtype | None) -> None:
+        self.dtype, self.sites = dtype, list[Frame]()
+
+    def constant(self, place: Place, value: Any, atom: Any) -> Any:
+        x = np.asarray(value, atom.aval.dtype)
+        is_suspect = is_narrower(x, self.dtype) and not x.ndim and looks_rounded(x)
+        if is_suspect and place.is_callers and place.site and written_at([place.site], x) is None:
+            self.sites.append(place.site)
+        return atom
+
+
+def rounded_constants(program: Program, dtype: np.dtype | None) -> list[Frame]:
+    """The calls that are handed a narrow number which seems to be rounded from an unknown one."""
+    (finder := _Rounded(dtype)).run(program)
+    return finder.sites
+
+
+def cached_tables(root: Any, narrow: Program) -> dict[int, np.ndarray]:
+    """The float64 tables in reach of `root`, by the identity of their float32 conversions.
+
+    From JAX 0.10, a table that was traced with x64 off comes in float32 with x64 on too.
+    """
+    programs = [opened(program) for program in programs_in(narrow)]
+    atoms: list[Any] = [x for jaxpr, _ in programs for e in jaxpr.eqns for x in e.invars]
+    held = [*(x for _, xs in programs for x in xs), *(getattr(x, "val", None) for x in atoms)]
+    shapes = {np.shape(x) for x in held if not isinstance(x, jax.Array | None)} - {()}
+    found = {}
+    for table in _reachable_tables(root) if shapes else ():
+        if table.shape in shapes:
+            probe = jax.make_jaxpr(lambda table=table: table)()
+            converted = [*probe.consts, getattr(opened(probe)[0].outvars[0], "val", None)][0]
+            found[id(converted)] = table, converted
+    return {id(x): found[id(x)][0] for x in held if id(x) in found and x is not found[id(x)][0]}
+
+
+class WithTables(Rewriter):
+    """Puts the tables back into a wide trace, which takes their conversions for float64."""
+
+    def __init__(self, tables: dict[int, np.ndarray]) -> None:
+        self.tables = tables
+
+    def constant(self, place: Place, value: Any, atom: Any) -> Any:
+        if (table := self.tables.get(id(value))) is None:
+            return atom
+        return literal(table, atom.aval.update(dtype=table.dtype))
 
 
 def _reachable_tables(root: Any) -> Iterator[np.ndarray]:
-    """NumPy arrays of floats in closures, attributes, containers and the globals in use."""
+    """NumPy arrays of doubles in closures, attributes, containers and the globals in use."""
     seen, queue = {id(root)}, [root]
     for thing in itertools.islice(queue, _MOST_OBJECTS_SEARCHED):
-        if type(thing) is np.ndarray and is_float(thing):
+        if type(thing) is np.ndarray and is_double(thing.dtype):
             yield thing
         if isinstance(thing, types.FunctionType):
-            names = _names_in(thing.__code__) if Frame(thing.__code__, 0).is_users else ()
-            near = [thing.__closure__, thing.__defaults__, *map(thing.__globals__.get, names)]
+            names = _names_in(thing.__code__) if Frame(thing.__code__, 0).is_users else []
+            used = list(map(thing.__globals__.get, names))
+            owners = (vars(x) for x in used if isinstance(x, type | types.ModuleType))
+            attributes = (owner.get(name) for owner in owners for name in names)
+            near = [thing.__closure__, thing.__defaults__, thing.__kwdefaults__, *used, *attributes]
         else:
             is_shared = isinstance(thing, type | types.ModuleType | jax.Array)
             near = [] if is_shared else gc.get_referents(thing)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import tempfile
 from collections.abc import Sequence
@@ -18,13 +19,15 @@ from safenum._compat.source import frames_of, place_of
 from safenum._compat.x64 import x64
 from safenum._guards.debugging import is_float
 from safenum._programs.blame import blame, error_of
-from safenum._programs.calls import StaticArguments, on_arrays, trace
-from safenum._programs.constants import Constants
+from safenum._programs.calls import StaticArguments, on_arrays
+from safenum._programs.constants import cached_tables
 from safenum._programs.findings import findings_of, located
 from safenum._programs.kinds import stays_as_written
+from safenum._programs.pairing import with_doubles
 from safenum._programs.report import Report, Result
 from safenum._programs.shadow import Shadow, Shadowed
-from safenum._programs.widening import Widened
+from safenum._programs.wide_trace import wide_trace, widely
+from safenum._programs.widening import Widener
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, programs_in
@@ -36,9 +39,15 @@ _VANISHES = 2.0**-20  # beside the computed value, so that the exact one may be 
 
 def diagnosis(call: StaticArguments, arrays: Sequence[Any]) -> Report:
     arrays = list(map(jnp.asarray, arrays))
-    program, shell = trace(call, arrays)
+    fun = on_arrays(call)
+    program, outcome = jax.make_jaxpr(lambda *xs: fun(*xs)._replace(changes={}), return_shape=True)(
+        *arrays
+    )
+    tables, shell = cached_tables(call, program), outcome.static
     _check(program := expanded(program), arrays)
-    constants = Constants.of(on_arrays(call), list(map(aval_of, arrays)), FLOAT64)
+    with contextlib.suppress(Exception), widely(FLOAT64):  # it may refuse wider arguments
+        wide = wide_trace(fun, list(map(aval_of, arrays)), FLOAT64, tables)
+        program = with_doubles(program, expanded(wide))
     with (
         tempfile.TemporaryFile() as file,
         x64(True),
@@ -46,7 +55,7 @@ def diagnosis(call: StaticArguments, arrays: Sequence[Any]) -> Report:
         jax.debug_infs(False),
         jax.numpy_dtype_promotion("standard"),
     ):
-        shadow = Shadow(Widened(FLOAT64, constants), file)
+        shadow = Shadow(Widener(FLOAT64, tables=tables), file)
         values = Walker(shadow, in_python=True).run(program, list(map(shadow.lift, arrays)))
         values = [shadow.lift(y.narrow) if not y.has_shadow else y for y in values]
         floats = [y for y in values if y.has_shadow]

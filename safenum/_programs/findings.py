@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from safenum._compat.source import Frame, frames_of
 from safenum._programs.blame import ADDITIONS
+from safenum._programs.kinds import AS_WRITTEN, DROP_IN
 from safenum._programs.shadow import Site
 
 Kind = Literal["rounding", "cancellation", "absorption", "overflow", "underflow", "nan"]
@@ -28,14 +29,7 @@ SUMS = (
     "reduce_window_sum",
     "conv_general_dilated",
 )
-_JAXS_FUNCTIONS = (
-    "_src/numpy/",
-    "_src/nn/",
-    "_src/scipy/",
-    "_src/ops/",
-    "_src/image/",
-    "_src/random",
-)
+_JAXS_FUNCTIONS = ("_src.numpy", "_src.nn", "_src.scipy", "_src.ops", "_src.image", "_src.random")
 
 
 @dataclass(frozen=True)
@@ -122,7 +116,9 @@ def located(site: Site, kind: Kind) -> Finding:
         operation += f" in {library}"
     stacks = [e.source_info.name_stack.stack for e in reversed(site.chain)]
     names = Counter((type(part).__name__, part.name) for stack in stacks for part in stack)
-    scope = "/".join(name for kind, name in names if kind == "Scope")
+    scope = "/".join(
+        name for kind, name in names if kind == "Scope" and name not in (AS_WRITTEN, DROP_IN)
+    )
     code, backward = linecache.getline(file, line).strip(), ("Transform", "transpose") in names
     return Finding(kind, file, line, code, operation, backward, 0, scopes=(scope,) if scope else ())
 
@@ -130,8 +126,8 @@ def located(site: Site, kind: Kind) -> Finding:
 def _function_name(frame: Frame) -> str | None:
     """As its users know it; None for a wrapper, an operator, and the inner workings of JAX."""
     name = frame.code.co_qualname.removesuffix(".__call__")
-    is_elementary = frame.is_in(("_src/numpy/ufunc", "_src/numpy/array_methods"))
-    is_inner = frame.is_jaxs and (is_elementary or not frame.is_in(_JAXS_FUNCTIONS))
+    is_elementary = frame.jax_module.startswith(("_src.numpy.ufunc", "_src.numpy.array_methods"))
+    is_inner = frame.is_jaxs and (is_elementary or not frame.jax_module.startswith(_JAXS_FUNCTIONS))
     if is_inner or "<" in name or any(part.startswith("_") for part in name.split(".")):
         return None
     return None if frame.package is None else f"{frame.package}'s {name}"

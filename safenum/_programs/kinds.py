@@ -2,42 +2,93 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from safenum._compat.source import frames_of
+from safenum._compat.jaxprs import opened
+from safenum._compat.source import frames_of, jax_module_of, scopes_of
 from safenum._guards.debugging import is_float
-from safenum._tracing.dtypes import with_parts
+from safenum._tracing.dtypes import FLOAT64, with_parts
+from safenum._tracing.walk import programs_in
 
-AS_WRITTEN = "safenum_as_written"  # the name of a `jit`, which every transformation keeps
+P = ParamSpec("P")
+R = TypeVar("R")
+
+AS_WRITTEN = "safenum_as_written"  # the name of a `jit` or a scope
+DROP_IN = "safenum_drop_in"  # the name of a scope
 
 CALLBACKS = ("pure_callback", "io_callback", "debug_callback", "debug_print", "buffer_callback")
+# The user would expect these to be widened, but their types are fixed somewhere out of reach.
+OUT_OF_REACH = ("call_exported", "call_tf", "custom_partitioning", "scaled_dot")
 
 # They read a number's bits, or run code that is written for one type.
-_BOUND_TO_A_TYPE = frozenset(
-    (*CALLBACKS, "bitcast_convert_type", "nextafter", "rng_uniform", "ffi_call", "pallas_call")
-) | {"call_exported", "call_tf", "custom_partitioning", "check"}
-_JAXS_SAMPLERS = ("_src/random",)
-_OUR_EXACT_WORK = (
-    "_api/random/",
-    "_api/rounding.py",
-    "_api/quantization.py",
-    "_api/error_free.py",
-    "_api/double_word.py",
-)
+_BOUND_TO_A_TYPE = frozenset((*CALLBACKS, *OUT_OF_REACH, "ffi_call", "pallas_call", "spsolve"))
+_BOUND_TO_A_TYPE |= {"bitcast_convert_type", "nextafter", "rng_uniform", "check"}
+# JAX's functions whose thresholds are about the precision or range of the data.
+_ABOUT_THE_DATA = {"pinv", "lstsq", "matrix_rank", "polyfit", "nan_to_num"}
+
+
+def marked(scope: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator that puts what a function traces in a named scope."""
+
+    def decorate(fun: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(fun)
+        def run(*args: P.args, **kwargs: P.kwargs) -> R:
+            with jax.named_scope(scope):
+                return fun(*args, **kwargs)
+
+        return run
+
+    return decorate
 
 
 def is_bound_to_a_type(equation: JaxprEqn) -> bool:
     return equation.primitive.name in _BOUND_TO_A_TYPE
 
 
-def stays_as_written(equation: JaxprEqn) -> bool:
-    if is_bound_to_a_type(equation) or equation.params.get("name") == AS_WRITTEN:
+def is_effectful_callback(equation: JaxprEqn) -> bool:
+    return equation.primitive.name in CALLBACKS and bool(equation.effects)
+
+
+def must_match_narrow_result(equation: JaxprEqn) -> bool:
+    """Whether it gives what it gave: a draw, a cast to 8 bits, or other work for one type."""
+    if equation.primitive.name == "convert_element_type":
+        dtype = equation.params["new_dtype"]
+        if dtype.itemsize == 1 and dtype != np.bool_ and is_float(equation.invars[0].aval):
+            return True
+    if is_bound_to_a_type(equation) or AS_WRITTEN in (
+        equation.params.get("name"),
+        *scopes_of(equation),
+    ):
         return True
-    return any(frame.is_in(_JAXS_SAMPLERS, _OUR_EXACT_WORK) for frame in frames_of(equation))
+    modules = jax_module_of(equation), *(frame.jax_module for frame in frames_of(equation))
+    return any(module.startswith("_src.random") for module in modules)
+
+
+def stays_as_written(equation: JaxprEqn) -> bool:
+    """The same, or a special function of JAX's that works on the bits of a narrow float."""
+    if must_match_narrow_result(equation):
+        return True
+    return jax_module_of(equation).startswith(("_src.scipy.special", "_src.lax")) and any(
+        e.primitive.name == "bitcast_convert_type" and is_narrower(e.invars[0].aval, FLOAT64)
+        for program in programs_in(equation.params["jaxpr"])
+        for e in opened(program)[0].eqns
+    )
+
+
+def keeps_its_thresholds(equation: JaxprEqn) -> bool:
+    """Whether it is to be widened from its narrow trace, which has the data's cut-offs."""
+    if equation.primitive.name == "safenum_sealed" or DROP_IN in scopes_of(equation):
+        return True
+    names = [f.code.co_name for f in frames_of(equation) if f.is_jaxs]
+    names += [equation.params["name"]] if jax_module_of(equation) else []
+    return any(name.lstrip("_") in _ABOUT_THE_DATA for name in names)
 
 
 def is_narrower(x: Any, dtype: np.dtype | None) -> bool:

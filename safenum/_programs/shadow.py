@@ -19,7 +19,8 @@ from jax.extend.core import JaxprEqn
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import is_narrower, stays_as_written, wide_type
 from safenum._programs.spill import loaded, spilled
-from safenum._programs.widening import Widened, Widener, WideValue, in_type
+from safenum._programs.stable_rules import WideValue
+from safenum._programs.widening import Widener, in_type
 from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.walk import Walker
@@ -68,14 +69,14 @@ class TapeEntry(NamedTuple):
 class Operation:
     """An equation's two forms, compiled once for all the equations that are like it."""
 
-    def __init__(self, equation: JaxprEqn, widener: Widener, borrowed: tuple[bool, ...]) -> None:
-        self.equation, self._widener, self._borrowed = equation, widener, borrowed
+    def __init__(
+        self, equation: JaxprEqn, widener: Widener, are_constant: tuple[bool, ...]
+    ) -> None:
+        self.equation, self._widener, self._are_constant = equation, widener, are_constant
         self.both = jax.jit(self._both)
 
     def in_float64(self, operands: Sequence[Any]) -> list[Any]:
-        carried = [
-            WideValue(x, flag, flag) for x, flag in zip(operands, self._borrowed, strict=True)
-        ]
+        carried = [WideValue(x, flag) for x, flag in zip(operands, self._are_constant, strict=True)]
         return [y.array for y in Walker(self._widener).equation(self.equation, carried)]
 
     def _both(self, narrow: list[Any], wide: list[Any]) -> tuple[list[Any], list[Any], Any]:
@@ -104,10 +105,10 @@ class Operation:
 class Shadow(Arithmetic[Shadowed]):
     """Each value as written and in float64. Walk it in Python, with x64 on."""
 
-    def __init__(self, lowering: Widened, file: IO[bytes]) -> None:
+    def __init__(self, widener: Widener, file: IO[bytes]) -> None:
         self.tape: list[TapeEntry] = []
         self.sites: dict[tuple[int, ...], Site] = {}
-        self._widener, self._file = Widener(lowering, FLOAT64), file
+        self._widener, self._file = widener, file
         self._operations: dict[Any, Operation] = {}
         self._constants: dict[tuple[int, int], WideValue] = {}
 
@@ -121,10 +122,10 @@ class Shadow(Arithmetic[Shadowed]):
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> Shadowed:
         x = value if isinstance(value, jax.Array) else np.asarray(value).astype(dtype, copy=False)
-        if isinstance(x, jax.Array) or user is None or not is_narrower(x, FLOAT64):
+        if isinstance(x, jax.Array) or not is_narrower(x, FLOAT64):
             return self.lift(x)
         if (key := (id(user), id(value))) not in self._constants:
-            self._constants[key] = self._widener.constant(x, dtype, user)
+            self._constants[key] = self._widener.constant(value, dtype, user)
         return Shadowed(x, self._constants[key].array, self._constants[key])
 
     def is_whole(self, equation: JaxprEqn) -> bool:
@@ -150,12 +151,12 @@ class Shadow(Arithmetic[Shadowed]):
         return results
 
     def _operation(self, equation: JaxprEqn, operands: list[Shadowed]) -> Operation:
-        borrowed = tuple(bool(x.constant and x.constant.is_borrowed) for x in operands)
+        are_constant = tuple(x.constant is not None for x in operands)
         avals = tuple(atom.aval for atom in equation.invars)
         params = tuple((k, id(v) if v.__hash__ is None else v) for k, v in equation.params.items())
-        key = equation.primitive, params, avals, borrowed, stays_as_written(equation)
+        key = equation.primitive, params, avals, are_constant, stays_as_written(equation)
         if key not in self._operations:
-            self._operations[key] = Operation(equation, self._widener, borrowed)
+            self._operations[key] = Operation(equation, self._widener, are_constant)
         return self._operations[key]
 
     def rows(self, x: Shadowed) -> list[Shadowed]:

@@ -1,11 +1,10 @@
-"""Running a program with its floats carried in a wider type."""
+"""The arithmetic of `accurate`: each float carried in a wider type."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -13,96 +12,43 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
-from jax.interpreters import mlir
 
 from safenum._arithmetic import levels
 from safenum._compat.jaxprs import (
     Program,
     bind_again,
     inner_programs,
-    is_program,
+    map_programs,
     opened,
     traced_like,
 )
 from safenum._compat.source import Frame, frames_of, place_of, site_of
-from safenum._compat.x64 import lower_with_x64, x64_is_on
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import cast, pin
-from safenum._programs.constants import Constants, on_host
+from safenum._programs.constants import rounded_constants, written_at
 from safenum._programs.kinds import (
-    CALLBACKS,
     is_bound_to_a_type,
+    is_effectful_callback,
     is_narrower,
     stays_as_written,
     wide_type,
     widened,
 )
+from safenum._programs.stable_rules import (
+    COMPARISONS,
+    NARROW_TYPE,
+    WideValue,
+    as_compared,
+    origin_of,
+    without_cancellation,
+)
 from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.primitive import kernel_p
-from safenum._tracing.sealed import Lowering, Traced, sealed_p
-from safenum._tracing.target import Target
-from safenum._tracing.walk import Walker, implementation, programs_in
+from safenum._tracing.sealed import Traced, sealed_p
+from safenum._tracing.walk import Walker, implementation
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")
-_PRODUCTS = ("dot_general", "conv_general_dilated")
-
-
-@partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["array"],
-    meta_fields=["is_constant", "is_borrowed"],
-)
-@dataclass(frozen=True)
-class WideValue:
-    """An array in its wide type."""
-
-    array: Any
-    is_constant: bool = False
-    is_borrowed: bool = False  # a constant that is not what the narrow program had
-
-
-@dataclass(frozen=True)
-class Widened(Lowering):
-    """Widens only at lowering. By then every custom derivative rule has been used."""
-
-    dtype: np.dtype
-    constants: Constants
-    silent: frozenset[Frame | None] = frozenset()  # callbacks that another run of the program makes
-
-    def lower(self, traced: Traced, ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> Any:
-        needs_float64 = self.dtype == FLOAT64
-        for platform in ctx.platforms or ctx.module_context.platforms:
-            if needs_float64 and not Target.of(platform).has_float64:
-                raise ValueError(
-                    f"safenum.accurate: {traced} is to run in float64, which the platform "
-                    f"{Target.of(platform).platform!r} lacks. Pass dtype=jnp.float32."
-                )
-        return lower_with_x64(
-            needs_float64 or x64_is_on(), partial(self._run, traced), ctx, operands
-        )
-
-    def _run(self, traced: Traced, *operands: jax.Array) -> list[jax.Array]:
-        widener = Widener(self, self.dtype)
-        results = Walker(widener).run(traced.plain, list(map(widener.lift, operands)))
-        return list(map(in_type, (y.array for y in results), traced.results))
-
-    def of_tangent(self, traced: Traced) -> Lowering:
-        programs = programs_in(traced.plain)
-        callbacks = [e for p in programs for e in opened(p)[0].eqns if is_effectful_callback(e)]
-        for equation in callbacks:
-            if equation.outvars:
-                raise NotImplementedError(
-                    f"safenum.accurate: a derivative would repeat the {equation.primitive.name} at "
-                    f"{place_of(frames_of(equation))}. Use accurate(grad(f))."
-                )
-        return Widened(
-            self.dtype, self.constants.of_derivative, self.silent | set(map(site_of, callbacks))
-        )
-
-
-def is_effectful_callback(equation: JaxprEqn) -> bool:
-    return equation.primitive.name in CALLBACKS and bool(equation.effects)
+_PRODUCTS = ("dot_general", "conv_general_dilated", "ragged_dot", "ragged_dot_general")
 
 
 def in_type(x: Any, aval: Any) -> Any:
@@ -118,8 +64,9 @@ class Widener(Arithmetic[WideValue]):
     With None, each is bound again in its own types.
     """
 
-    lowering: Widened
     dtype: np.dtype | None
+    silent: frozenset[Frame | None] = frozenset()  # callbacks that another run of the program makes
+    tables: Mapping[int, np.ndarray] = field(default_factory=dict)  # as from `cached_tables`
 
     def lift(self, x: Any) -> WideValue:
         return WideValue(cast(x, wide_type(x, self.dtype)) if is_narrower(x, self.dtype) else x)
@@ -128,13 +75,19 @@ class Widener(Arithmetic[WideValue]):
         return cast(x.array, dtype)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> WideValue:
-        if (x := on_host(value, dtype)) is None or not is_narrower(x, self.dtype):
-            return WideValue(self.lift(jnp.asarray(value, dtype)).array, True)
-        original = None if user is None else self.lowering.constants.original(x, user)
-        wide = wide_type(x, self.dtype)
-        value = (x if original is None else original).astype(wide)  # a copy: see `Constants`
-        is_borrowed = not np.array_equal(value, x.astype(wide), equal_nan=True)
-        return WideValue(jnp.asarray(value), True, is_borrowed)
+        if isinstance(value, jax.Array) or not jnp.issubdtype(dtype, jnp.inexact):
+            return self.lift(jnp.asarray(value, dtype))
+        x = np.asarray(self.tables.get(id(value), value))  # which may be wider than its `dtype`
+        if is_narrower(like := jax.ShapeDtypeStruct((), dtype), self.dtype):
+            written = user and x.dtype == dtype and written_at(frames_of(user), x)
+            x, dtype = (
+                written if isinstance(written, np.ndarray) else x,
+                wide_type(like, self.dtype),
+            )
+        # A copy, since JAX caches a table's conversion by identity.
+        return WideValue(
+            jnp.asarray(x.astype(dtype)), True, ("one" if x.shape == () and x == 1 else "",)
+        )
 
     def carried(self, x: WideValue, in_loop: bool = False) -> WideValue:
         return WideValue(x.array)
@@ -145,26 +98,22 @@ class Widener(Arithmetic[WideValue]):
     def apply(
         self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
     ) -> list[WideValue]:
-        if is_effectful_callback(equation) and site_of(equation) in self.lowering.silent:
+        if is_effectful_callback(equation) and site_of(equation) in self.silent:
             return []
-        is_borrowed = any(x.is_borrowed for x in operands)
         with equation.ctx.manager:
-            if self.is_whole(equation) or must_match_narrow_result(equation, is_borrowed):
+            if self.is_whole(equation):
                 avals = (atom.aval for atom in equation.invars)
                 narrow = list(map(in_type, (x.array for x in operands), avals))
-                results = [self.lift(y).array for y in self.as_written(equation, narrow)]
-            else:
-                results = self._checked(walker.inside(equation), equation, operands)
-        is_constant = all(x.is_constant for x in operands)
-        return [
-            WideValue(y, is_constant, is_constant and is_borrowed and is_float(y)) for y in results
-        ]
+                return list(map(self.lift, self.as_written(equation, narrow)))
+            results = self._checked(walker.inside(equation), equation, operands)
+        is_constant = all(x.is_constant for x in operands if is_float(x.array))
+        return [WideValue(y, is_constant, origin_of(equation, operands)) for y in results]
 
     def as_written(self, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:
         """Programs inside are traced again: JAX 0.4 would give their literals 64 bits under x64."""
         if is_bound_to_a_type(equation) or not list(inner_programs(equation)):
             return bind_again(equation, arrays)
-        walker = Walker(Widener(self.lowering, None))
+        walker = Walker(replace(self, dtype=None))
         return [y.array for y in walker.equation(equation, list(map(WideValue, arrays)))]
 
     def _checked(
@@ -178,23 +127,16 @@ class Widener(Arithmetic[WideValue]):
             if str(error).startswith("safenum.accurate"):
                 raise
             # A library's primitive may hold its types in its parameters, as Lineax's solve does.
-            program, constants = implementation(equation), self.lowering.constants.without_trace()
-            if program is None or any(constants.unknown(program)):
+            if (program := implementation(equation)) is None or rounded_constants(
+                program, self.dtype
+            ):
                 frames = [frame for e in walker.callers for frame in frames_of(e)]
                 raise NotImplementedError(
                     f"safenum.accurate: {equation.primitive.name} at {place_of(frames)} cannot run "
                     f"in {self.dtype}. Wrap that call in safenum.as_written. The cause: {error}"
                 ) from error
-            results = self._run(
-                walker, replace(self.lowering, constants=constants), program, operands
-            )
+            results = _arrays(walker, program, operands)
         return list(map(in_type, results, (widened(v.aval, self.dtype) for v in equation.outvars)))
-
-    def _run(
-        self, walker: Walker[WideValue], lowering: Widened, program: Program, operands: Any
-    ) -> list[Any]:
-        inside = replace(walker, arithmetic=Widener(lowering, self.dtype))
-        return [y.array for y in inside.run(program, list(operands))]
 
     def _in_wide_types(
         self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
@@ -206,23 +148,29 @@ class Widener(Arithmetic[WideValue]):
             return list(map(pin, bind_again(equation, arrays)))  # a cast as written must happen
         if primitive.name == "reduce_precision" and _names_own_format(equation):
             return arrays
+        if primitive.name in COMPARISONS:
+            aval: Any = equation.invars[0].aval
+            return [primitive.bind(*as_compared(operands, params.get(NARROW_TYPE, aval.dtype)))]
+        if self.dtype is not None and (y := without_cancellation(equation, operands)) is not None:
+            return [jnp.broadcast_to(y, jnp.broadcast_shapes(*(x.shape for x in arrays)))]
 
-        def retyped(value: Any) -> Any:
-            if is_program(value):  # such as the combiner of a reduction or a scatter
-                avals = [widened(v.aval, self.dtype) for v in opened(value)[0].invars]
-                run = partial(self._run, walker, self.lowering, value)
-                return traced_like(value, lambda *xs: run(map(WideValue, xs)), avals)
-            if isinstance(value, np.dtype):
-                return wide_type(jax.ShapeDtypeStruct((), value), self.dtype)
-            if isinstance(value, tuple) and any(map(is_program, value)):
-                return getattr(type(value), "_make", tuple)(map(retyped, value))
-            return value
+        def retraced(program: Program) -> Program:  # such as the combiner of a reduction
+            avals = [widened(v.aval, self.dtype) for v in opened(program)[0].invars]
+            return traced_like(
+                program, lambda *xs: _arrays(walker, program, map(WideValue, xs)), avals
+            )
 
-        changes = {name: retyped(value) for name, value in params.items()}
+        changes = {
+            name: wide_type(jax.ShapeDtypeStruct((), x), self.dtype)
+            if isinstance(x, np.dtype)
+            else x
+            for name, x in map_programs(retraced, params).items()
+        }
         result: Any = equation.outvars[0].aval if equation.outvars else None
-        if primitive.name in _PRODUCTS and is_narrower(result, self.dtype):
+        if primitive.name in _PRODUCTS and self.dtype is not None and is_float(result):
             arrays = [
-                cast(x, wide_type(result, self.dtype)) if x.dtype.kind != "c" else x for x in arrays
+                cast(x, wide_type(result, self.dtype)) if i < 2 and x.dtype.kind != "c" else x
+                for i, x in enumerate(arrays)
             ]
             changes["precision"] = (lax.Precision.HIGHEST,) * 2
         is_served = primitive is kernel_p and self.dtype is FLOAT64 and is_narrower(result, FLOAT64)
@@ -234,23 +182,23 @@ class Widener(Arithmetic[WideValue]):
         self, walker: Walker[WideValue], traced: Traced, operands: list[WideValue]
     ) -> list[Any]:
         """An `accurate` inside another runs in the wider of their types, with its own constants."""
-        is_accurate = isinstance(traced.lowering, Widened)
-        inner: Any = traced.lowering if is_accurate else self.lowering
-        lowering = replace(inner, silent=inner.silent | self.lowering.silent)
-        if not is_accurate or (self.dtype is not None and inner.dtype <= self.dtype):
-            return self._run(walker, lowering, traced.plain, operands)
+        lowering: Any = traced.lowering
+        if not hasattr(lowering, "widener"):
+            return _arrays(walker, traced.plain, operands)
+        inner = replace(lowering.widener, silent=lowering.widener.silent | self.silent)
+        if self.dtype is not None and inner.dtype <= self.dtype:
+            inside = replace(walker, arithmetic=replace(inner, dtype=self.dtype))
+            return _arrays(inside, lowering.program(traced), operands)
         wider = copy.copy(traced)
-        wider.lowering = lowering
+        wider.lowering = replace(lowering, widener=inner)
         wider.results = [widened(aval, self.dtype) for aval in traced.results]
         return wider.bind(*(x.array for x in operands))
 
 
-def must_match_narrow_result(equation: JaxprEqn, has_borrowed_operand: bool) -> bool:
-    """A comparison with 0.1, or a cast to 8 bits, must come out as it did."""
-    if equation.primitive.name == "convert_element_type":
-        dtype = equation.params["new_dtype"]
-        return dtype.itemsize == 1 and dtype != np.bool_
-    return has_borrowed_operand and equation.primitive.name in _COMPARISONS
+def _arrays(
+    walker: Walker[WideValue], program: Program, operands: Iterable[WideValue]
+) -> list[Any]:
+    return [y.array for y in walker.run(program, list(operands))]
 
 
 def _names_own_format(equation: JaxprEqn) -> bool:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, mlir
 
-from safenum._compat.jaxprs import Program, opened, register_batching, trace, zero_tangent
+from safenum._compat.jaxprs import Program, expanded, opened, register_batching, trace, zero_tangent
 from safenum._compat.sharding import allow_in_shard_map, without_value
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import run_compiled, show_nans
@@ -37,6 +37,12 @@ class Lowering:
         """The lowering of the program's derivative, which runs the program again."""
         return self
 
+    def derived(
+        self, traced: Traced, fun: Callable[..., Any], operands: Any, shapes: Any
+    ) -> Lowering:
+        """The lowering of `fun(traced, *operands)`, whose results have these shapes."""
+        return self
+
 
 class Traced:
     """A program as a function of the tracers that it closed over, then of its own operands.
@@ -50,6 +56,7 @@ class Traced:
         self.results = [without_value(atom.aval) for atom in self.jaxpr.outvars]
         self._constants = [None if isinstance(x, jax.core.Tracer) else x for x in constants]
         self._has_x64 = x64_is_on()
+        self._closed = None if any(x is None for x in self._constants) else program
 
     @cached_property
     def plain(self) -> Program:
@@ -57,6 +64,8 @@ class Traced:
         held = zip(self._constants, self.jaxpr.constvars, strict=True)
         variables = [*(v for x, v in held if x is None), *self.jaxpr.invars]
         with x64(self._has_x64):
+            if self._closed is not None:
+                return expanded(self._closed)
             return trace(lambda *operands: self(*operands), *(v.aval for v in variables))
 
     def __repr__(self) -> str:
@@ -72,7 +81,10 @@ class Traced:
         return sealed_p.bind(*operands, traced=self, inside=self.jaxpr)
 
     def derived(self, fun: Callable[..., R], *operands: Any, lowering: Lowering | None = None) -> R:
-        return _seal(self.name, lowering or self.lowering, fun, *operands)
+        """`fun(self, *operands)`, sealed."""
+        program, shapes = jax.make_jaxpr(partial(fun, self), return_shape=True)(*operands)
+        lowering = (lowering or self.lowering).derived(self, fun, operands, shapes)
+        return _bind(self.name, lowering, program, shapes, operands)
 
 
 def sealed(fun: Callable[..., R], *operands: Any) -> R:
@@ -80,20 +92,16 @@ def sealed(fun: Callable[..., R], *operands: Any) -> R:
 
     JAX's debugging tools judge its results, and not the unused NaNs and infinities on the way.
     """
-    return show_nans(_seal(getattr(fun, "func", fun).__name__, Lowering(), fun, *operands))
-
-
-def _seal(name: str, lowering: Lowering, fun: Callable[..., R], *operands: Any) -> R:
     program, shapes = jax.make_jaxpr(fun, return_shape=True)(*operands)
-    results = bind_sealed(name, lowering, program, jax.tree.leaves(operands))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    return show_nans(
+        _bind(getattr(fun, "func", fun).__name__, Lowering(), program, shapes, operands)
+    )
 
 
-def bind_sealed(
-    name: str, lowering: Lowering, program: Program, operands: Sequence[Any]
-) -> list[Any]:
+def _bind(name: str, lowering: Lowering, program: Program, shapes: Any, operands: Any) -> Any:
     tracers = (x for x in opened(program)[1] if isinstance(x, jax.core.Tracer))
-    return Traced(name, program, lowering).bind(*tracers, *operands)
+    results = Traced(name, program, lowering).bind(*tracers, *jax.tree.leaves(operands))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 sealed_p = Primitive("safenum_sealed")
@@ -114,13 +122,16 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, traced: Traced, **_: A
 def _batch(
     options: Any, operands: Sequence[jax.Array], axes: Sequence[Any], *, traced: Traced, **_: Any
 ) -> Any:
-    def by_kind(*operands: jax.Array) -> tuple[dict[int, jax.Array], ...]:
+    def by_kind(fun: Any, *operands: jax.Array) -> tuple[dict[int, jax.Array], ...]:
         """The results that have the batch axis, and those that do not."""
-        results = dict(enumerate(traced(*operands)))
+        results = dict(enumerate(fun(*operands)))
         mapped = {i: y for i, y in results.items() if getattr(y, "batch_dim", None) is not None}
         return mapped, {i: y for i, y in results.items() if i not in mapped}
 
-    mapped, shared = traced.derived(jax.vmap(by_kind, tuple(axes), (0, None), **options), *operands)
+    def batched(fun: Any, *operands: jax.Array) -> Any:
+        return jax.vmap(partial(by_kind, fun), tuple(axes), (0, None), **options)(*operands)
+
+    mapped, shared = traced.derived(batched, *operands)
     order = range(len(traced.results))
     return [(mapped | shared)[i] for i in order], [0 if i in mapped else None for i in order]
 
@@ -133,9 +144,11 @@ def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, traced: Trace
     results = traced.bind(*primals)
     floats = [i for i, y in enumerate(results) if jnp.issubdtype(y.dtype, jnp.inexact)]
 
-    def tangent(primals: Sequence[jax.Array], moves: dict[int, jax.Array]) -> list[jax.Array]:
+    def tangent(
+        fun: Any, primals: Sequence[jax.Array], moves: dict[int, jax.Array]
+    ) -> list[jax.Array]:
         start = {i: primals[i] for i in moves}
-        changes = jax.jvp(partial(_with, traced, primals), (start,), (moves,))[1]
+        changes = jax.jvp(partial(_with, fun, primals), (start,), (moves,))[1]
         return [changes[i] for i in floats]
 
     moves = {i: t for i, t in enumerate(tangents) if type(t) is not ad.Zero}
@@ -150,9 +163,9 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, traced: Traced, **_: A
     unknown = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
     given = {i: y for i, y in enumerate(cotangents) if type(y) is not ad.Zero}
 
-    def transpose(known: list[Any], given: dict[int, jax.Array]) -> dict[int, jax.Array]:
+    def transpose(fun: Any, known: list[Any], given: dict[int, jax.Array]) -> dict[int, jax.Array]:
         def linear(values: dict[int, jax.Array]) -> dict[int, jax.Array]:
-            results = _with(traced, known, values)
+            results = _with(fun, known, values)
             return {i: results[i] for i in given}
 
         return jax.linear_transpose(linear, unknown)(given)[0]

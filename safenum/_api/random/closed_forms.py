@@ -25,7 +25,7 @@ from safenum._kernels.random.continuous import is_size
 __all__ = ["cauchy", "pareto", "rayleigh", "triangular", "weibull_min"]
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def cauchy(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -37,7 +37,7 @@ def cauchy(
     return standard(continuous.cauchy, key, shape, requested_dtype(dtype), None, out_sharding)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def rayleigh(
     key: ArrayLike,
     scale: ArrayLike,
@@ -52,7 +52,7 @@ def rayleigh(
     return of_parameters(continuous.rayleigh, key, shape, granted, out_sharding, rule, scale=scale)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def pareto(
     key: ArrayLike,
     b: ArrayLike,
@@ -67,7 +67,7 @@ def pareto(
     return of_parameters(continuous.pareto, key, shape, granted, out_sharding, rule, b=b)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def weibull_min(
     key: ArrayLike,
     scale: ArrayLike,
@@ -103,7 +103,7 @@ def weibull_min(
     )
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def triangular(
     key: ArrayLike,
     left: ArrayLike,

@@ -47,7 +47,7 @@ __all__ = [
 ]
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def normal(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -68,7 +68,7 @@ def normal(
     return draw(kernel, single_key(key), static_shape(shape), granted, out_sharding)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def normal_from_bits(bits: ArrayLike, dtype: DTypeLike = float) -> jax.Array:
     """The normal quantile of (k + 1/2) / 2^64, for k = 2^32 bits[..., 0] + bits[..., 1].
 
@@ -96,7 +96,7 @@ def _normal_from_bits(bits: jax.Array, dtype: np.dtype) -> jax.Array:
     return sealed(partial(continuous.normal, dtype=dtype), (bits[..., 0], bits[..., 1]))
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def uniform(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -122,7 +122,7 @@ def uniform(
     )
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def truncated_normal(
     key: ArrayLike,
     lower: ArrayLike,
@@ -155,7 +155,7 @@ def truncated_normal(
     )
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def exponential(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -168,7 +168,7 @@ def exponential(
     return standard(continuous.exponential, key, shape, requested_dtype(dtype), mode, out_sharding)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def gumbel(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -181,7 +181,7 @@ def gumbel(
     return standard(continuous.gumbel, key, shape, requested_dtype(dtype), mode, out_sharding)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def laplace(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -194,7 +194,7 @@ def laplace(
     return standard(continuous.laplace, key, shape, requested_dtype(dtype), mode, out_sharding)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def logistic(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -207,7 +207,7 @@ def logistic(
     return standard(continuous.logistic, key, shape, requested_dtype(dtype), mode, out_sharding)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def lognormal(
     key: ArrayLike,
     sigma: ArrayLike = 1.0,
@@ -229,7 +229,7 @@ def lognormal(
     return draw(kernel, single_key(key), shape, granted, out_sharding, sigma)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,

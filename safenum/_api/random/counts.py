@@ -38,7 +38,7 @@ from safenum._tracing.sealed import sealed
 __all__ = ["binomial", "geometric", "poisson", "randint"]
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def randint(
     key: ArrayLike,
     shape: Sequence[int],
@@ -93,7 +93,7 @@ def _randint(
     return laid_out(sample, sharding, shape, last)(key, low, last)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def poisson(
     key: ArrayLike,
     lam: ArrayLike,
@@ -117,7 +117,7 @@ def poisson(
     return _counted(counts.poisson, key, shape, granted, out_sharding, rule, lam=lam)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def binomial(
     key: ArrayLike,
     n: ArrayLike,
@@ -137,7 +137,7 @@ def binomial(
     return _counted(counts.binomial, key, shape, granted, out_sharding, rule, n=n, p=p)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def geometric(
     key: ArrayLike,
     p: ArrayLike,

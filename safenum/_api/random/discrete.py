@@ -34,7 +34,7 @@ from safenum._tracing.sealed import sealed
 __all__ = ["bernoulli", "categorical", "choice"]
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
@@ -70,7 +70,7 @@ def _bernoulli(key: jax.Array, chance: Any, shape: Shape, sharding: Any) -> jax.
     return laid_out(sample, sharding, shape, chance[1])(key, chance)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def categorical(
     key: ArrayLike,
     logits: ArrayLike,
@@ -111,7 +111,7 @@ def _categorical(
     return laid_out(sample, sharding, shape, jnp.zeros_like(logits).sum(-1))(key, logits)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def choice(
     key: ArrayLike,
     a: int | ArrayLike,

@@ -61,7 +61,7 @@ def _t(words: Words, df: jax.Array, dtype: np.dtype) -> jax.Array:
     return within(_in_float64(core.t, words, df), -np.inf, dtype)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def gamma(
     key: ArrayLike,
     a: ArrayLike,
@@ -83,7 +83,7 @@ def gamma(
     return of_parameters(_gamma, key, shape, requested_dtype(dtype), out_sharding, rule, a=a)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def loggamma(
     key: ArrayLike,
     a: ArrayLike,
@@ -99,7 +99,7 @@ def loggamma(
     return of_parameters(_loggamma, key, shape, requested_dtype(dtype), out_sharding, rule, a=a)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def chisquare(
     key: ArrayLike,
     df: ArrayLike,
@@ -115,7 +115,7 @@ def chisquare(
     return of_parameters(_chisquare, key, shape, requested_dtype(dtype), out_sharding, rule, df=df)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def beta(
     key: ArrayLike,
     a: ArrayLike,
@@ -136,7 +136,7 @@ def beta(
     return of_parameters(_beta, key, shape, granted, out_sharding, rule, a=a, b=b)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def dirichlet(
     key: ArrayLike,
     alpha: ArrayLike,
@@ -155,7 +155,7 @@ def dirichlet(
     return of_parameters(_dirichlet, key, shape, granted, out_sharding, rule, alpha=alpha)
 
 
-@public("safenum.random")
+@public("safenum.random", exact=True)
 def t(
     key: ArrayLike,
     df: ArrayLike,

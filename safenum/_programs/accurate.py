@@ -1,0 +1,163 @@
+"""Sealing a function's two traces, and running the wide one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters import mlir
+
+from safenum._compat.jaxprs import Program, expanded, is_ref, opened
+from safenum._compat.sharding import aval_of
+from safenum._compat.source import frames_of, place_of, site_of
+from safenum._compat.x64 import lower_with_x64, x64_is_on
+from safenum._guards.debugging import show_nans
+from safenum._numbers.doubles import from_words
+from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
+from safenum._programs.constants import cached_tables
+from safenum._programs.kinds import is_effectful_callback, is_narrower
+from safenum._programs.pairing import MismatchError, merged
+from safenum._programs.wide_trace import (
+    warn,
+    warn_of_failure,
+    warn_of_what_stays_narrow,
+    wide_trace,
+    widely,
+)
+from safenum._programs.widening import Widener, in_type
+from safenum._tracing.sealed import Lowering, Traced
+from safenum._tracing.target import Target
+from safenum._tracing.walk import Walker, programs_in
+
+
+def accurately(dtype: np.dtype, call: StaticArguments, operands: Any) -> Outcome:
+    """`operands` are the call's arrays, and the words of those that were NumPy doubles."""
+    arrays, fun = operands[0], on_arrays(call)
+    name = name_of(call.filled(arrays)[0])
+    narrow, outcome = jax.make_jaxpr(lambda arrays, _: fun(*arrays), return_shape=True)(*operands)
+    tracers = [x for x in opened(narrow)[1] if isinstance(x, jax.core.Tracer)]
+    tables, wide = cached_tables(call, narrow), None
+    if _has_narrower_floats(name, expanded(narrow), dtype):
+        try:
+            program = wide_trace(fun, list(map(aval_of, arrays)), dtype, tables)
+            with widely(dtype):
+                program = _paired(program, narrow)
+                wide = jax.make_jaxpr(partial(_between_casts, program, narrow, tracers))(
+                    tracers, *operands
+                )
+                program = expanded(program)
+        except Exception as error:
+            warn_of_failure(name, dtype, error, narrow)
+        else:
+            warn_of_what_stays_narrow(name, dtype, program)
+    lowering = Widened(Widener(dtype, tables=tables), wide)
+    results = Traced(name, narrow, lowering).bind(*tracers, *jax.tree.leaves(operands))
+    return jax.tree.unflatten(jax.tree.structure(outcome), show_nans(results))
+
+
+def _has_narrower_floats(name: str, program: Program, dtype: np.dtype) -> bool:
+    for equation in opened(program)[0].eqns:
+        if any(is_ref(atom.aval) for atom in (*equation.invars, *equation.outvars)):
+            raise NotImplementedError(
+                f"{equation.primitive.name} at {place_of(frames_of(equation))} uses a mutable Ref, "
+                "which cannot change its type. Pass arrays in, and return the new ones."
+            )
+    equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
+    found = any(is_narrower(v.aval, dtype) for e in equations for v in (*e.invars, *e.outvars))
+    if not found:
+        warn(f"{name} computes with no float narrower than {dtype}, so nothing changes.")
+    return found
+
+
+def _paired(wide: Program, narrow: Program) -> Program:
+    if [aval.shape for aval in wide.out_avals] != [aval.shape for aval in narrow.out_avals]:
+        raise MismatchError("the shapes of its results depend on the types", [])
+    if not all(e.source_info.traceback for e in opened(narrow)[0].eqns[:1]):
+        raise MismatchError("JAX's tracebacks are off, so its constants cannot be paired", [])
+    return merged(wide, narrow)
+
+
+def _between_casts(
+    wide: Program, narrow: Program, closed_over: list[Any], tracers: Any, arrays: Any, doubles: Any
+) -> list[jax.Array]:
+    """The wide program, with the narrow one's operands and types of results."""
+    (jaxpr, constants), by_id = opened(wide), dict(zip(map(id, closed_over), tracers, strict=True))
+    constants = [by_id[id(x)] if isinstance(x, jax.core.Tracer) else x for x in constants]
+    arrays = [from_words(doubles[i]) if i in doubles else x for i, x in enumerate(arrays)]
+    results = jax.core.eval_jaxpr(jaxpr, constants, *map(_as, arrays, wide.in_avals))
+    return list(map(_as, results, narrow.out_avals))
+
+
+def _as(x: Any, aval: Any) -> Any:
+    return x if aval_of(x).dtype == aval.dtype else jax.lax.convert_element_type(x, aval.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Widened(Lowering):
+    """Walks the wide program, or without one the narrow. Custom derivatives are applied by then."""
+
+    widener: Widener
+    wide: Program | None
+
+    def lower(self, traced: Traced, ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> Any:
+        needs_float64 = self._dtype == np.float64
+        for platform in ctx.platforms or ctx.module_context.platforms:
+            if needs_float64 and not Target.of(platform).has_float64:
+                raise ValueError(
+                    f"safenum.accurate: {traced} is to run in float64, which the platform "
+                    f"{Target.of(platform).platform!r} lacks. Pass dtype=jnp.float32."
+                )
+
+        def run(*operands: jax.Array) -> list[jax.Array]:
+            values = list(map(self.widener.lift, operands))
+            results = Walker(self.widener).run(self.program(traced), values)
+            return list(map(in_type, (y.array for y in results), traced.results))
+
+        return lower_with_x64(needs_float64 or x64_is_on(), run, ctx, operands)
+
+    def program(self, traced: Traced) -> Program:
+        """Paired again, since derivative rules bring constants and draws of their own."""
+        if self.wide is not None:
+            try:
+                with widely(self._dtype):
+                    return merged(expanded(self.wide), traced.plain, is_final=True)
+            except MismatchError as error:
+                warn_of_failure(f"the derivative of {traced}", self._dtype, error, traced.plain)
+        return traced.plain
+
+    def derived(
+        self, traced: Traced, fun: Callable[..., Any], operands: Any, shapes: Any
+    ) -> Lowering:
+        if self.wide is None:
+            return self
+        try:
+            with widely(self._dtype):
+                derive = jax.make_jaxpr(partial(fun, jaxpr_as_fun(self.wide)), return_shape=True)
+                wide, wide_shapes = derive(*operands)
+            if len(set(map(jax.tree.structure, (wide_shapes, shapes)))) > 1:
+                raise MismatchError("which results are batched depends on the types", [])
+        except Exception as error:
+            warn_of_failure(f"a transformation of {traced}", self._dtype, error, traced.plain)
+            wide = None
+        return replace(self, wide=wide)
+
+    def of_tangent(self, traced: Traced) -> Lowering:
+        programs = programs_in(traced.plain)
+        callbacks = [e for p in programs for e in opened(p)[0].eqns if is_effectful_callback(e)]
+        for equation in callbacks:
+            if equation.outvars:
+                raise NotImplementedError(
+                    f"safenum.accurate: a derivative would repeat the {equation.primitive.name} at "
+                    f"{place_of(frames_of(equation))}. Use accurate(grad(f))."
+                )
+        silent = self.widener.silent | set(map(site_of, callbacks))
+        return replace(self, widener=replace(self.widener, silent=silent))
+
+    @property
+    def _dtype(self) -> Any:
+        return self.widener.dtype

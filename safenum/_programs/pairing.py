@@ -1,0 +1,162 @@
+"""Pairing a function's narrow trace with its wide one, by place and by order.
+
+Whole traces cannot be aligned, since JAX picks algorithms by type. But what the function's own code
+does at one place comes in the same order in both.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn, Literal
+
+from safenum._compat.jaxprs import Program, as_a_call, bind_again
+from safenum._compat.source import Frame, frames_of, scopes_of
+from safenum._programs.constants import rounds_to
+from safenum._programs.kinds import DROP_IN
+from safenum._programs.rewriting import Place, Rewriter, literal
+from safenum._programs.stable_rules import COMPARISONS, NARROW_TYPE
+
+
+class MismatchError(Exception):
+    """The wide trace would not mean what the narrow one does."""
+
+    def __init__(self, reason: str, frames: Sequence[Frame | None]) -> None:
+        super().__init__(reason)
+        self.frames = list(filter(None, frames))
+
+
+class _Listing(Rewriter):
+    """What a program holds, by kind and place."""
+
+    def __init__(self, program: Program) -> None:
+        self.found: dict[tuple[str, Place], list[Any]] = defaultdict(list)
+        self.run(program)
+
+    def constant(self, place: Place, value: Any, atom: Any) -> Any:
+        self.found["constant", place].append(np.asarray(value).astype(atom.aval.dtype, copy=False))
+        return atom
+
+    def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
+        avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+        if equation.primitive.name in COMPARISONS:
+            self.found["comparison", place].append(avals[0].dtype)
+        if equation.primitive.name == "bitcast_convert_type" and place.is_callers:
+            # The frame tells the caller's own from one in a function that JAX has inlined.
+            frames = frames_of(equation)
+            if any(frame.code.co_name == "bitcast_convert_type" for frame in frames):
+                self.found["bitcast", place].append([aval.dtype for aval in avals])
+        return [equation]
+
+    def group(self, place: Place, equation: JaxprEqn, constants: list[Any]) -> Sequence[JaxprEqn]:
+        self.found["group", place].append((equation, constants))
+        return [equation]
+
+
+def _outline(kind: str, entry: Any) -> Any:
+    """What an entry and its partner must have in common."""
+    if kind == "group":
+        atoms = *entry[0].invars, *entry[0].outvars
+        return entry[0].primitive, [getattr(atom.aval, "shape", None) for atom in atoms]
+    return entry.shape if kind == "constant" else entry if kind == "bitcast" else None
+
+
+def _partners(own: Program, other: Program, is_strict: bool) -> dict[Any, Iterator[Any]]:
+    """For each kind and place on which the programs agree, the entries of the other one."""
+    ours, theirs, partners = _Listing(own).found, _Listing(other).found, {}
+    for key in [*ours, *theirs]:
+        kind, place = key
+        if [_outline(kind, x) for x in ours[key]] == [_outline(kind, x) for x in theirs[key]]:
+            partners[key] = iter(theirs[key])
+        elif is_strict and kind == "bitcast":
+            raise MismatchError("it reads the bits of a float", [place.site])
+        elif is_strict and kind == "group":
+            equations = [equation for equation, _ in ours[key] + theirs[key]]
+            # A drop-in's own float64 form will do.
+            if needed := [e for e in equations if DROP_IN not in scopes_of(e)]:
+                reason = "work that has to stay narrow there differs between the types"
+                raise MismatchError(reason, [*frames_of(needed[0]), place.site])
+    return partners
+
+
+class _Merger(Rewriter):
+    def __init__(self, partners: dict[Any, Iterator[Any]], is_final: bool) -> None:
+        self.partners, self.is_final = partners, is_final
+
+    def constant(self, place: Place, value: Any, atom: Any) -> Any:
+        """A caller's constant that does not round to the narrow one came from `finfo`."""
+        if not place.is_callers or ("constant", place) not in self.partners:
+            return atom
+        narrow, wide = next(self.partners["constant", place]), np.asarray(value, atom.aval.dtype)
+        if (agrees := rounds_to(wide, narrow)).all():
+            return atom
+        return literal(np.where(agrees, wide, narrow.astype(wide.dtype)), atom.aval)
+
+    def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
+        is_comparison = self.is_final and equation.primitive.name in COMPARISONS
+        if not is_comparison or ("comparison", place) not in self.partners:
+            return [equation]
+        narrow = next(self.partners["comparison", place])
+        return [equation.replace(params={**equation.params, NARROW_TYPE: narrow})]
+
+    def group(self, place: Place, equation: JaxprEqn, constants: list[Any]) -> Sequence[JaxprEqn]:
+        if ("group", place) not in self.partners:
+            return [equation]
+        narrow, values = next(self.partners["group", place])
+        is_kept, operands = place.is_callers, list(equation.invars)
+        for i, value in enumerate(values):
+            if is_kept and value is not None:
+                operands[i] = literal(value, narrow.invars[i].aval)
+        return _in_place_of(equation, narrow, operands)
+
+
+def _in_place_of(wide: JaxprEqn, narrow: JaxprEqn, operands: list[Any]) -> list[JaxprEqn]:
+    """The narrow equation, between casts from these operands and to the wide one's results."""
+
+    def casts(arrays: Sequence[Any], atoms: Sequence[Any]) -> list[Any]:
+        pairs = zip(arrays, (atom.aval for atom in atoms), strict=True)
+        return [x if x.dtype == aval.dtype else x.astype(aval.dtype) for x, aval in pairs]
+
+    def run(*arrays: Any) -> list[Any]:
+        inputs, source = casts(arrays, narrow.invars), narrow.source_info
+        with (
+            source_info_util.user_context(source.traceback, name_stack=source.name_stack),
+            narrow.ctx.manager,
+        ):
+            results = bind_again(narrow, inputs)
+        return casts(results, wide.outvars)
+
+    call = jax.make_jaxpr(run)(*(atom.aval for atom in operands))
+    # The call is marked as nothing, so that the equation inside it can be paired again.
+    source = source_info_util.new_source_info()
+    return [as_a_call(wide.replace(invars=operands, source_info=source), call)]
+
+
+def merged(wide: Program, narrow: Program, is_final: bool = False) -> Program:
+    """The wide program, with the narrow one's draws, thresholds and other work for one type.
+
+    If it `is_final`, each comparison names its narrow type, and only a walker can run it.
+    """
+    return _Merger(_partners(wide, narrow, True), is_final).run(wide)
+
+
+class _Lender(Rewriter):
+    def __init__(self, partners: dict[Any, Iterator[Any]]) -> None:
+        self.partners = partners
+
+    def constant(self, place: Place, value: Any, atom: Any) -> Any:
+        if ("constant", place) not in self.partners:
+            return atom
+        narrow, wide = np.asarray(value, atom.aval.dtype), next(self.partners["constant", place])
+        is_wider = wide.dtype.itemsize > narrow.dtype.itemsize
+        return Literal(wide, atom.aval) if is_wider and rounds_to(wide, narrow).all() else atom
+
+
+def with_doubles(narrow: Program, wide: Program) -> Program:
+    """The narrow program, whose constants hold what they were rounded from, for a walker."""
+    return _Lender(_partners(narrow, wide, False)).run(narrow)

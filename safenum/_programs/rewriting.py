@@ -1,0 +1,100 @@
+"""Going through a program's constants and equations in order, and replacing some."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+from safenum._compat.jaxprs import Program, map_programs, opened, with_equations
+from safenum._compat.source import Frame, frames_of
+from safenum._programs.kinds import keeps_its_thresholds, must_match_narrow_result
+
+# JAX's layers that have next to no constants of their own. Any that they trace were handed in.
+_ELEMENTARY = ("_src.numpy", "_src.lax", "_src.ops")
+
+
+class Place(NamedTuple):
+    """Where something was traced. Both traces of a function have the same places."""
+
+    site: Frame | None  # the innermost call from outside JAX
+    is_callers: bool  # whether it comes from that call itself, and not from JAX's own algorithm
+
+
+class Rewriter:
+    """A subclass overrides the hooks. They are called in the order of the program."""
+
+    def constant(self, place: Place, value: Any, atom: Any) -> Any:
+        """The atom to use for a float constant that is on the host."""
+        return atom
+
+    def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
+        return [equation]
+
+    def group(self, place: Place, equation: JaxprEqn, constants: list[Any]) -> Sequence[JaxprEqn]:
+        """An equation that is to come from the narrow trace, and so is not entered.
+
+        `constants` has the value of each operand that is one, and otherwise None.
+        """
+        return [equation]
+
+    def run(self, program: Program, around: Place = Place(None, False)) -> Program:  # noqa: B008
+        jaxpr, constants = opened(program)
+        held = dict(zip(map(id, jaxpr.constvars), constants, strict=False))
+
+        def value_of(atom: Any) -> Any:
+            value = atom.val if isinstance(atom, Literal) else held.get(id(atom))
+            return None if isinstance(value, jax.Array) else value  # that is data
+
+        def visited(place: Place, atom: Any) -> Any:
+            value = value_of(atom)
+            is_float = value is not None and jnp.issubdtype(atom.aval.dtype, jnp.inexact)
+            return self.constant(place, value, atom) if is_float else atom
+
+        def rewritten(e: JaxprEqn) -> Sequence[JaxprEqn]:
+            place = _place_of(e) or Place(around.site, False)
+            is_kept = must_match_narrow_result(e) and _is_in_both_traces(place, e)
+            values = list(map(value_of, e.invars))
+            if not is_kept:
+                e = e.replace(invars=[visited(place, atom) for atom in e.invars])
+            if is_kept or (keeps_its_thresholds(e) and not _is_a_cast(e)):
+                return self.group(Place(place.site, is_kept), e, values)
+            params = map_programs(lambda inner: self.run(inner, place), e.params)
+            return self.equation(place, e.replace(params=params))
+
+        equations = list(itertools.chain.from_iterable(map(rewritten, jaxpr.eqns)))
+        return with_equations(program, equations, [visited(around, y) for y in jaxpr.outvars])
+
+
+def literal(value: Any, aval: Any) -> Literal:
+    """A constant of that type. It is a copy, since JAX caches a table's conversion by identity."""
+    return Literal(np.array(value, aval.dtype), aval)
+
+
+def _place_of(equation: JaxprEqn) -> Place | None:
+    frames = frames_of(equation)
+    depth = next((i for i, frame in enumerate(frames) if not frame.is_jaxs), None)
+    if depth is None:
+        return None
+    called = frames[depth - 1].jax_module
+    is_transformation = called.rpartition(".")[0] == "_src"  # such as `jit`, or `custom_jvp`
+    return Place(frames[depth], is_transformation or called.startswith(_ELEMENTARY))
+
+
+def _is_a_cast(equation: JaxprEqn) -> bool:
+    """Casts come and go with the types, so the traces need not agree on them."""
+    is_cast = equation.primitive.name in ("convert_element_type", "device_put", "stage")
+    aval: Any = equation.outvars[0].aval if is_cast else None
+    return is_cast and (aval.dtype == np.bool_ or getattr(aval.dtype, "itemsize", 0) != 1)
+
+
+def _is_in_both_traces(place: Place, equation: JaxprEqn) -> bool:
+    """JAX's own algorithms read the bits of whichever type they get."""
+    if equation.primitive.name == "bitcast_convert_type":
+        return False
+    return place.is_callers if equation.primitive.name == "nextafter" else not _is_a_cast(equation)
