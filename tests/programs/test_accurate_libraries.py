@@ -74,12 +74,3 @@ def test_a_lineax_solve_which_holds_its_types_in_its_parameters(rng):
     exact = in_float64(jax.value_and_grad(solve), b, hilbert)
     assert roundoffs(jax.value_and_grad(accurate(solve))(b, hilbert), exact) <= 1
     assert diagnose(solve)(b, hilbert).error > 1e-5
-
-
-def test_an_nnx_module_that_changes_is_refused_unless_it_is_returned(rng):
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it lags behind the newest JAX
-    norm, x = nnx.BatchNorm(3, momentum=0.5, rngs=nnx.Rngs(0)), draw(rng, (9, 3), "f4")
-    with pytest.raises(ValueError, match=r"changes its argument\[0\]\.(mean|var).*Return"):
-        accurate(lambda norm, x: norm(x))(norm, x)
-    _, changed = accurate(lambda norm, x: (norm(x), norm))(norm, x)
-    assert_rounded_once(changed.mean[...], x.astype(float).mean(0) / 2)

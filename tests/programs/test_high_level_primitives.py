@@ -36,7 +36,6 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:safenum.accurate. some constants")
 @pytest.mark.parametrize("name", [*list(PROGRAMS)[:3], *slow(*list(PROGRAMS)[3:])])
 def test_accurate_and_diagnose_run_it(name):
     def with_derivative(fun):
