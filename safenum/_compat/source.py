@@ -44,6 +44,10 @@ class Frame(NamedTuple):
         return self.file.startswith(_JAX)
 
     @property
+    def is_safenums(self) -> bool:
+        return self.file.startswith(_SAFENUM)
+
+    @property
     def package(self) -> str | None:
         """The installed package that it belongs to."""
         is_known, file = self.file.startswith((_JAX, _SAFENUM)), Path(self.file)

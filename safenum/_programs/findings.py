@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from safenum._compat.source import Frame, frames_of
 from safenum._programs.blame import ADDITIONS
-from safenum._programs.kinds import AS_WRITTEN, DROP_IN
 from safenum._programs.shadow import Site
 
 Kind = Literal["rounding", "cancellation", "absorption", "overflow", "underflow", "nan"]
@@ -117,7 +116,7 @@ def located(site: Site, kind: Kind) -> Finding:
     stacks = [e.source_info.name_stack.stack for e in reversed(site.chain)]
     names = Counter((type(part).__name__, part.name) for stack in stacks for part in stack)
     scope = "/".join(
-        name for kind, name in names if kind == "Scope" and name not in (AS_WRITTEN, DROP_IN)
+        name for kind, name in names if kind == "Scope" and not name.startswith("safenum_")
     )
     code, backward = linecache.getline(file, line).strip(), ("Transform", "transpose") in names
     return Finding(kind, file, line, code, operation, backward, 0, scopes=(scope,) if scope else ())

@@ -15,7 +15,6 @@ from safenum._compat.jaxprs import opened
 from safenum._compat.source import frames_of, jax_module_of, scopes_of
 from safenum._guards.debugging import is_float
 from safenum._tracing.dtypes import FLOAT64, with_parts
-from safenum._tracing.walk import programs_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,10 +74,17 @@ def stays_as_written(equation: JaxprEqn) -> bool:
     """The same, or a special function of JAX's that works on the bits of a narrow float."""
     if must_match_narrow_result(equation):
         return True
-    return jax_module_of(equation).startswith(("_src.scipy.special", "_src.lax")) and any(
-        e.primitive.name == "bitcast_convert_type" and is_narrower(e.invars[0].aval, FLOAT64)
-        for program in programs_in(equation.params["jaxpr"])
-        for e in opened(program)[0].eqns
+    return jax_module_of(equation).startswith(("_src.scipy", "_src.lax")) and any(
+        is_explicit_bitcast(e) and is_narrower(e.invars[0].aval, FLOAT64)
+        for e in opened(equation.params["jaxpr"])[0].eqns
+    )
+
+
+def is_explicit_bitcast(equation: JaxprEqn) -> bool:
+    """And not one in a function that JAX has inlined, such as `signbit`."""
+    name = "bitcast_convert_type"
+    return equation.primitive.name == name and any(
+        f.code.co_name == name for f in frames_of(equation)
     )
 
 

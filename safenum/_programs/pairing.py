@@ -18,9 +18,11 @@ from jax.extend.core import JaxprEqn, Literal
 from safenum._compat.jaxprs import Program, as_a_call, bind_again
 from safenum._compat.source import Frame, frames_of, scopes_of
 from safenum._programs.constants import rounds_to
-from safenum._programs.kinds import DROP_IN
+from safenum._programs.kinds import DROP_IN, is_explicit_bitcast
 from safenum._programs.rewriting import Place, Rewriter, literal
 from safenum._programs.stable_rules import COMPARISONS, NARROW_TYPE
+
+_PAIRED = "safenum_paired"  # the name of a scope
 
 
 class MismatchError(Exception):
@@ -46,11 +48,9 @@ class _Listing(Rewriter):
         avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
         if equation.primitive.name in COMPARISONS:
             self.found["comparison", place].append(avals[0].dtype)
-        if equation.primitive.name == "bitcast_convert_type" and place.is_callers:
-            # The frame tells the caller's own from one in a function that JAX has inlined.
-            frames = frames_of(equation)
-            if any(frame.code.co_name == "bitcast_convert_type" for frame in frames):
-                self.found["bitcast", place].append([aval.dtype for aval in avals])
+        is_ours = place.site is None or place.site.is_safenums
+        if place.is_callers and is_explicit_bitcast(equation) and not is_ours:
+            self.found["bitcast", place].append([aval.dtype for aval in avals])
         return [equation]
 
     def group(self, place: Place, equation: JaxprEqn, constants: list[Any]) -> Sequence[JaxprEqn]:
@@ -76,9 +76,9 @@ def _partners(own: Program, other: Program, is_strict: bool) -> dict[Any, Iterat
         elif is_strict and kind == "bitcast":
             raise MismatchError("it reads the bits of a float", [place.site])
         elif is_strict and kind == "group":
-            equations = [equation for equation, _ in ours[key] + theirs[key]]
-            # A drop-in's own float64 form will do.
-            if needed := [e for e in equations if DROP_IN not in scopes_of(e)]:
+            # A drop-in's own float64 form will do, and so will what comes of an earlier pairing.
+            equations = (equation for equation, _ in ours[key] or theirs[key])
+            if needed := [e for e in equations if {DROP_IN, _PAIRED}.isdisjoint(scopes_of(e))]:
                 reason = "work that has to stay narrow there differs between the types"
                 raise MismatchError(reason, [*frames_of(needed[0]), place.site])
     return partners
@@ -125,7 +125,9 @@ def _in_place_of(wide: JaxprEqn, narrow: JaxprEqn, operands: list[Any]) -> list[
     def run(*arrays: Any) -> list[Any]:
         inputs, source = casts(arrays, narrow.invars), narrow.source_info
         with (
-            source_info_util.user_context(source.traceback, name_stack=source.name_stack),
+            source_info_util.user_context(
+                source.traceback, name_stack=source.name_stack.extend(_PAIRED)
+            ),
             narrow.ctx.manager,
         ):
             results = bind_again(narrow, inputs)

@@ -15,14 +15,15 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import Program, opened
 from safenum._compat.source import Frame, frames_of, place_of
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._programs.constants import WithTables, rounded_constants
-from safenum._programs.kinds import OUT_OF_REACH, is_narrower, must_match_narrow_result, widened
+from safenum._programs.kinds import OUT_OF_REACH, is_narrower, widened
 from safenum._programs.pairing import MismatchError
-from safenum._tracing.walk import programs_in
+from safenum._programs.rewriting import Place, Rewriter
 
 
 def wide_trace(
@@ -89,12 +90,19 @@ def warn_of_what_stays_narrow(name: str, dtype: np.dtype, program: Program) -> N
             f"some constants of {name} stay rounded, at {', '.join(list(places)[:3])}. Write them "
             "as Python floats, and let what they meet take its dtype from the arguments."
         )
-    for inner in programs_in(program, must_match_narrow_result):
-        for e in opened(inner)[0].eqns:
-            if e.primitive.name in OUT_OF_REACH and any(
-                is_narrower(x.aval, dtype) for x in e.outvars
-            ):
-                warn(
-                    f"{e.primitive.name} at {place_of(frames_of(e))} cannot be widened, and runs "
-                    "as written. Wrap it in safenum.as_written if that is what you want."
-                )
+    _OutOfReach(dtype).run(program)
+
+
+class _OutOfReach(Rewriter):
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def group(self, place: Place, equation: JaxprEqn, constants: list[Any]) -> Sequence[JaxprEqn]:
+        name, avals = equation.primitive.name, (y.aval for y in equation.outvars)
+        if name in OUT_OF_REACH and any(is_narrower(aval, self.dtype) for aval in avals):
+            frames = [*frames_of(equation), *filter(None, [place.site])]
+            warn(
+                f"{name} at {place_of(frames)} cannot be widened, and runs as written. "
+                "Wrap it in safenum.as_written if that is what you want."
+            )
+        return [equation]

@@ -127,9 +127,8 @@ class Widener(Arithmetic[WideValue]):
             if str(error).startswith("safenum.accurate"):
                 raise
             # A library's primitive may hold its types in its parameters, as Lineax's solve does.
-            if (program := implementation(equation)) is None or rounded_constants(
-                program, self.dtype
-            ):
+            program = implementation(equation)
+            if program is None or rounded_constants(program, self.dtype):
                 frames = [frame for e in walker.callers for frame in frames_of(e)]
                 raise NotImplementedError(
                     f"safenum.accurate: {equation.primitive.name} at {place_of(frames)} cannot run "
