@@ -3,6 +3,7 @@
 import gc
 import importlib.metadata
 import os
+import zlib
 
 os.environ["XLA_FLAGS"] = " ".join(
     [
@@ -28,6 +29,13 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 gc.set_threshold(100_000)  # tracing makes many small objects, and few cycles
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if zlib.crc32(item.nodeid.encode()) % 8 == 0:
+            item.add_marker("sample")
 
 
 @pytest.fixture(autouse=True, scope="session")

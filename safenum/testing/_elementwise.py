@@ -211,6 +211,15 @@ def bitcast(x: np.ndarray, old_dtype: Any, new_dtype: Any) -> np.ndarray:
     return rounded.view(new_dtype)
 
 
+def leading_bit(x: np.ndarray) -> np.ndarray:
+    """The power of two with the sign and the exponent of x."""
+
+    def of(t: Any) -> Any:
+        return mpmath.ldexp(mpmath.sign(t), mpmath.frexp(t)[1] - 1) if isfinite(t) else t
+
+    return each(of, x)
+
+
 def _frexp(x: np.ndarray) -> list[np.ndarray]:
     exponent = each(lambda t: mpmath.frexp(t)[1] if isfinite(t) else 0, x)
     return [each(mpmath.ldexp, x, -exponent), exponent]

@@ -43,7 +43,10 @@ def evaluate(program: Any, *operands: Any) -> Values:
 
     for equation in jaxpr.eqns:
         try:
-            results = _apply(equation, [read(atom) for atom in equation.invars])
+            inputs = [read(atom) for atom in equation.invars]
+            if _fraction_is_unread(equation, jaxpr):
+                inputs = [_elementwise.leading_bit(*inputs)]
+            results = _apply(equation, inputs)
         except Unsupported as refusal:
             refusal.operation = refusal.operation or equation.primitive.name
             refusal.line = refusal.line or _users_line(equation)
@@ -56,6 +59,25 @@ def evaluate(program: Any, *operands: Any) -> Values:
 
 def jaxpr_of(program: Any) -> Any:
     return program.jaxpr if type(program).__name__ == "ClosedJaxpr" else program
+
+
+def _fraction_is_unread(equation: Any, jaxpr: Any) -> bool:
+    """Whether this takes a float's bits only for its exponent, or to compare them with a NaN's."""
+    if equation.primitive.name != "bitcast_convert_type":
+        return False
+    (bits,), dtype = equation.outvars, equation.invars[0].aval.dtype
+
+    def skips_fraction(user: Any) -> bool:
+        literal = np.array(getattr(user.invars[-1], "val", 0), bits.aval.dtype)
+        if user.primitive.name == "eq":
+            return bool(np.isnan(literal.view(dtype)).all())
+        shifts = user.primitive.name.startswith("shift_right")
+        return shifts and bool((literal >= jax.numpy.finfo(dtype).nmant).all())
+
+    if not is_float(dtype) or dtype.itemsize != bits.aval.dtype.itemsize:
+        return False
+    users = (user for user in jaxpr.eqns if any(atom is bits for atom in user.invars))
+    return not any(atom is bits for atom in jaxpr.outvars) and all(map(skips_fraction, users))
 
 
 def _typed(x: Any, aval: Any) -> Any:

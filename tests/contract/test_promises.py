@@ -258,7 +258,7 @@ def test_bad_arguments_name_the_function(row, rng):
             row.call(lambda *a, **k: row.function(*a, **k, accuracy="best"), *operands)
 
 
-@pytest.mark.skipif(JAX_VERSION < (0, 10), reason="this JAX has no `reduced` axes")
+@pytest.mark.skipif(JAX_VERSION < (0, 12), reason="this JAX cannot compile their gradients")
 @pytest.mark.parametrize("mark", ["reduced", "unreduced"])
 @rows([row for row in NUMERIC if row.stock_function])
 def test_reduced_and_unreduced_operands(row, mark, rng):

@@ -32,6 +32,7 @@ def run_text(text, dialect, *arguments):
 
 
 @both_dialects
+@pytest.mark.guard
 def test_text_alone_gives_the_same_bits(dialect, rng):
     tables = [any_floats(rng, n, "float32") for n in (10, 11, 4096)]
     on_device = jax.numpy.asarray(tables[-1])

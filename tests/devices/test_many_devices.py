@@ -62,6 +62,7 @@ def test_exact_sums(explicit):
 
 
 @either_sharding
+@pytest.mark.guard
 def test_rounding_and_samplers(explicit, rng):
     x = draw(rng, (8, 32), "float32")
 

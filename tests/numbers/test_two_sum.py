@@ -68,6 +68,7 @@ def test_exact_near_underflow_unless_a_subnormal_is_flushed(dtype, rng):
 
 @both_forms
 @every_float
+@pytest.mark.guard
 def test_constant_and_computed_operands(two_sum, dtype, rng):
     a, b, c = (1 + rng.random((3, 300))).astype(dtype)
     k, small = rng.integers(1, 99, 300, dtype=np.int32), (c / 1024).astype(dtype)
@@ -99,6 +100,7 @@ def test_result_stays_rounded_when_widened(dtype, rng):
 
 
 @pytest.mark.skipif(not ON_CPU or JAX_VERSION > (0, 4, 30), reason="a bug of JAX 0.4.30 on CPU")
+@pytest.mark.guard
 def test_stock_jax_loses_the_bfloat16_error(rng):
     a, b = draw(rng, (2, 1000), "bfloat16")
     exact = reference.two_sum(a, b)[1]

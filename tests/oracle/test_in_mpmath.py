@@ -56,6 +56,7 @@ def test_an_identity_holds_to_the_precision_asked(name, rng):
         (lambda a: jnp.linalg.eigh(a)[0], "eigh"),
         (safenum.fft.fft, "fft"),
         (safenum.linalg.inv, "inv"),
+        (lambda a: safenum.linalg.solve(a / 3, jnp.eye(6, dtype=a.dtype) / 3), "inv"),
         (safenum.cov, "cov"),
         (safenum.nn.softmax, "softmax"),
     ],

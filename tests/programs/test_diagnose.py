@@ -137,7 +137,7 @@ def test_float64_and_tracers_are_refused(x64_on):
     assert diagnose(FAULTS["versine"][0])(FAULTS["versine"][1]).findings
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_it_names_the_layers_of_a_transformer():
     pytest.importorskip("flax")
     from examples.accurate_transformer import problem

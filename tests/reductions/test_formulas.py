@@ -140,7 +140,7 @@ def test_spectra_round_once_with_any_window(window, rng):
 def test_what_cannot_be_highest_is_refused(x64_on):
     with standard_promotion(), pytest.raises(ValueError, match="welch: in float64"):
         signal.welch(np.ones(300), accuracy="highest")
-    with pytest.raises(ValueError, match="float64 determinant"):
+    with pytest.raises(ValueError, match="det: in float64"):
         jnp.linalg.det(np.eye(2), accuracy="highest")
 
 

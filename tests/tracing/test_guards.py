@@ -45,6 +45,8 @@ REWRITES = {
     ),
 }
 
+pytestmark = pytest.mark.guard
+
 
 @pytest.mark.parametrize("rewrite", REWRITES)
 def test_pin_stops(rewrite, rng):
