@@ -98,3 +98,26 @@ class Gradient:
         return self.bytes[0] / self.bytes[1]
 
     track_compile_time_over_plain.unit = track_peak_memory_over_plain.unit = "ratio"
+
+
+class Length:
+    """Tracing and compiling an unrolled loop, over the same without `accurate`. Target: 3."""
+
+    params = [[200, 800, 3200]]
+    param_names = ["steps"]
+
+    def track_compile_time_over_plain(self, steps):
+        def unrolled(x, steps):
+            for _ in range(steps):
+                x = jnp.sin(x) * 0.3 + 1
+            return x
+
+        def seconds(wrap, steps):
+            start = time.perf_counter()
+            jax.jit(wrap(partial(unrolled, steps=steps))).lower(np.ones(4, "float32")).compile()
+            return time.perf_counter() - start
+
+        seconds(safenum.accurate, 1)  # what any first compilation costs
+        return seconds(safenum.accurate, steps) / seconds(lambda f: f, steps)
+
+    track_compile_time_over_plain.unit = "ratio"

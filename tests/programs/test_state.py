@@ -84,7 +84,7 @@ NESTINGS = {
     "remat outside": lambda nnx, wrap: nnx.remat(wrap(call)),
     "scan inside": lambda nnx, wrap: wrap(scanned(nnx, call)),
     "scan outside": lambda nnx, wrap: scanned(nnx, wrap(call)),
-    "grad outside": lambda nnx, wrap: nnx.grad(wrap(lambda model, x: model(x).var()), 1),
+    "grad outside": lambda nnx, wrap: nnx.grad(wrap(lambda model, x: model(x).var()), argnums=1),
 }
 
 
