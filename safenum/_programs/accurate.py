@@ -115,8 +115,9 @@ class Widened(Lowering):
 
         def run(*operands: jax.Array) -> list[jax.Array]:
             values = list(map(self.widener.lift, operands))
-            results = Walker(self.widener).run(self.program(traced), values)
-            return list(map(in_type, (y.array for y in results), traced.results))
+            with np.errstate(over="ignore"):  # JAX rounds a constant on the host
+                results = Walker(self.widener).run(self.program(traced), values)
+                return list(map(in_type, (y.array for y in results), traced.results))
 
         return lower_with_x64(needs_float64 or x64_is_on(), run, ctx, operands)
 

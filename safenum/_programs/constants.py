@@ -7,18 +7,20 @@ import functools
 import gc
 import itertools
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import JaxprEqn
 
-from safenum._compat.jaxprs import Program, opened
+from safenum._compat.jaxprs import Program, inner_programs, opened
 from safenum._compat.source import Frame
-from safenum._programs.kinds import is_narrower
+from safenum._guards.debugging import is_float
+from safenum._programs.kinds import is_narrower, wide_type
 from safenum._programs.rewriting import Place, Rewriter, literal
-from safenum._tracing.dtypes import is_double
+from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.walk import programs_in
 
 _MOST_OBJECTS_SEARCHED = 20_000
@@ -123,6 +125,21 @@ class WithTables(Rewriter):
         if (table := self.tables.get(id(value))) is None:
             return atom
         return literal(table, atom.aval.update(dtype=table.dtype))
+
+    def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
+        """A loop or branch takes such a table as float32, and uses it as float64. Add the cast."""
+        avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+        is_mixed = any(is_narrower(aval, FLOAT64) for aval in avals[: len(equation.invars)])
+        is_mixed &= any(is_float(aval) and is_double(aval.dtype) for aval in avals)
+        if not is_mixed or "new_dtype" in equation.params or list(inner_programs(equation)):
+            return [equation]
+        casts, operands = [], list(equation.invars)
+        for i, aval in enumerate(avals[: len(operands)]):
+            if is_narrower(aval, FLOAT64):
+                program = jax.make_jaxpr(lambda x: x.astype(wide_type(x, FLOAT64)))(aval)
+                casts.append(opened(program)[0].eqns[0].replace(invars=[operands[i]]))
+                operands[i] = casts[-1].outvars[0]
+        return [*casts, equation.replace(invars=operands)]
 
 
 def _reachable_tables(root: Any) -> Iterator[np.ndarray]:

@@ -169,6 +169,15 @@ def test_a_table_is_known_by_its_identity():
     assert not (jnp.asarray(x) * TABLE - TABLE.astype("f4")).any()  # and it still is
 
 
+def test_a_loop_that_closes_over_a_table_has_its_gradient():
+    table = np.linspace(0.1, 0.4, 4)
+
+    def fun(x):
+        return lax.fori_loop(0, 2, lambda _, y: y + (table * x).sum() - x * 0.999, x * 0)
+
+    assert_max_ulp(jax.grad(accurate(fun))(ONE), 2 * (table.sum() - 0.999), 0.501)
+
+
 @pytest.mark.parametrize("double", [np.float64(4300.0001), np.array([4300.0001 + 1j])])
 def test_a_numpy_double_keeps_its_digits(double):
     assert_max_ulp(accurate(lambda x: x - 4300)(double), double - 4300, 0.5)
