@@ -1,0 +1,228 @@
+"""Every public function of JAX that takes floats, and its gradient, under `accurate`.
+
+Dozens of functions share one compiled program. Only a batch that raises or warns is taken apart.
+"""
+
+import re
+import warnings
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from safenum import accurate
+from tests.contract import ROWS
+from tests.programs.jax_calls import EXCEPTIONS, FUNCTIONS, NOT_ON_THE_CPU, TAKE_NO_FLOATS, call_of
+from tests.programs.twins import in_float64
+from tests.support import JAX_VERSION, ON_CPU, standard_promotion
+
+pytestmark = pytest.mark.skipif(
+    JAX_VERSION < (0, 12) or not ON_CPU, reason="the calls are for the newest JAX, on the CPU"
+)
+
+EXCEPTED = [name for names in EXCEPTIONS for name in names.split()]
+SWEPT = [name for name in FUNCTIONS if name not in {*TAKE_NO_FLOATS, *NOT_ON_THE_CPU, *EXCEPTED}]
+SAMPLERS = [name for name in SWEPT if name.startswith("random.")]
+OTHERS = [name for name in SWEPT if name not in SAMPLERS]
+# Long series and rejection loops. They would treble the sweep's cost, so they are run weekly.
+COSTLY = re.compile(
+    r"special\.(bernoulli|betainc.*|exp[1in]|gammainc.*|hyp.*|iv|[jky]n|sph_harm_y|zeta)$"
+    r"|stats\.((beta|chi2|gamma|poisson)\.(log)?(cdf|sf)|poisson.entropy|truncnorm.*)$"
+    r"|random\.(ball|beta|binomial|chisquare|dirichlet|f|gener.*|loggamma|multinomial|t)$"
+)
+QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+OUT_OF_DOMAIN = "its x64 value is not finite, so the call needs other operands"
+
+
+@pytest.fixture(autouse=True)
+def _as_users_write():
+    with standard_promotion():
+        yield
+
+
+def batches(names, size=48, mark=pytest.mark.exhaustive):
+    parts = [names[i : i + size] for i in range(0, len(names), size)]
+    return [pytest.param(part, id=f"from {part[0]}", marks=mark) for part in parts]
+
+
+def by_cost(names):
+    costly = list(filter(COSTLY.search, names))
+    return batches([n for n in names if n not in costly], 48, pytest.mark.slow) + batches(costly, 9)
+
+
+def calls_of(names):
+    return {name: call for name in names if (call := call_of(name))}
+
+
+def with_gradient(fun):
+    """For a function of a pytree: its value, and the gradient of an uneven sum of that."""
+
+    def weights(y):
+        if not jnp.issubdtype(y.dtype, jnp.inexact):
+            return np.zeros(y.shape, jax.dtypes.float0)
+        return (1 + jnp.arange(y.size) ** 2 % 7).astype(y.dtype).reshape(y.shape)
+
+    def both(operands):
+        value, pull_back = jax.vjp(fun, operands)
+        return value, pull_back(jax.tree.map(weights, value))[0]
+
+    return both
+
+
+def as_arrays(fun, operands):
+    return [jnp.asarray(y) for y in jax.tree.leaves(fun(*operands))]
+
+
+def traces(fun, operands):
+    try:
+        jax.eval_shape(fun, operands)
+    except Exception:
+        return False
+    return True
+
+
+def together(calls):
+    """One function of all the operands. Where JAX has no gradient, it is stopped."""
+    funs = {name: partial(as_arrays, fun) for name, (fun, _) in calls.items()}
+    smooth = {name for name in calls if traces(with_gradient(funs[name]), calls[name][1])}
+
+    def run(operands):
+        return {
+            name: funs[name](x if name in smooth else jax.lax.stop_gradient(x))
+            for name, x in operands.items()
+        }
+
+    return run
+
+
+def excess(actual, exact):
+    """What is wrong, unless it is as near as `exact` rounded: within 1 roundoff, normwise."""
+    if [x.shape for x in actual] != [x.shape for x in exact]:
+        return "other shapes"
+    if not actual or not jnp.issubdtype(actual[0].dtype, jnp.inexact):
+        return None if all(map(np.array_equal, actual, exact)) else "other integers"
+    rounded = [want.astype(got.dtype) for got, want in zip(actual, exact, strict=True)]
+    got, best, want = (
+        np.concatenate([np.ravel(x).astype(complex) for x in side])
+        for side in (actual, rounded, exact)
+    )
+    finite, roundoff = np.isfinite(best), float(jnp.finfo(actual[0].dtype).eps) / 2
+    if not np.array_equal(got[~finite], best[~finite], equal_nan=True):
+        return "other infinities or NaNs"
+    error, least, size = (np.linalg.norm(x - want[finite]) for x in (got[finite], best[finite], 0))
+    # Float32 arithmetic is often within 1 roundoff too, but seldom as near as the rounding.
+    if not error <= min(roundoff * size, least + roundoff * size / 100):
+        return f"off by {error:.3g}, where a roundoff is {roundoff * size:.3g}"
+    return None
+
+
+def inside(fun):
+    return jax.jit(accurate(with_gradient(fun)), compiler_options=QUICKLY)
+
+
+def outside(fun):
+    return jax.jit(with_gradient(accurate(fun)))
+
+
+def in_x64(fun, operands):
+    return in_float64(jax.jit(with_gradient(fun), compiler_options=QUICKLY), operands)
+
+
+def as_written(fun, operands):
+    """A draw's gradient is partly ordinary arithmetic, so only the values have an oracle."""
+    return jax.tree.map(np.asarray, jax.jit(fun)(operands)), None
+
+
+def faults(calls, order=inside, oracle=in_x64):
+    """What is wrong with each function that differs from the oracle, raises or warns."""
+    operands = {name: x for name, (_, x) in calls.items()}
+    try:
+        fun = together(calls)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "safenum")
+            warnings.filterwarnings("error", category=RuntimeWarning)
+            values, gradients = jax.tree.map(np.asarray, order(fun)(operands))
+        exact_values, exact_gradients = oracle(fun, operands)
+    except Exception as error:
+        items, found = list(calls.items()), {}
+        for half in (items[::2], items[1::2]) if len(items) > 1 else ():
+            found |= faults(dict(half), order, oracle)
+        return found or {" ".join(calls): f"{error!r:.400}"}
+    found = {}
+    for name in calls:
+        pairs = zip(values[name], exact_values[name], strict=True)
+        if not all(np.isfinite(y).all() for y in exact_values[name]):
+            found[name] = OUT_OF_DOMAIN
+        elif fault := next(filter(None, (excess([y], [exact]) for y, exact in pairs)), None):
+            found[name] = f"value: {fault}"
+        elif exact_gradients and (fault := excess(gradients[name], exact_gradients[name])):
+            found[name] = f"gradient: {fault}"
+    return found
+
+
+def assert_none(found):
+    assert not found, "\n".join(f"{name}: {fault}" for name, fault in found.items())
+
+
+@pytest.mark.parametrize("names", by_cost(OTHERS))
+def test_each_function_and_its_gradient_are_those_of_x64(names):
+    found = faults(calls_of(names))  # a new name that needs a call is left to the weekly run
+    assert_none({name: fault for name, fault in found.items() if fault != OUT_OF_DOMAIN})
+
+
+@pytest.mark.parametrize("names", batches(OTHERS))
+def test_so_is_a_gradient_that_is_taken_outside(names):
+    assert_none(faults(calls_of(names), outside))
+
+
+@pytest.mark.exhaustive
+def test_each_name_has_a_call_or_is_in_a_list():
+    assert [name for name in SWEPT + EXCEPTED if call_of(name) is None] == []
+    assert TAKE_NO_FLOATS | NOT_ON_THE_CPU <= set(FUNCTIONS)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", EXCEPTED)
+def test_each_exception_is_needed(name):
+    assert faults({name: call_of(name)})
+
+
+def test_the_manual_shows_the_exceptions():
+    manual = (Path(__file__).parents[2] / "docs/accurate.md").read_text()
+    section = manual.partition("## Where JAX's functions differ from x64")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (`.*`) \| (.*) \|$", section, re.MULTILINE)
+    assert {re.sub("[`,]", "", names): reason for names, reason in rows} == EXCEPTIONS
+
+
+def test_the_sweep_notices_float32_arithmetic():
+    calls = calls_of(["numpy.sinc", "numpy.negative"])
+    assert list(faults(calls, lambda fun: jax.jit(with_gradient(fun)))) == ["numpy.sinc"]
+
+
+@pytest.mark.parametrize("names", by_cost(SAMPLERS))
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.exhaustive)]
+)
+def test_each_sampler_draws_the_same(names, dtype):
+    calls = {
+        name: (fun, [x.astype(dtype) for x in operands])
+        for name, (fun, operands) in calls_of(names).items()
+        if dtype == "float32" or not name.endswith(("orthogonal", "multivariate_normal"))  # LAPACK
+    }
+    assert_none(faults(calls, lambda fun: lambda x: (accurate(fun)(x), None), as_written))
+
+
+@pytest.mark.parametrize("names", batches(sorted({str(r) for r in ROWS if not r.is_double}), 12))
+def test_safenums_own_functions(names, rng):
+    functions, samplers = {}, {}
+    for i, row in enumerate(row for row in ROWS if str(row) in names):
+        operands = row.operands(rng)
+        if row.is_sampler:
+            samplers[str(row)] = partial(row.ours, operands[0]), operands[1:]
+        else:
+            functions[f"{row} {i}"] = row.ours, operands
+    found = faults(functions) if functions else {}
+    assert_none(found | (faults(samplers, oracle=as_written) if samplers else {}))
