@@ -6,6 +6,7 @@ Dozens of functions share one compiled program. Only a batch that raises or warn
 import re
 import warnings
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import jax
@@ -44,7 +45,9 @@ def _as_users_write():
 
 
 def batches(names, size=48, mark=pytest.mark.exhaustive):
-    parts = [names[i : i + size] for i in range(0, len(names), size)]
+    """Each is of one module: `nn.scaled_matmul` cannot share a program with `lax`'s collectives."""
+    modules = [list(group) for _, group in groupby(names, lambda name: name.split(".")[0])]
+    parts = [module[i : i + size] for module in modules for i in range(0, len(module), size)]
     return [pytest.param(part, id=f"from {part[0]}", marks=mark) for part in parts]
 
 
@@ -154,7 +157,7 @@ def faults(calls, order=inside, oracle=in_x64):
     found = {}
     for name in calls:
         pairs = zip(values[name], exact_values[name], strict=True)
-        if not all(np.isfinite(y).all() for y in exact_values[name]):
+        if oracle is in_x64 and not all(np.isfinite(y).all() for y in exact_values[name]):
             found[name] = OUT_OF_DOMAIN
         elif fault := next(filter(None, (excess([y], [exact]) for y, exact in pairs)), None):
             found[name] = f"value: {fault}"
@@ -181,7 +184,7 @@ def test_so_is_a_gradient_that_is_taken_outside(names):
 @pytest.mark.exhaustive
 def test_each_name_has_a_call_or_is_in_a_list():
     assert [name for name in SWEPT + EXCEPTED if call_of(name) is None] == []
-    assert TAKE_NO_FLOATS | NOT_ON_THE_CPU <= set(FUNCTIONS)
+    assert set(FUNCTIONS) >= TAKE_NO_FLOATS | NOT_ON_THE_CPU
 
 
 @pytest.mark.exhaustive
