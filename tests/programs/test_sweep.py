@@ -130,6 +130,11 @@ def outside(fun):
     return jax.jit(with_gradient(accurate(fun)))
 
 
+def drawn(fun):
+    """With the compiler's usual options, since they decide the last bit of a normal draw."""
+    return lambda operands: (accurate(fun)(operands), None)
+
+
 def in_x64(fun, operands):
     return in_float64(jax.jit(with_gradient(fun), compiler_options=QUICKLY), operands)
 
@@ -215,7 +220,7 @@ def test_each_sampler_draws_the_same(names, dtype):
         for name, (fun, operands) in calls_of(names).items()
         if dtype == "float32" or not name.endswith(("orthogonal", "multivariate_normal"))  # LAPACK
     }
-    assert_none(faults(calls, lambda fun: lambda x: (accurate(fun)(x), None), as_written))
+    assert_none(faults(calls, drawn, as_written))
 
 
 @pytest.mark.parametrize("names", batches(sorted({str(r) for r in ROWS if not r.is_double}), 12))
@@ -228,4 +233,4 @@ def test_safenums_own_functions(names, rng):
         else:
             functions[f"{row} {i}"] = row.ours, operands
     found = faults(functions) if functions else {}
-    assert_none(found | (faults(samplers, oracle=as_written) if samplers else {}))
+    assert_none(found | (faults(samplers, drawn, as_written) if samplers else {}))
