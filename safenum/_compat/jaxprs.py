@@ -92,7 +92,7 @@ def inner_programs(equation: JaxprEqn) -> Iterator[Program]:
 
 
 def is_program(x: Any) -> bool:
-    return isinstance(x, Jaxpr) or isinstance(getattr(x, "jaxpr", None), Jaxpr)
+    return isinstance(x, Jaxpr) or type(x).__name__ == "ClosedJaxpr"
 
 
 def traced_like(program: Program, fun: Callable[..., Any], avals: Sequence[Any]) -> Program:

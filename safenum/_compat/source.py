@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import site
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
+from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import opened
@@ -91,6 +94,17 @@ def frames_of(equation: JaxprEqn) -> list[Frame]:
     traceback: Any = equation.source_info.traceback
     frames = map(Frame, *traceback.raw_frames()) if traceback else iter(())
     return list(itertools.takewhile(lambda f: not f.code.co_name.startswith("trace_to_"), frames))
+
+
+@contextlib.contextmanager
+def own_tracebacks() -> Iterator[None]:
+    """In a derivative rule or a walk, all that is traced would get one equation's traceback."""
+    manager = source_info_util.user_context(cast(Any, False))  # None would keep that one
+    manager.__enter__()
+    try:
+        yield
+    finally:
+        manager.__exit__(None, None, None)
 
 
 def site_of(equation: JaxprEqn) -> Frame | None:

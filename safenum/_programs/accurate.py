@@ -14,7 +14,7 @@ from jax.interpreters import mlir
 
 from safenum._compat.jaxprs import Program, expanded, is_ref, opened
 from safenum._compat.sharding import aval_of
-from safenum._compat.source import frames_of, place_of, site_of
+from safenum._compat.source import frames_of, own_tracebacks, place_of, site_of
 from safenum._compat.x64 import lower_with_x64, x64_is_on
 from safenum._guards.debugging import show_nans
 from safenum._numbers.doubles import from_words
@@ -35,6 +35,7 @@ from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, programs_in
 
 
+@own_tracebacks()
 def accurately(dtype: np.dtype, call: StaticArguments, operands: Any) -> Outcome:
     """`operands` are the call's arrays, and the words of those that were NumPy doubles."""
     arrays, fun = operands[0], on_arrays(call)

@@ -11,6 +11,7 @@ from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from safenum._compat.jaxprs import Program, called_program, inner_programs, is_ref, opened, trace
+from safenum._compat.source import own_tracebacks
 from safenum._tracing.arithmetic import Arithmetic, V
 from safenum._tracing.control_flow import IN_PYTHON, STAGED
 
@@ -84,7 +85,8 @@ def implementation(equation: JaxprEqn) -> Program | None:
     """What the operation does when it runs eagerly, if that is written in other operations."""
     code = partial(equation.primitive.impl, **equation.params)
     try:
-        program = trace(code, *(atom.aval for atom in equation.invars))
+        with own_tracebacks():
+            program = trace(code, *(atom.aval for atom in equation.invars))
     except (TypeError, ValueError, NotImplementedError):
         return None
     return None if any(e.primitive is equation.primitive for e in operations(program)) else program

@@ -273,3 +273,15 @@ def test_a_sparse_solve_runs_as_written():
 
     x = np.arange(1, 4, dtype="f4")
     assert_same(accurate(fun)(x), x)
+
+
+def test_thresholds_hold_in_a_backward_pass():
+    """There JAX 0.10 gives all that is traced the traceback of the forward call."""
+
+    def fun(x):
+        power = jax.scipy.linalg.expm(x * jnp.eye(2, dtype=x.dtype))  # its constants differ
+        return 1 - jnp.minimum(power[0, 0], 1 - jnp.finfo(x.dtype).eps)
+
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, x), lambda x, _: (accurate(fun)(x),))
+    assert jax.grad(identity)(np.float32(1)) == 2.0**-23

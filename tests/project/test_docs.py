@@ -20,7 +20,9 @@ BLOCKS = {
 
 def libraries(name):
     """The optional ones that a block imports."""
-    found = re.findall(r"^(?:from (flax) import (\w+)|import (equinox|numpyro))", BLOCKS[name], re.M)
+    found = re.findall(
+        r"^(?:from (flax) import (\w+)|import (equinox|numpyro))", BLOCKS[name], re.M
+    )
     return [".".join(filter(None, parts)) for parts in found]
 
 
