@@ -1,5 +1,6 @@
 """Every test runs on the default backend, under strict promotion, with x64 off unless it asks."""
 
+import collections
 import gc
 import importlib.metadata
 import os
@@ -33,7 +34,13 @@ gc.set_threshold(100_000)  # tracing makes many small objects, and few cycles
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    seen = collections.Counter()
     for item in items:
+        marks = {mark.name: mark for mark in item.iter_markers()}
+        if "one_in" in marks and not marks.keys() & {"slow", "exhaustive"}:
+            if seen[item.function] % marks["one_in"].args[0]:
+                item.add_marker("slow")
+            seen[item.function] += 1
         if zlib.crc32(item.nodeid.encode()) % 8 == 0:
             item.add_marker("sample")
 

@@ -141,6 +141,7 @@ def test_a_double_word_is_false_when_zero():
     assert [bool(safenum.DoubleWord(x)) for x in (0.0, 1e-30)] == [False, True]
 
 
+@pytest.mark.slow
 def test_the_report_exits_quietly_into_a_closed_pipe():
     command = [sys.executable, "-m", "safenum", "--only", "error-free"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as report:

@@ -49,6 +49,7 @@ def watching():
 
 
 @rows(SINGLE)
+@pytest.mark.one_in(3)
 def test_checks_are_silent_on_valid_input(row, rng):
     operands = row.operands(rng)
     assert report(row.ours, *operands) is None
@@ -60,6 +61,7 @@ def test_checks_are_silent_on_valid_input(row, rng):
 
 
 @rows([row for row in SINGLE if row.stock_function and not row.is_sampler])
+@pytest.mark.one_in(3)
 def test_checks_report_a_nan_where_they_do_for_jax(row, rng):
     operands = [x * np.float32(np.nan) for x in row.operands(rng)]
     assert report(row.ours, *operands) == report(row.stock, *operands)
@@ -69,6 +71,7 @@ def test_checks_report_a_nan_where_they_do_for_jax(row, rng):
 
 
 @pytest.mark.parametrize("name", OWN)
+@pytest.mark.one_in(3)
 def test_checks_are_silent_on_what_jax_lacks(name):
     assert report(OWN[name]) is None
     with watching(), jax.disable_jit():
@@ -167,6 +170,7 @@ def test_sparsify_refuses_and_the_documented_way_round_works():
 
 @needs_explicit_sharding
 @rows(SINGLE)
+@pytest.mark.one_in(3)
 def test_an_eager_call_on_a_sharded_array(row, rng):
     batched = row.operands(rng, batch=(8,))
     expected = jax.vmap(row.ours)(*batched)

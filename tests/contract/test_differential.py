@@ -102,6 +102,7 @@ def assert_within_bound(ours, exact, row, arguments, coarsest, ulps=0.51):
 
 
 @rows([row for row in ROWS if row.stock_function and not row.is_double])
+@pytest.mark.one_in(3)
 def test_a_generated_call_means_what_it_means_in_jax(row):
     if "dct" in row.path and JAX_VERSION < (0, 10):
         pytest.skip("this JAX drops to float32, or drops the imaginary part")

@@ -99,6 +99,7 @@ def result_types(fun, operands, weak):
 @pytest.mark.filterwarnings("ignore:Casting complex values")
 @pytest.mark.parametrize("either_x64", [False, *slow(True)], ids=["x32", "x64"], indirect=True)
 @rows_that_jax_has
+@pytest.mark.one_in(5)
 def test_shape_dtype_and_weak_type_are_jaxs(row, rng, either_x64):
     compared = 0
     for dtype in ("weak", "bool", "int32", "bfloat16", "float32", "float64", "complex64"):
@@ -145,6 +146,7 @@ def one_by_one(row, batched):
 
 @pytest.mark.parametrize("x64_is_on", [False, *slow(True)], ids=["as needed", "x64"])
 @rows(NUMERIC, others=None)
+@pytest.mark.one_in(5)
 def test_eager_result_is_an_accurate_plain_array(row, rng, x64_is_on):
     operands = row.operands(rng)
     with x64(x64_is_on or row.is_double):
@@ -176,6 +178,7 @@ def test_constant_operands(row, rng):
 
 
 @rows(NUMERIC, others="slow")
+@pytest.mark.one_in(3)
 def test_derivatives_to_second_order(row, rng):
     operands, tangents = (tuple(row.operands(rng)) for _ in range(2))
     cotangent = jax.tree.map(

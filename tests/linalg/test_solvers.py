@@ -223,6 +223,7 @@ def test_many_right_hand_sides_have_the_bound_of_one(x64_on, rng):
 
 
 @pytest.mark.parametrize(("columns", "steps"), [(1, [levels.TWICE] * 2), (5, [levels.EXTRA_BITS])])
+@pytest.mark.one_in(2)
 def test_a_well_conditioned_system_takes_few_steps(columns, steps, x64_on, rng):
     a, b, taken = conditioned(rng, (40, 40), 100, float), draw(rng, (40, columns), float), []
 
@@ -241,6 +242,7 @@ def test_a_well_conditioned_system_takes_few_steps(columns, steps, x64_on, rng):
     "dtype", ["float32", pytest.param("float64", marks=pytest.mark.exhaustive)]
 )
 @pytest.mark.parametrize("of_gradient", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+@pytest.mark.one_in(2)
 def test_the_memory_of_lstsq_has_the_order_of_jaxs(shape, dtype, of_gradient):
     def memory(m):
         def total(a, b):

@@ -53,6 +53,7 @@ def test_equals_gfloat(format, rng):
 
 @pytest.mark.parametrize("dtype", ["float32", *slow("float64", "bfloat16")])
 @every_format
+@pytest.mark.one_in(3)
 def test_follows_the_definition_with_the_documented_bits(format, dtype, rng):
     x = blocks(rng, format, dtype, 40)
     bits = documented_bits(KEY, b"rond", 0, x.size)[:, 0].reshape(x.shape)
@@ -90,6 +91,7 @@ def test_the_bias_is_within_its_bound_over_all_bits(format, rng):
 
 
 @every_format
+@pytest.mark.one_in(3)
 def test_a_block_that_is_not_finite_is_nan_and_spoils_no_other(format):
     x = np.ones((4, 16), "f4")
     x[0, 0], x[1, 1], x[2] = np.inf, np.nan, 0
@@ -103,6 +105,7 @@ def test_a_block_that_is_not_finite_is_nan_and_spoils_no_other(format):
 
 @needs_block_types
 @pytest.mark.parametrize("format", ["mxfp8_e4m3", "nvfp4"])
+@pytest.mark.one_in(2)
 def test_elements_and_scales_are_laid_out_for_scaled_matmul(format, rng):
     x = rng.standard_normal((1, 4, 40)).astype("f4")
     q = jax.jit(lambda x: quantize(x, format, key=KEY))(x)

@@ -271,6 +271,7 @@ def addends(rng, target, wide):
 
 
 @formats("float32", "bfloat16", "float8_e4m3fn", "float6_e2m3fn")
+@pytest.mark.one_in(3)
 def test_add_rounds_the_exact_sum(rng, target):
     """With x64 off, a float64 addend is a constant on the host."""
     if not readable(target):

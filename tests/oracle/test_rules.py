@@ -264,6 +264,7 @@ SLOW = [pools, convolutions, factorizations, partial(factorizations, imaginary=1
         *(pytest.param(fun, marks=pytest.mark.slow) for fun in SLOW),
     ],
 )
+@pytest.mark.one_in(3)
 def test_a_family_of_operations(fun, rng):
     x = draw(rng, (4, 4), "float64")
     with standard_promotion():

@@ -93,6 +93,7 @@ TRANSFORMATIONS = {
 
 @pytest.mark.parametrize("either_x64", [False, *slow(True)], indirect=True)
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
+@pytest.mark.one_in(3)
 def test_inside_and_outside_each_transformation(name, either_x64):
     transform = TRANSFORMATIONS[name]
     expected = in_float64(transform(versine), X)
@@ -166,6 +167,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.one_in(3)
 def test_what_a_function_may_contain(name):
     def with_derivative(fun):
         return jax.jit(lambda x: (fun(x), jax.jacrev(fun)(x)))
@@ -287,6 +289,7 @@ KEPT = {
 
 @pytest.mark.parametrize("dtype", ["float32", *slow("bfloat16")])
 @pytest.mark.parametrize("name", KEPT)
+@pytest.mark.one_in(3)
 def test_it_keeps_the_meaning(name, dtype):
     if dtype == "bfloat16" and name in ("categorical", "its gradient") and JAX_VERSION < (0, 5):
         pytest.skip("under jit, this JAX skips some of the roundings that were written")

@@ -27,6 +27,7 @@ QUICK = ["versine", "running_sum", "nested"]
 
 
 @pytest.mark.parametrize("name", [*QUICK, *slow(*(name for name in FAULTS if name not in QUICK))])
+@pytest.mark.one_in(3)
 def test_the_guilty_line_is_among_the_first_two(name):
     fun, x = FAULTS[name]
     report = diagnose(fun)(x)

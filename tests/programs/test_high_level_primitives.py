@@ -37,6 +37,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", [*list(PROGRAMS)[:3], *slow(*list(PROGRAMS)[3:])])
+@pytest.mark.one_in(3)
 def test_accurate_and_diagnose_run_it(name):
     def with_derivative(fun):
         return jax.jit(lambda x: (fun(x), jax.jacrev(fun)(x)))

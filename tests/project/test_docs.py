@@ -27,6 +27,7 @@ def libraries(name):
 
 
 @pytest.mark.parametrize("name", [slow(name)[0] if libraries(name) else name for name in BLOCKS])
+@pytest.mark.one_in(5)
 def test_code_block(name):
     for library in libraries(name):
         pytest.importorskip(library, exc_type=ImportError)  # NNX fails to import on the newest JAX

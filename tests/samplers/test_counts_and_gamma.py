@@ -68,6 +68,7 @@ WRONG_IN_JAX = {
 
 
 @pytest.mark.parametrize("name", ["randint", "poisson", *slow("choice", "binomial")])
+@pytest.mark.one_in(3)
 def test_holds_here_and_not_in_stock_jax(name):
     """Float32 rounds those binomial counts to multiples of 4, which 20 cells do not see."""
     sample, law = WRONG_IN_JAX[name]
@@ -89,6 +90,7 @@ def test_holds_here_and_not_in_stock_jax(name):
     ],
     ids=["poisson", "binomial", "geometric"],
 )
+@pytest.mark.one_in(3)
 def test_counts(name, law, cases):
     for case in cases:
         assert follows(getattr(random, name)(KEY, *case, SHAPE), law(*case), 300), case
@@ -268,6 +270,7 @@ def test_a_count_too_large_for_its_dtype_is_the_largest():
     ],
     ids=["normal", "uniform", "truncated", "lecun", "fan_out"],
 )
+@pytest.mark.one_in(5)
 def test_initializers_round_once_from_jaxs_distribution(make, law):
     shape = (1, 2**14, 64)
     wide = make(initializers)(KEY, shape, "float32")
@@ -287,6 +290,7 @@ def test_initializers_round_once_from_jaxs_distribution(make, law):
 @pytest.mark.parametrize(
     "dtype", ["bfloat16", *slow("float32", "float16", "float8_e4m3fn", "float8_e5m2")]
 )
+@pytest.mark.slow
 def test_initializers_stay_inside_their_bounds(dtype):
     """Intervals of a few floats reach the ends in float32 too."""
     close = 1.5 + 16 * float(jnp.finfo(dtype).eps)

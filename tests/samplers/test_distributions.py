@@ -59,6 +59,7 @@ def fits_every_value(module, name, dtype):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", *slow("float16")])
 @pytest.mark.parametrize("name", [*list(CONTINUOUS)[:8], *slow(*list(CONTINUOUS)[8:])])
+@pytest.mark.one_in(3)
 def test_every_16_bit_value_has_its_probability(name, dtype):
     assert fits_every_value(random, name, dtype)
 
@@ -132,6 +133,7 @@ def zero_weights_are_never_chosen(module):
         zero_weights_are_never_chosen,
     ],
 )
+@pytest.mark.one_in(3)
 def test_holds_here_and_not_in_stock_jax(holds):
     assert holds(random)
     if stock_bug():

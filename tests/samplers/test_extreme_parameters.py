@@ -62,6 +62,7 @@ def two_shares(name, form):
     return lambda p: random.dirichlet(KEY, p, SHAPE, form.dtype)[:, 0]
 
 
+@pytest.mark.slow
 def test_ratios_of_gamma_variables(form):
     tiny, huge, shape = form.tiny, form.huge, (4000,)
     alpha = np.array([[huge, huge], [huge / 4, huge], [tiny, 3 * tiny], [tiny, huge], [0, tiny]])

@@ -115,6 +115,7 @@ def test_uniform(dtype):
 
 
 @every_float
+@pytest.mark.one_in(3)
 def test_truncated_normal(dtype):
     x = on_intervals(truncated_normal, bits(23), TRUNCATED, dtype)
     eps = float(jnp.finfo(work(dtype)).eps)

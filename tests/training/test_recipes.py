@@ -80,6 +80,7 @@ def test_a_moving_average_of_bfloat16_does_not_freeze():
 @pytest.mark.parametrize(
     "kind", ["auto", *(pytest.param(k, marks=needs_explicit_sharding) for k in ("explicit", "set"))]
 )
+@pytest.mark.one_in(3)
 def test_the_state_takes_the_sharding_of_the_parameters(wrap, run, kind):
     tx, devices = wrap(optax.sgd(0.25, momentum=0.5)), mesh(kind != "auto")
     plain = {"w": np.arange(16).astype("bfloat16"), "f": np.ones(16, "f4")}

@@ -27,6 +27,7 @@ def highest(name, **arguments):
         *[(name, n) for name in ("ifft", "rfft", "irfft", "hfft", "ihfft") for n in (6, 101)],
     ],
 )
+@pytest.mark.one_in(5)
 def test_ffts_are_correctly_rounded(name, n, rng):
     x = signal(rng, name, max(1000 // n, 1), n, "float64")
     share = correctly_rounded_share(highest(name, n=n)(x), getattr(reference, name)(x, n=n))
@@ -35,6 +36,7 @@ def test_ffts_are_correctly_rounded(name, n, rng):
 
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
 @pytest.mark.parametrize(("name", "n", "norm"), [("dct", 128, None), ("idst", 101, "ortho")])
+@pytest.mark.one_in(3)
 def test_real_transforms_are_correctly_rounded(name, n, norm, type, rng):
     x = draw(rng, (8, n), "float64")
     y = highest(name, type=type, norm=norm)(x)
@@ -42,6 +44,7 @@ def test_real_transforms_are_correctly_rounded(name, n, norm, type, rng):
 
 
 @pytest.mark.parametrize("name", ["ifftn", "rfftn", "irfftn", "dctn"])
+@pytest.mark.one_in(3)
 def test_several_axes_round_once(name, rng):
     x = draw(rng, (7, 12, 5), "complex128" if name[0] == "i" else "float64")
     assert correctly_rounded_share(highest(name)(x), getattr(reference, name)(x)) >= 0.99

@@ -67,6 +67,7 @@ def test_float32_gradients_are_correctly_rounded(name, n, rng):
 @pytest.mark.parametrize("n", [5, 31, 1009])
 @pytest.mark.parametrize(("dtype", "accuracy"), [("float32", "fast"), ("float64", "high")])
 @every_transform
+@pytest.mark.one_in(5)
 def test_working_precision_keeps_the_normwise_bound(name, dtype, accuracy, n, rng):
     x = signal(rng, name, 15 if n < 99 else 2, n, dtype)
     y = ours(name)(x, n=n, accuracy=accuracy)
@@ -80,6 +81,7 @@ def test_working_precision_keeps_the_normwise_bound(name, dtype, accuracy, n, rn
 )
 @pytest.mark.parametrize("n", [31, 32, 157, 226, 1000, 1009])
 @every_transform
+@pytest.mark.one_in(5)
 def test_float64_is_as_accurate_as_scipy(name, n, rng, x64_on):
     x = signal(rng, name, 30000 // n, n, "float64")
     peer = getattr(scipy.fft, name)
@@ -203,6 +205,7 @@ def test_other_refusals():
 
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
 @pytest.mark.parametrize("name", ["dct", "idst", *slow("idct", "dst")])
+@pytest.mark.one_in(3)
 def test_every_real_transform_and_its_gradient(name, type, rng):
     options = itertools.product([None, "ortho", "forward"], [None, False, True])
     # Odd lengths cover every residue mod 8, on which type 4 depends.
@@ -246,6 +249,7 @@ def test_real_transforms_of_float64_and_complex_input(type, n, rng, x64_on):
         ("idstn", "complex64", {"type": 3, "s": (-1, 4), "norm": "ortho"}),
     ],
 )
+@pytest.mark.one_in(3)
 def test_several_axes_round_once(name, dtype, arguments, rng):
     x = draw(rng, (3, 4, 2, 5, 3), dtype)
     y = ours(name)(x, **arguments)

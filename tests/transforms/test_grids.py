@@ -22,6 +22,7 @@ def assert_rounded(actual, exact):
 
 
 @every_float
+@pytest.mark.one_in(3)
 def test_linspace_is_correctly_rounded(dtype, rng):
     top = float(jnp.finfo(dtype).max)
     ends = [
