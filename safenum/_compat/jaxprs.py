@@ -39,7 +39,7 @@ def trace(fun: Callable[..., Any], *operands: Any) -> Program:
 
 def expanded(program: Program) -> Program:
     """With each high-level primitive made a plain call. x64 must be as it was for the trace."""
-    if not getattr(jaxpr := opened(program)[0], "is_high", False):
+    if not _is_high(jaxpr := opened(program)[0]):
         return program
 
     def plain(e: Any) -> JaxprEqn:
@@ -49,6 +49,12 @@ def expanded(program: Program) -> Program:
         return as_a_call(e, trace(code, *(x.aval for x in e.invars)))
 
     return with_equations(program, list(map(plain, jaxpr.eqns)), jaxpr.outvars)
+
+
+def _is_high(jaxpr: Any) -> bool:
+    """A linear solve does not say so when its solver is."""
+    inner = (opened(p)[0] for equation in jaxpr.eqns for p in inner_programs(equation))
+    return hasattr(jaxpr, "is_high") and (jaxpr.is_high or any(map(_is_high, inner)))
 
 
 def as_a_call(equation: JaxprEqn, program: Program) -> JaxprEqn:

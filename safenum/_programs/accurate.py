@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import mlir
 
 from safenum._compat.jaxprs import Program, expanded, is_ref, opened
-from safenum._compat.sharding import aval_of
+from safenum._compat.sharding import aval_of, is_marked
 from safenum._compat.source import frames_of, own_tracebacks, place_of, site_of
 from safenum._compat.x64 import lower_with_x64, x64_is_on
 from safenum._guards.debugging import show_nans
 from safenum._numbers.doubles import from_words
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
-from safenum._programs.constants import cached_tables
+from safenum._programs.constants import cached_tables, with_own_integers
 from safenum._programs.kinds import is_effectful_callback, is_narrower
 from safenum._programs.pairing import MismatchError, merged
 from safenum._programs.wide_trace import (
@@ -41,6 +43,12 @@ def accurately(dtype: np.dtype, call: StaticArguments, operands: Any) -> Outcome
     arrays, fun = operands[0], on_arrays(call)
     name = name_of(call.filled(arrays)[0])
     narrow, outcome = jax.make_jaxpr(lambda arrays, _: fun(*arrays), return_shape=True)(*operands)
+    narrow = with_own_integers(narrow)
+    if any(is_marked(getattr(x, "sharding", None)) for x in narrow.in_avals + narrow.out_avals):
+        raise NotImplementedError(
+            f"safenum.accurate: an argument or a result of {name} has `reduced` or `unreduced` "
+            "axes. Move the `reshard` that makes or removes them inside."
+        )
     tracers = [x for x in opened(narrow)[1] if isinstance(x, jax.core.Tracer)]
     tables, wide = cached_tables(call, narrow), None
     if _has_narrower_floats(name, expanded(narrow), dtype):
@@ -56,6 +64,8 @@ def accurately(dtype: np.dtype, call: StaticArguments, operands: Any) -> Outcome
             warn_of_failure(name, dtype, error, narrow)
         else:
             warn_of_what_stays_narrow(name, dtype, program)
+        if any(type(x) is np.ndarray and x.dtype.kind in "iu" for x in opened(narrow)[1]):
+            gc.collect()  # or what is left of the wide trace keeps them as int64, for all code
     lowering = Widened(Widener(dtype, tables=tables), wide)
     results = Traced(name, narrow, lowering).bind(*tracers, *jax.tree.leaves(operands))
     return jax.tree.unflatten(jax.tree.structure(outcome), show_nans(results))
@@ -95,7 +105,13 @@ def _between_casts(
 
 
 def _as(x: Any, aval: Any) -> Any:
-    return x if aval_of(x).dtype == aval.dtype else jax.lax.convert_element_type(x, aval.dtype)
+    """The least and the greatest integer mean "none", and stay so. Others wrap, as they would."""
+    if aval_of(x).dtype == aval.dtype:
+        return x
+    if aval_of(x).dtype == np.int64 and aval.dtype == np.int32:
+        long, short = np.iinfo(np.int64), np.iinfo(np.int32)
+        x = jnp.where((x == long.min) | (x == long.max), jnp.clip(x, short.min, short.max), x)
+    return jax.lax.convert_element_type(x, aval.dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import gc
 import itertools
 import types
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from safenum._compat.jaxprs import Program, inner_programs, opened
 from safenum._compat.source import Frame
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import is_narrower, wide_type
-from safenum._programs.rewriting import Place, Rewriter, literal
+from safenum._programs.rewriting import Place, Rewriter, cast_equation, literal
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.walk import programs_in
 
@@ -97,6 +97,18 @@ def rounded_constants(program: Program, dtype: np.dtype | None) -> list[Frame]:
     return finder.sites
 
 
+def with_own_integers(program: Program) -> Program:
+    """With copies of its integer tables, so that JAX forgets in which width it converted them."""
+    jaxpr, constants = opened(program)
+    copies = [
+        np.array(x)
+        if not isinstance(x, jax.Array) and jnp.issubdtype(v.aval.dtype, np.integer)
+        else x
+        for x, v in zip(constants, cast(list[Any], jaxpr.constvars), strict=True)
+    ]
+    return program.replace(consts=copies)
+
+
 def cached_tables(root: Any, narrow: Program) -> dict[int, np.ndarray]:
     """The float64 tables in reach of `root`, by the identity of their float32 conversions.
 
@@ -136,8 +148,8 @@ class WithTables(Rewriter):
         casts, operands = [], list(equation.invars)
         for i, aval in enumerate(avals[: len(operands)]):
             if is_narrower(aval, FLOAT64):
-                program = jax.make_jaxpr(lambda x: x.astype(wide_type(x, FLOAT64)))(aval)
-                casts.append(opened(program)[0].eqns[0].replace(invars=[operands[i]]))
+                widen = cast_equation(aval, wide_type(aval, FLOAT64))
+                casts.append(widen.replace(invars=[operands[i]]))
                 operands[i] = casts[-1].outvars[0]
         return [*casts, equation.replace(invars=operands)]
 

@@ -10,19 +10,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
-from safenum._compat.jaxprs import Program, as_a_call, bind_again
+from safenum._compat.jaxprs import Program
 from safenum._compat.source import Frame, frames_of, scopes_of
 from safenum._programs.constants import rounds_to
 from safenum._programs.kinds import DROP_IN, is_explicit_bitcast
-from safenum._programs.rewriting import Place, Rewriter, literal
+from safenum._programs.rewriting import Place, Rewriter, cast_equation, literal
 from safenum._programs.stable_rules import COMPARISONS, NARROW_TYPE
 
 _PAIRED = "safenum_paired"  # the name of a scope
+_ON_ONE_TYPE = (*COMPARISONS, "add", "sub", "mul", "div", "rem", "max", "min", "concatenate")
 
 
 class MismatchError(Exception):
@@ -48,6 +48,10 @@ class _Listing(Rewriter):
         avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
         if equation.primitive.name in COMPARISONS:
             self.found["comparison", place].append(avals[0].dtype)
+        if equation.primitive.name in _ON_ONE_TYPE:
+            types = {aval.dtype.name for aval in avals[: len(equation.invars)]}
+            if types == {"int32", "int64"}:
+                self.found["integers", place].append(None)
         is_ours = place.site is None or place.site.is_safenums
         if place.is_callers and is_explicit_bitcast(equation) and not is_ours:
             self.found["bitcast", place].append([aval.dtype for aval in avals])
@@ -66,6 +70,13 @@ def _outline(kind: str, entry: Any) -> Any:
     return entry.shape if kind == "constant" else entry if kind == "bitcast" else None
 
 
+def _is_a_limit(x: np.ndarray) -> np.ndarray:
+    """For each element, whether it is one of the numbers that `finfo` gives for its type."""
+    info = jnp.finfo(x.dtype)
+    eps, tiny, largest = map(float, (info.eps, info.tiny, info.max))
+    return np.isin(abs(x).astype(float), [eps, 1 - eps, tiny, largest])
+
+
 def _partners(own: Program, other: Program, is_strict: bool) -> dict[Any, Iterator[Any]]:
     """For each kind and place on which the programs agree, the entries of the other one."""
     ours, theirs, partners = _Listing(own).found, _Listing(other).found, {}
@@ -73,6 +84,12 @@ def _partners(own: Program, other: Program, is_strict: bool) -> dict[Any, Iterat
         kind, place = key
         if [_outline(kind, x) for x in ours[key]] == [_outline(kind, x) for x in theirs[key]]:
             partners[key] = iter(theirs[key])
+        elif is_strict and kind == "constant" and place.is_callers and not place.has_own_limits:
+            known = [x for x in theirs[key] if _is_a_limit(x).any()]
+            if known and any(x.dtype != known[0].dtype and _is_a_limit(x).any() for x in ours[key]):
+                raise MismatchError("how often it uses `finfo` depends on the types", [place.site])
+        elif is_strict and kind == "integers":
+            raise MismatchError("JAX keeps an int64 table as int32: use a copy", [place.site])
         elif is_strict and kind == "bitcast":
             raise MismatchError("it reads the bits of a float", [place.site])
         elif is_strict and kind == "group":
@@ -90,10 +107,12 @@ class _Merger(Rewriter):
 
     def constant(self, place: Place, value: Any, atom: Any) -> Any:
         """A caller's constant that does not round to the narrow one came from `finfo`."""
-        if not place.is_callers or ("constant", place) not in self.partners:
+        is_jaxs = place.has_own_limits and not place.is_callers
+        if is_jaxs or ("constant", place) not in self.partners:
             return atom
         narrow, wide = next(self.partners["constant", place]), np.asarray(value, atom.aval.dtype)
-        if (agrees := rounds_to(wide, narrow)).all():
+        agrees = rounds_to(wide, narrow) | (not place.is_callers and ~_is_a_limit(narrow))
+        if agrees.all():
             return atom
         return literal(np.where(agrees, wide, narrow.astype(wide.dtype)), atom.aval)
 
@@ -117,26 +136,25 @@ class _Merger(Rewriter):
 
 def _in_place_of(wide: JaxprEqn, narrow: JaxprEqn, operands: list[Any]) -> list[JaxprEqn]:
     """The narrow equation, between casts from these operands and to the wide one's results."""
+    before, after = [], []
+    results: list[Any] = list(wide.outvars)
+    with narrow.ctx.manager:
+        for i, (x, like) in enumerate(zip(operands, narrow.invars, strict=True)):
+            if _dtype(x) != _dtype(like):
+                before.append(cast_equation(x.aval, _dtype(like)).replace(invars=[x]))
+                operands[i] = before[-1].outvars[0]
+        for i, (y, like) in enumerate(zip(narrow.outvars, wide.outvars, strict=True)):
+            if _dtype(y) != _dtype(like):
+                fresh = cast_equation(y.aval, _dtype(like))
+                results[i] = fresh.invars[0]
+                after.append(fresh.replace(outvars=[like]))
+    names = narrow.source_info.name_stack.extend(_PAIRED)
+    source = narrow.source_info.replace(name_stack=names)
+    return [*before, narrow.replace(invars=operands, outvars=results, source_info=source), *after]
 
-    def casts(arrays: Sequence[Any], atoms: Sequence[Any]) -> list[Any]:
-        pairs = zip(arrays, (atom.aval for atom in atoms), strict=True)
-        return [x if x.dtype == aval.dtype else x.astype(aval.dtype) for x, aval in pairs]
 
-    def run(*arrays: Any) -> list[Any]:
-        inputs, source = casts(arrays, narrow.invars), narrow.source_info
-        with (
-            source_info_util.user_context(
-                source.traceback, name_stack=source.name_stack.extend(_PAIRED)
-            ),
-            narrow.ctx.manager,
-        ):
-            results = bind_again(narrow, inputs)
-        return casts(results, wide.outvars)
-
-    call = jax.make_jaxpr(run)(*(atom.aval for atom in operands))
-    # The call is marked as nothing, so that the equation inside it can be paired again.
-    source = source_info_util.new_source_info()
-    return [as_a_call(wide.replace(invars=operands, source_info=source), call)]
+def _dtype(atom: Any) -> Any:
+    return getattr(atom.aval, "dtype", None)
 
 
 def merged(wide: Program, narrow: Program, is_final: bool = False) -> Program:

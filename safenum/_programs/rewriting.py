@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._compat.jaxprs import Program, map_programs, opened, with_equations
@@ -24,6 +25,7 @@ class Place(NamedTuple):
 
     site: Frame | None  # the innermost call from outside JAX
     is_callers: bool  # whether it comes from that call itself, and not from JAX's own algorithm
+    has_own_limits: bool = True  # whether JAX's code there calls `finfo` itself
 
 
 class Rewriter:
@@ -43,7 +45,7 @@ class Rewriter:
         """
         return [equation]
 
-    def run(self, program: Program, around: Place = Place(None, False)) -> Program:  # noqa: B008
+    def run(self, program: Program, around: Place = Place(None, True)) -> Program:  # noqa: B008
         jaxpr, constants = opened(program)
         held = dict(zip(map(id, jaxpr.constvars), constants, strict=False))
 
@@ -76,6 +78,12 @@ def literal(value: Any, aval: Any) -> Literal:
     return Literal(np.array(value, aval.dtype), aval)
 
 
+def cast_equation(aval: Any, dtype: Any) -> JaxprEqn:
+    """A cast between new variables, which was traced at no place."""
+    equation = opened(jax.make_jaxpr(lambda x: x.astype(dtype))(aval))[0].eqns[0]
+    return equation.replace(source_info=source_info_util.new_source_info())
+
+
 def _place_of(equation: JaxprEqn) -> Place | None:
     frames = frames_of(equation)
     depth = next((i for i, frame in enumerate(frames) if not frame.is_jaxs), None)
@@ -83,7 +91,8 @@ def _place_of(equation: JaxprEqn) -> Place | None:
         return None
     called = frames[depth - 1].jax_module
     is_transformation = called.rpartition(".")[0] == "_src"  # such as `jit`, or `custom_jvp`
-    return Place(frames[depth], is_transformation or called.startswith(_ELEMENTARY))
+    has_own_limits = any("finfo" in frame.code.co_names for frame in frames[:depth])
+    return Place(frames[depth], is_transformation or called.startswith(_ELEMENTARY), has_own_limits)
 
 
 def _is_a_cast(equation: JaxprEqn) -> bool:

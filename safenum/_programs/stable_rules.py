@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.sharding import aval_of
 from safenum._guards.pin import cast
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")
@@ -18,7 +19,7 @@ NARROW_TYPE = "safenum_narrow_type"  # a parameter that pairing gives to a compa
 _KEEP_A_ONE = ("broadcast_in_dim", "convert_element_type", "stage", "pvary", "reshard")
 
 
-@dataclass(frozen=True)
+@dataclass
 class WideValue:
     """An array in its wide type. `origin` is a name, then the operands that made it."""
 
@@ -36,6 +37,7 @@ def as_compared(operands: list[WideValue], narrow: Any) -> list[Any]:
     """A value that is exactly a constant's narrow rounding counts as that constant.
 
     So `x == 0.1` holds for the float32 0.1. A constant that overflows or vanishes has no such twin.
+    The value stays the constant from here on, or `x >= 0.7` would let `sqrt(x - 0.7)` be NaN.
     """
     arrays = [x.array for x in operands]
     for i, x in enumerate(operands):
@@ -44,6 +46,8 @@ def as_compared(operands: list[WideValue], narrow: Any) -> list[Any]:
             twin = cast(cast(constant, narrow), constant.dtype)
             is_twin = (other == twin) & jnp.isfinite(twin) & (twin != 0)
             arrays[1 - i] = jnp.where(is_twin, constant, other)
+            if aval_of(arrays[1 - i]) == aval_of(other):
+                operands[1 - i].array = arrays[1 - i]
     return arrays
 
 

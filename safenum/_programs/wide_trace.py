@@ -20,7 +20,7 @@ from jax.extend.core import JaxprEqn
 from safenum._compat.jaxprs import Program, opened
 from safenum._compat.source import Frame, frames_of, place_of
 from safenum._compat.x64 import x64, x64_is_on
-from safenum._programs.constants import WithTables, rounded_constants
+from safenum._programs.constants import WithTables, rounded_constants, with_own_integers
 from safenum._programs.kinds import OUT_OF_REACH, is_narrower, widened
 from safenum._programs.pairing import MismatchError
 from safenum._programs.rewriting import Place, Rewriter
@@ -33,14 +33,15 @@ def wide_trace(
     avals = [widened(aval, dtype) for aval in avals]
     with widely(dtype):
         try:
-            program = jax.make_jaxpr(fun)(*avals)
+            program = jax.make_jaxpr(lambda *xs: fun(*xs))(*avals)  # which JAX then does not keep
         except Exception:
             if not x64_is_on() or not any(aval.dtype == np.int32 for aval in avals):
                 raise
             longer = (
                 a.update(dtype=np.dtype(np.int64)) if a.dtype == np.int32 else a for a in avals
             )
-            program = jax.make_jaxpr(fun)(*longer)  # as the counters that they meet are
+            program = jax.make_jaxpr(lambda *xs: fun(*xs))(*longer)  # as the counters are
+        program = with_own_integers(program)
         return WithTables(tables).run(program) if tables and x64_is_on() else program
 
 

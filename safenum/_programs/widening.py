@@ -57,6 +57,10 @@ def in_type(x: Any, aval: Any) -> Any:
     return cast(jnp.asarray(x), aval.dtype) if is_number else x
 
 
+def _is_int32(x: Any) -> bool:
+    return getattr(x, "dtype", None) == np.int32
+
+
 @dataclass(frozen=True)
 class Widener(Arithmetic[WideValue]):
     """Native floats: each operation is bound again, with its types widened to `dtype`.
@@ -101,6 +105,10 @@ class Widener(Arithmetic[WideValue]):
         if is_effectful_callback(equation) and site_of(equation) in self.silent:
             return []
         with equation.ctx.manager:
+            operands = [  # a table that JAX keeps as int32 enters a wide loop as int64
+                WideValue(in_type(x.array, atom.aval)) if _is_int32(x.array) else x
+                for x, atom in zip(operands, equation.invars, strict=True)
+            ]
             if self.is_whole(equation):
                 avals = (atom.aval for atom in equation.invars)
                 narrow = list(map(in_type, (x.array for x in operands), avals))

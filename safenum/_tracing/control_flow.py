@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 Flow = Callable[["Walker[Any]", JaxprEqn, list[Any]], Sequence[Any]]
 
 
+def _copies(values: list[Any]) -> list[Any]:
+    """For a body that closes over them, since an arithmetic may update a value in place."""
+    return list(jax.tree.map(lambda word: word, values))
+
+
 def _scan(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
     """`run` is `lax.scan`, or its like in Python."""
     fixed, start, rows = scan_operands(equation, operands)
@@ -28,7 +33,8 @@ def _scan(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]
     carried = partial(walker.arithmetic.carried, in_loop=is_loop)
 
     def step(state: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
-        results = list(map(carried, walker.run(equation.params["jaxpr"], [*fixed, *state, *row])))
+        inputs = [*_copies(fixed), *state, *row]
+        results = list(map(carried, walker.run(equation.params["jaxpr"], inputs)))
         return results[: len(state)], results[len(state) :]
 
     unroll = (walker.arithmetic.unroll or unroll) if is_loop else unroll
@@ -53,10 +59,10 @@ def _while(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any
     (test_aval,), avals = params["cond_jaxpr"].out_avals, [v.aval for v in equation.outvars]
 
     def test(state: list[Any]) -> Any:
-        return walker.run(params["cond_jaxpr"], [*operands[:first], *state])[0]
+        return walker.run(params["cond_jaxpr"], _copies([*operands[:first], *state]))[0]
 
     def step(state: list[Any]) -> list[Any]:
-        following = walker.run(params["body_jaxpr"], [*operands[first:second], *state])
+        following = walker.run(params["body_jaxpr"], [*_copies(operands[first:second]), *state])
         if test_aval.shape:  # under `vmap`, each element has its own test
             chosen = jax.make_jaxpr(_where_going)(test_aval, avals, avals)
             following = walker.run(chosen, [test(state), *following, *state])

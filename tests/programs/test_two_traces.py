@@ -22,6 +22,8 @@ from tests.support import (
     assert_same,
     draw,
     export,
+    mesh,
+    shard_map,
     slow,
     standard_promotion,
 )
@@ -89,6 +91,50 @@ def test_an_int32_argument_may_meet_a_default_integer():
     assert accurate(fun)(ONE, np.int32(2)) == (0, np.float32(0.01))
 
 
+@pytest.mark.filterwarnings("ignore:safenum.accurate. held cannot be traced")
+def test_an_integer_table_is_an_index_as_in_jax():
+    order, x = np.array([2, 1, 0]), np.full(3, 1 / 3, "f4")
+
+    def direct(x):
+        return x[order] - 1 / x.size
+
+    def held(x):
+        return lax.scan(lambda c, i: (c + x[i], None), x[0], order)[0]
+
+    assert_same(accurate(direct)(x), np.full(3, float(x[0]) - 1 / 3, "f4"))
+    assert_same(jnp.asarray(x)[order], x)  # JAX has not kept the table in 64 bits
+    kept = jax.make_jaxpr(held)(x)  # while this lives, JAX keeps it in 32
+    assert_same(accurate(held)(x), np.asarray(4 * x[0], kept.out_avals[0].dtype))
+
+
+def test_a_threshold_that_cannot_be_paired_is_not_passed_over():
+    def floor(x):
+        return jnp.maximum(x, jnp.finfo(x.dtype).tiny)
+
+    def fun(x):
+        return floor(x) if x.dtype == np.float64 else floor(floor(x))
+
+    with pytest.warns(UserWarning, match=HERE + ".*finfo"):
+        assert accurate(fun)(0 * ONE) == 2.0**-126
+
+
+@pytest.mark.skipif(jax.device_count() < 2, reason="needs several devices")
+def test_draws_inside_a_shard_map():
+    def shard(y):
+        draws = jax.random.uniform(jax.random.fold_in(KEY, lax.axis_index("d")), y.shape, y.dtype)
+        return draws + safenum.as_written(jnp.sin)(y)
+
+    spec = jax.sharding.PartitionSpec("d")
+    fun, x = shard_map(shard, mesh=mesh(), in_specs=spec, out_specs=spec), np.zeros(8, "f4")
+    assert_same(accurate(fun)(x), jax.jit(fun)(x))
+
+
+@pytest.mark.skipif(JAX_VERSION < (0, 12), reason="this JAX has few rules for `reduced` axes")
+def test_a_reduced_argument_is_refused():
+    with jax.set_mesh(mesh(explicit=True)), pytest.raises(NotImplementedError, match="reshard"):
+        accurate(jnp.sin)(jax.reshard(jnp.ones(8), jax.sharding.PartitionSpec(reduced={"d"})))
+
+
 def rank_two(rng):
     return (draw(rng, (6, 2), float) @ draw(rng, (2, 5), float)).astype("f4")
 
@@ -102,6 +148,11 @@ THRESHOLDS = {
     "a table": lambda x: x + np.where([True, False], jnp.finfo(x.dtype).min, 0).astype(x.dtype),
     "from a branch": lambda x: lax.cond(x > 0, lambda: jnp.finfo(x.dtype).eps, lambda: x),
     "in a jit": lambda x: jax.jit(lambda y: y * 0 + jnp.finfo(y.dtype).eps)(x),
+    "a guard": lambda x: jnp.where(x <= 0.1, jnp.sqrt(0.1 - x), 1),
+    "a result": lambda x: (x + x, jnp.finfo(x.dtype).max),
+    "for jax.scipy": lambda x: special.rel_entr(x / x, jnp.finfo(x.dtype).eps) < 20,
+    "no index": lambda x: (x + x, jax.ops.segment_min(jnp.arange(2), jnp.array([0, 0]), 2)),
+    "a hash": lambda x: (x + x, jnp.arange(9) * 1103515245),
     "nan_to_num": lambda x: jnp.nan_to_num(x * np.inf),
     "spacing": lambda x: (jnp.nextafter(x, 1) - x, getattr(jnp, "spacing", abs)(x)),
 }
