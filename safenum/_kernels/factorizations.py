@@ -46,9 +46,9 @@ def eigh(a: jax.Array, factor: Callable[..., Any], b: Any = None, **options: Any
 
 
 def svd(a: jax.Array, factor: Callable[..., Any], **options: Any) -> Any:
-    """`factor(a)`. A square matrix's reduced factors are its full ones, and its derivative's."""
-    is_square = a.shape[-2] == a.shape[-1]
-    return factor(a, **(options | {"full_matrices": False} if is_square else options))
+    """`factor(a)`, reduced where that is the same. Full factors take room, even if unwanted."""
+    is_same = a.shape[-2] == a.shape[-1] or not options.get("compute_uv", True)
+    return factor(a, **(options | {"full_matrices": False} if is_same else options))
 
 
 def pinv(a: jax.Array, eps: float, **options: Any) -> jax.Array:

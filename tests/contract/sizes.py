@@ -6,7 +6,7 @@ import numpy as np
 KEY = np.array([1, 2], "u4")
 
 # These make many temporaries, so CI checks them. The others are `exhaustive`.
-HUNGRY = ("numpy.cov", "numpy.linalg.lstsq", "numpy.polyfit")
+HUNGRY = ("numpy.cov", "numpy.linalg.lstsq", "numpy.polyfit", "numpy.linalg.svdvals")
 
 
 def _labels(x):

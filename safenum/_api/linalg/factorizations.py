@@ -85,7 +85,7 @@ def svd(
 @like_jax(jnp.linalg.svdvals, "x")
 def svdvals(x: ArrayLike, /, *, accuracy: Accuracy = "high") -> jax.Array:
     """The singular values of `svd`."""
-    return rounded_from_float64(accuracy)
+    return svd(x, full_matrices=False, compute_uv=False, accuracy=accuracy)
 
 
 @public("safenum.numpy.linalg")
