@@ -18,8 +18,9 @@ from safenum._arithmetic.native.rules import exact_quotients, for_narrower_opera
 from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
 from safenum._arithmetic.pairs import Pairs
 from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
-from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions, is_one_sum
-from safenum._compat.jaxprs import trace
+from safenum._arithmetic.scaled_pairs.last_steps import is_one_step, last_steps
+from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions
+from safenum._compat.jaxprs import Program, opened, trace
 from safenum._tracing.dtypes import is_double, working_type
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import Level
@@ -68,15 +69,21 @@ class TwiceAsWide:
         is_exact = self.grade == "exact"
         if not is_exact and kernel.scatters and types == {dtype}:
             program = trace(kernel, *operands)
-            if is_one_sum(program) and any(map(is_sparse, operations(program))):
+            if is_one_step(program) and any(map(is_sparse, operations(program))):
                 rules = sparse_scatters(lambda kernel, rows: self(kernel, rows, dtype, target))
                 return Walker(AsWritten(rules)).run(program, operands)[0]
         if target.has_float64 and not any(map(is_double, types)) and not is_exact:
             return WIDEST(kernel, operands, dtype, target)
-        program = program_of(kernel, operands, target.word)
-        is_result = dtype == target.word and not is_exact and is_one_sum(program)
-        arithmetic = self.arithmetic(Reductions(self.grade, target, is_result))
+        program = _without_calls(program_of(kernel, operands, target.word))
+        last = last_steps(program) if dtype == target.word and not is_exact else []
+        arithmetic = self.arithmetic(Reductions(self.grade, target), last)
         return run_in(arithmetic, kernel, program, operands, dtype)
+
+
+def _without_calls(program: Program) -> Program:
+    """Then the walker sees all that is dead, as most of a derivative's values are."""
+    avals = (variable.aval for variable in opened(program)[0].invars)
+    return trace(lambda *operands: Walker(AsWritten({})).run(program, operands), *avals)
 
 
 def extra_where_needed(

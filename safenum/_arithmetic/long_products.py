@@ -18,7 +18,7 @@ from safenum._arithmetic.scaled_pairs.values import Number, lifted, parts, shape
 from safenum._arithmetic.sums.lanes import Arrays, shortened
 from safenum._arithmetic.sums.sum2 import previous
 from safenum._guards.pin import pin
-from safenum._numbers import compensated
+from safenum._numbers import bare
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.pair import Pair, normalised, real_parts, wordwise
 from safenum._numbers.products import product_and_error
@@ -84,12 +84,14 @@ def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
     prefixes = pin(lax.cumprod(_joined([pair.hi for pair in pairs]), axis, reverse))
     results = list(map(Pair, real_parts(prefixes)))
     if twice:
-        steps = compensated.multiply(
-            lifted(previous(prefixes, 1, axis, reverse), word),
-            _number(list(map(ScaledPair, pairs))),
+        before = list(map(Pair, real_parts(previous(prefixes, 1, axis, reverse))))
+        steps = (
+            Complex(*before).times(Complex(*pairs), bare.multiply, bare.add)
+            if isinstance(x, Complex)
+            else [bare.multiply(*before, *pairs)]
         )
-        both = zip(parts(steps), results, strict=False)
-        wrong = _joined([(step.hi - prefix.hi) + step.pair.lo for step, prefix in both]) / prefixes
+        both = zip(steps, results, strict=True)
+        wrong = _joined([(step.hi - prefix.hi) + step.lo for step, prefix in both]) / prefixes
         fix = prefixes * lax.cumsum(jnp.where(jnp.isfinite(wrong), wrong, 0), axis, reverse)
         results = list(map(normalised, real_parts(prefixes), real_parts(fix)))
     return _number([ScaledPair(pair, level) for pair in results])

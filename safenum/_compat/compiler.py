@@ -11,6 +11,7 @@ T = TypeVar("T")
 # Whether the CPU, like the GPU, deletes a cast to float32 that one back to float64 follows.
 CPU_DELETES_CASTS = jax.__version_info__ < (0, 6, 2)
 COMPILES_EQUAL_FUSIONS_ONCE = jax.__version_info__ >= (0, 5)
+FMA = getattr(lax, "fma", None)  # from JAX 0.12
 
 
 def unfolded(x: jax.Array) -> jax.Array:

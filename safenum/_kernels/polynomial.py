@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,6 +11,8 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from safenum._compat.sharding import varying_with
+
+_MOST_STEPS = 8  # between two stores of a pair
 
 
 def polyval(p: jax.Array, x: jax.Array, unroll: int) -> jax.Array:
@@ -22,8 +24,15 @@ def _horner(unroll: int, p: jax.Array, x: jax.Array) -> jax.Array:
     shape = jnp.broadcast_shapes(p.shape[1:], x.shape)
     if p.shape[0] == 0:
         return jnp.zeros_like(x, shape=shape)
-    first = varying_with(x, jnp.broadcast_to(p[0], shape))
-    return lax.scan(lambda y, c: (y * x + c, None), first, p[1:], unroll=unroll)[0]
+
+    def steps(y: jax.Array, coefficients: jax.Array) -> tuple[jax.Array, None]:
+        return reduce(lambda y, c: y * x + c, coefficients, y), None
+
+    size = min(unroll, _MOST_STEPS) if isinstance(p.shape[0], int) else 1
+    count, few = divmod(p.shape[0] - 1, size)
+    y, _ = steps(varying_with(x, jnp.broadcast_to(p[0], shape)), p[1 : 1 + few])
+    rows = p[1 + few :].reshape(count, size, *p.shape[1:])
+    return lax.scan(steps, y, rows, unroll=unroll // size)[0]
 
 
 _with_slope = jax.custom_jvp(_horner, nondiff_argnums=(0,))

@@ -23,9 +23,16 @@ def over_the_whole_range(operation: Callable[..., Pair], *operands: Pair) -> Pai
         hi = cast(x.hi, dtype)
         result = normalised(hi, cast((x.hi - cast(hi, FLOAT32)) + x.lo, dtype))
     else:
-        scaled = ScaledPair.sqrt if operation is Pair.sqrt else operation
-        result = scaled(*map(ScaledPair, operands)).plain()  # type: ignore[union-attr]
+        result = _near_one(operation, *(ScaledPair(x).unit() for x in operands)).plain()
     return Pair(result.hi, jnp.where(jnp.isfinite(result.hi), result.lo, 0))
+
+
+def _near_one(operation: Callable[..., Pair], x: ScaledPair, *others: ScaledPair) -> ScaledPair:
+    if not others:
+        half = jnp.ceil(x.exponent / 2)
+        return ScaledPair(operation(x.in_units_of(2 * half)), half)
+    (y,), sign = others, 1 if operation is operator.mul else -1
+    return ScaledPair(operation(x.pair, y.pair), x.exponent + sign * y.exponent)
 
 
 def _without_overflow(operation: Callable[..., Pair], x: Pair, y: Pair) -> Pair:

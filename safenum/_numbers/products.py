@@ -11,12 +11,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from safenum._compat.compiler import FMA
 from safenum._guards.pin import pin, unsigned_like
 
 
 def product_and_error(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     """p = RN(a b) and a b - p, for pinned operands. `a` must not be next to the largest float."""
-    return (p := pin(lax.mul(a, b))), product_error(a, b, p)
+    p = pin(lax.mul(a, b))
+    if FMA is None or p.dtype != "float64":
+        return p, product_error(a, b, p)
+    return p, FMA(a, b, lax.neg(p))
 
 
 def product_error(a: Any, b: Any, p: Any) -> Any:

@@ -14,6 +14,7 @@ from jax import lax
 
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import cast, pin, to_bits, unsigned_like
+from safenum._numbers import bare
 from safenum._numbers.formats.format import format_of, is_format
 from safenum._numbers.formats.patterns import LongPattern, Pattern, shifted_pair
 from safenum._numbers.formats.rounding import round_pattern
@@ -32,7 +33,8 @@ ZERO_EXPONENT = -(2.0**22)  # below that of any other number
 class ScaledPair:
     """The real number pair * 2^exponent. An exponent of None is a zero that costs nothing.
 
-    The exponent is an integer held in the words' dtype, so whatever moves the words can move it.
+    The pair is a bare one. The exponent is an integer held in the words' dtype, so whatever moves
+    the words can move it.
     """
 
     pair: Pair
@@ -76,8 +78,11 @@ class ScaledPair:
         exponent = self.hi.dtype.type(0) + shift + (0 if self.exponent is None else self.exponent)
         return ScaledPair(self.pair, exponent, self.is_unit)
 
+    def normalised(self) -> ScaledPair:
+        return ScaledPair(bare.normalised(self.pair), self.exponent, self.is_unit)
+
     def plain(self) -> Pair:
-        """The number as a pair, which may overflow or underflow."""
+        """The number as a bare pair, which may overflow or underflow."""
         if self.exponent is None:
             return self.pair
         if (
@@ -89,11 +94,8 @@ class ScaledPair:
 
     def high_word(self) -> jax.Array:
         """The nearest float of the words' type, unless that is subnormal."""
-        return (
-            self.hi
-            if self.exponent is None
-            else pin(ScaledPair(Pair(self.hi), self.exponent).plain().hi)
-        )
+        hi = self.normalised().hi
+        return hi if self.exponent is None else pin(ScaledPair(Pair(hi), self.exponent).plain().hi)
 
     def __neg__(self) -> ScaledPair:
         return ScaledPair(-self.pair, self.exponent, self.is_unit)
@@ -108,23 +110,25 @@ class ScaledPair:
 
     def __add__(self, other: ScaledPair) -> ScaledPair:
         x, y, exponent = aligned(self, other)
-        return ScaledPair(x + y, exponent)
+        return ScaledPair(bare.normalised(bare.add(x, y)), exponent)
 
     def __sub__(self, other: ScaledPair) -> ScaledPair:
         return self + -other
 
     def __mul__(self, other: ScaledPair) -> ScaledPair:
         x, y = self.unit(), other.unit()
-        return ScaledPair(x.pair * y.pair, x.exponent + y.exponent, True)
+        return ScaledPair(bare.multiply(x.pair, y.pair), x.exponent + y.exponent, True)
 
     def __truediv__(self, other: ScaledPair) -> ScaledPair:
         x, y = self.unit(), other.unit()
-        return ScaledPair(x.pair / y.pair, x.exponent - y.exponent)
+        pair = bare.quotient(x.pair, y.pair)
+        exponent = jnp.where(pair.hi == 0, ZERO_EXPONENT, x.exponent - y.exponent)
+        return ScaledPair(pair, exponent, True)
 
     def sqrt(self) -> ScaledPair:
         x = self.unit()
         half = jnp.ceil(x.exponent / 2)
-        return ScaledPair(x.in_units_of(2 * half).sqrt(), half)
+        return ScaledPair(bare.root(x.in_units_of(2 * half)), half, True)
 
     def rounded(self, dtype: np.dtype) -> jax.Array:
         """The nearest float, ties to even, built from bits so that a subnormal is not flushed."""
@@ -136,7 +140,7 @@ class ScaledPair:
 
     def _pattern(self) -> Pattern:
         """Truncated to a float of the words' type, with a low word that rounds as the rest does."""
-        x = self.unit().rescaled().dense()
+        x = self.unit().normalised().rescaled().dense()
         info, bits = jnp.finfo(x.hi.dtype), to_bits(x.hi)
         word, sign = bits.dtype.type, bits >> (info.bits - 1) << (info.bits - 1)
         # The low word only says which side of the high word the number is on.
@@ -156,7 +160,7 @@ class ScaledPair:
         )
 
     def _floor(self, dtype: np.dtype) -> jax.Array:
-        x = self.plain().dense()
+        x = self.normalised().plain().dense()
         whole = jnp.floor(x.hi)
         rest = jnp.where(whole == x.hi, jnp.floor(x.lo), 0)
         if dtype.kind == "b":
@@ -171,6 +175,11 @@ def _power(exponent: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(field << info.nmant, exponent.dtype)
 
 
+def _larger(a: jax.Array, b: jax.Array) -> jax.Array:
+    """An exponent is never NaN, and a maximum would pay for that case."""
+    return jnp.where(a > b, a, b)
+
+
 @jax.jit
 def _near_one(x: Pair) -> tuple[Pair, jax.Array]:
     shift = exponent_of(x.hi).astype(x.dtype)
@@ -181,8 +190,8 @@ def _near_one(x: Pair) -> tuple[Pair, jax.Array]:
 @jax.jit
 def _scaled_down(x: Pair, shift: jax.Array) -> Pair:
     """Inf is not multiplied by 0."""
-    least = jnp.finfo(x.dtype).minexp
-    factor = _power(jnp.maximum(shift, least - lax.is_finite(x.hi).astype(x.dtype)))
+    least = x.dtype.type(jnp.finfo(x.dtype).minexp)
+    factor = _power(_larger(shift, jnp.where(lax.is_finite(x.hi), least - 1, least)))
     return wordwise(lambda word: word * factor, x)
 
 
@@ -199,7 +208,7 @@ def _scaled(x: Pair, exponent: jax.Array) -> Pair:
 def aligned(a: ScaledPair, b: ScaledPair) -> tuple[Pair, Pair, jax.Array]:
     """Both numbers in units of the larger one's power of two, and its exponent."""
     a, b = a.unit(), b.unit()
-    exponent = jnp.maximum(a.exponent, b.exponent)
+    exponent = _larger(a.exponent, b.exponent)
     return a.in_units_of(exponent), b.in_units_of(exponent), exponent
 
 

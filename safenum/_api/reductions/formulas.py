@@ -198,7 +198,19 @@ def cross(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.cross`, rounded once, so nearly parallel vectors keep their digits."""
-    return by_formula(levels.ROUNDED_ONCE[accuracy])
+    return by_formula(levels.ROUNDED_ONCE[accuracy], _cross)
+
+
+def _cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Any:
+    """From split vectors, whose gradient is joined. That of JAX's formula adds up padded arrays."""
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else [axis] * 3
+    if (a.shape[axisa], b.shape[axisb]) != (3, 3):
+        return jnp.cross(a, b, axisa, axisb, axisc)
+    x, y = (jnp.split(jnp.moveaxis(z, i, -1), 3, -1) for z, i in ((a, axisa), (b, axisb)))
+    parts = [x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)]
+    return jnp.moveaxis(jnp.concatenate(parts, -1), -1, axisc)
 
 
 @public("safenum.numpy")

@@ -17,7 +17,7 @@ from safenum._arithmetic.native.arithmetic import (
 )
 from safenum._arithmetic.scaled_pairs.values import lifted
 from safenum._arithmetic.sums import lanes
-from safenum._arithmetic.sums.contractions import Layout, is_short, slices
+from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import tied
 from safenum._numbers.complex import Complex, on_parts
@@ -65,7 +65,7 @@ def _dot(target: Target, equation: JaxprEqn, *sides: jax.Array) -> Any:
 def _total(target: Target, factors: list[jax.Array], axes: tuple[int, ...]) -> jax.Array:
     terms = reduce(lax.mul, factors)
     if target.is_cpu and is_short(terms.shape, axes):
-        each = slices(factors, axes[0], terms.shape[axes[0]])
+        each = (sliced(axes[0], i, factors) for i in range(terms.shape[axes[0]]))
         return reduce(lax.add, (reduce(lax.mul, xs) for xs in each))
     return lanes.total(terms, axes, target)
 

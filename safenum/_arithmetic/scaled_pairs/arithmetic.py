@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,10 +32,13 @@ _BROADCASTING = ("broadcast_in_dim", "add", "sub", "mul", "div")
 class ScaledPairs(Arithmetic[Value]):
     """An operation without a rule is refused, and never run in working precision."""
 
-    unroll = 4
+    unroll = 1
 
-    def __init__(self, reductions: Reductions) -> None:
+    def __init__(self, reductions: Reductions, last_steps: Sequence[JaxprEqn] = ()) -> None:
+        """The results of `last_steps` are rounded to one word at once."""
         self.target, self.is_exact = reductions.target, reductions.grade == "exact"
+        self.last_steps = set(map(id, last_steps))
+        self.last_rules = replace(reductions, is_result=True).rules()
         self.rules = {
             **ELEMENTWISE_RULES,
             **reductions.rules(),
@@ -68,8 +73,14 @@ class ScaledPairs(Arithmetic[Value]):
         if name in _BROADCASTING:
             result: Any = equation.outvars[0].aval
             operands = [self._for_broadcast(x, result.shape) for x in operands]
-        results = map(_lifted_if_float, super().apply(walker, equation, operands))
-        return list(map(self._materialize, results) if name in _MATERIALIZED else results)
+        is_last = id(equation) in self.last_steps
+        if is_last and name in self.last_rules:
+            results = [self.last_rules[name](equation, *operands)]
+        else:
+            results = list(map(_lifted_if_float, super().apply(walker, equation, operands)))
+        if is_last:
+            return [self.lift(self.round(x, self.target.word)) for x in results]
+        return list(map(self._materialize, results)) if name in _MATERIALIZED else results
 
     def force(self, x: Value) -> Value:
         return force(x)
@@ -86,7 +97,9 @@ class ScaledPairs(Arithmetic[Value]):
 
     def _for_broadcast(self, x: Value, shape: tuple[Any, ...]) -> Value:
         """Normalise and store `x` before it is broadcast, or XLA recomputes it for each copy."""
-        if shape_of(x) == shape or (isinstance(x, ScaledPair) and x.exponent is None):
+        if math.prod(shape_of(x)) == math.prod(shape) or (
+            isinstance(x, ScaledPair) and x.exponent is None
+        ):
             return x
         return self._materialize(x.unit()) if isinstance(x := force(x), ScaledPair) else x
 

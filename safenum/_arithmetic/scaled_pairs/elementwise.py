@@ -98,6 +98,7 @@ def _compare(test: Callable[[Any, Any], jax.Array]) -> Rule:
         if isinstance(x, Complex):  # only equality is defined
             equal: Any = [_compare(operator.eq)(_, a, b) for a, b in zip(x, y, strict=True)]
             return test(equal[0] & equal[1], True)
+        x, y = x.normalised(), y.normalised()
         is_plain = x.exponent is None and y.exponent is None
         a, b = (x.pair, y.pair) if is_plain else aligned(x, y)[:2]
         return test(a.hi, b.hi)

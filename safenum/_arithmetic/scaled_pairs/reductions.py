@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeGuard
@@ -17,26 +18,31 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import long_products
-from safenum._arithmetic.scaled_pairs.elementwise import NO_ARITHMETIC, linear
-from safenum._arithmetic.scaled_pairs.values import Deferred, force, parts, shape_of
+from safenum._arithmetic.scaled_pairs.elementwise import linear
+from safenum._arithmetic.scaled_pairs.values import (
+    Deferred,
+    Number,
+    force,
+    map_operands,
+    parts,
+    shape_of,
+)
 from safenum._arithmetic.sums import digits, lanes, products, ranges, sum2
-from safenum._arithmetic.sums.contractions import Layout, is_short, slices
+from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.sums.windows import convolved
-from safenum._compat.jaxprs import Program
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Pair
 from safenum._numbers.scaled_pair import ZERO_EXPONENT, ScaledPair, map_words
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.target import Target
-from safenum._tracing.walk import operations
 
 Grade = Literal["matrix", "twice", "twice by slices", "exact"]
+Terms = ScaledPair | Deferred
 
 MATRIX_EXTRA_BITS = 12
 SCATTERS = ("scatter-add", "scatter_add")
-_SUMS = ("reduce_sum", "cumsum", "dot_general", "conv_general_dilated", *SCATTERS)
 
 
 @dataclass(frozen=True)
@@ -48,22 +54,23 @@ class Reductions:
 
     grade: Grade
     target: Target
-    is_result: bool  # the kernel's only arithmetic is one sum, which is rounded to one word
+    is_result: bool = False  # the sum is only moved from here on, and rounded to one word
 
     def rules(self) -> dict[str, Rule]:
         return {
-            "reduce_sum": linear(lambda equation, x: self.total(x, tuple(equation.params["axes"]))),
+            "reduce_sum": linear(lambda e, x: self.total(lambda: x, tuple(e.params["axes"]))),
             "cumsum": linear(self._cumsum),
             **dict.fromkeys(SCATTERS, linear(self._scatter_add)),
             "dot_general": partial(_bilinear, self._contract),
             "conv_general_dilated": partial(_bilinear, self._convolve),
-            "reduce_prod": lambda e, x: long_products.total(x, e.params["axes"], True, self.target),
-            "cumprod": lambda e, x: long_products.running(x, *_direction(e), True),
+            "reduce_prod": self._prod,
+            "cumprod": self._cumprod,
             **dict.fromkeys(("psum", "psum2", "psum_invariant"), linear(self._across_devices)),
         }
 
-    def total(self, x: ScaledPair | Deferred, axes: tuple[int, ...]) -> ScaledPair:
-        shape, on_cpu = shape_of(x), self.target.is_cpu
+    def total(self, terms: Callable[[], Terms], axes: tuple[int, ...]) -> ScaledPair:
+        """The sum of `terms()`. A slower branch makes its own, so that none are stored for it."""
+        shape, on_cpu = shape_of(x := terms()), self.target.is_cpu
         n = math.prod(shape[axis] for axis in axes)
         if n == 1:
             return map_words(
@@ -71,62 +78,76 @@ class Reductions:
             )
         if self.grade == "exact":
             return exact_sum(force(x), digits.along(axes, shape, self.target))
-        if (power := _as_power(x)) and self._is_measured(power):
-            largest = lanes.largest(lax.abs(power.base), axes, self.target)
-            powers = ranges.measured_powers(*power, jnp.expand_dims(largest, axes))
-            sums = sum2.along(powers.pair, axes, 4 if on_cpu else None)
-            return ScaledPair(sums, powers.exponent.squeeze(axes))
-        if (terms := self._in_ranges(x)) is None:
-            return self._with_exponents(force(x), axes)
 
-        def add(i: int) -> Pair:
-            if i != terms.first_on_cpu or not on_cpu:  # the rare ranges are not worth their code
-                return sum2.along(terms.at(i), axes, None)
-            if is_short(shape, axes):
-                each = slices(terms.operands, axes[0], n)
-                sums = sum2.of_terms(terms.scaled(i, *operands) for operands in each)
+        def add(form: Callable[[Any], Any], x: Terms, *fan_ins: int) -> ScaledPair:
+            if fan_ins and (few := self._few(x, axes)):
+                sums = sum2.of_terms(map(form, few))
                 return sums if self.is_result else lanes.materialize(sums)
-            return sum2.along(terms.at(i), axes, terms.fan_in)
+            return sum2.along(form(x), axes, fan_ins if on_cpu else ())
 
-        return self._best_of(terms, add)
+        if isinstance(x, ScaledPair) and x.exponent is None:
+            first = add(ranges.of_numbers, x, 16 if x.pair.lo is None else 8, 16)
+            return self._unless_lost(first, lambda: add(ranges.of_huge_numbers, terms()))
+        if on_cpu and (_as_power(x) or _is_product(x)):
+            first = add(self._in_one_range, x, 8, 16)
+            return self._unless_lost(first, lambda: add(_as_units, terms()), not self.is_result)
+        return sum2.finished(add(_as_units, x, 4, 8, 8))
 
-    def _is_measured(self, power: _Power) -> bool:
-        """A centre that the caller gave may lie far outside the terms' range."""
-        is_about_their_mean = not power.centre or power.centre.exponent is not None
-        return power.degree > 2 or (not self.target.is_cpu and is_about_their_mean)
+    def _unless_lost(
+        self, first: ScaledPair, again: Callable[[], ScaledPair], has_marks: bool = False
+    ) -> ScaledPair:
+        def kept(sums: ScaledPair) -> ScaledPair:
+            return self._kept(sum2.finished(sums) if self.is_result else sums)
 
-    def _with_exponents(self, x: ScaledPair, axes: tuple[int, ...]) -> ScaledPair:
-        """Any terms, in units of the largest."""
-        x = x.unit()
-        groups = digits.along(axes, x.hi.shape, self.target)
-        exponent = groups.largest(jnp.broadcast_to(x.exponent, x.hi.shape))
-        terms = x.in_units_of(groups.spread(exponent))
-        return ScaledPair(sum2.along(terms, axes, 4 if self.target.is_cpu else None), exponent)
+        sums = ranges.unless_lost(kept(first), lambda: kept(again()), self.target, has_marks)
+        return sums if self.is_result else sum2.finished(sums)
 
-    def _in_ranges(self, x: ScaledPair | Deferred) -> ranges.RangedTerms | None:
-        """The terms without an exponent for each, if they are of a kind that can do without."""
-        if isinstance(x, ScaledPair):
-            return ranges.of_numbers(x.pair) if x.exponent is None else None
-        if power := _as_power(x):
-            return ranges.of_squares(power.base, power.centre)
-        if x.operation is operator.mul and _is_double(x.left) and _is_double(x.right):
-            return ranges.of_products(x.left.hi, x.right.hi, self.grade != "matrix", self.is_result)
-        return None
+    def _in_one_range(self, x: Any) -> ScaledPair:
+        power = _as_power(x)
+        if power is None:
+            return ranges.of_products(x.left.hi, x.right.hi, self.is_result)
+        return ranges.of_powers(*power)
 
-    def _best_of(self, terms: ranges.RangedTerms, add: Callable[[int], Pair]) -> ScaledPair:
-        def attempt(i: int) -> ScaledPair:
-            exponent = terms.exponents[max(i, ranges.ORDINARY)]
-            return self._kept(ScaledPair(add(i)).times_power_of_two(exponent))
+    def _of_numbers(self, x: ScaledPair, add: Callable[[Pair], Pair]) -> ScaledPair:
+        def attempt(form: Callable[[ScaledPair], ScaledPair]) -> ScaledPair:
+            return replace(terms := form(x), pair=add(terms.pair))
 
-        return ranges.best_of(attempt, len(terms.exponents), self.target, terms.first_on_cpu)
+        return self._unless_lost(
+            attempt(ranges.of_numbers), lambda: attempt(ranges.of_huge_numbers)
+        )
+
+    def _dots(
+        self, factors: Callable[[], Sequence[ScaledPair]], axes: tuple[int, ...]
+    ) -> ScaledPair:
+        return self._kept(self.total(lambda: Deferred(operator.mul, *factors()), axes))
 
     def _kept(self, x: ScaledPair) -> ScaledPair:
         """All that is needed of a sum. The CPU makes a pass for each word that is stored."""
         return ScaledPair(Pair(x.high_word())) if self.is_result else x.dense()
 
     def _cumsum(self, equation: JaxprEqn, x: ScaledPair) -> ScaledPair:
-        terms = ranges.of_numbers(x.plain())
-        return self._best_of(terms, lambda i: sum2.running(terms.at(i), *_direction(equation)))
+        axis, reverse = _direction(equation)
+        return self._of_numbers(x, partial(sum2.running, axis=axis, reverse=reverse))
+
+    def _prod(self, equation: JaxprEqn, x: Number) -> Number:
+        axes = equation.params["axes"]
+        if factors := self._few(x, axes):
+            return functools.reduce(operator.mul, factors)
+        return long_products.total(x, axes, True, self.target)
+
+    def _cumprod(self, equation: JaxprEqn, x: Number) -> Number:
+        axis, reverse = _direction(equation)
+        if reverse or not (factors := self._few(x, (axis,))):
+            return long_products.running(x, axis, reverse, True)
+        prefixes = map(self._kept, itertools.accumulate(factors, operator.mul))
+        return map_words(lambda *words: jnp.stack(words, axis), *prefixes)
+
+    def _few(self, x: Any, axes: tuple[int, ...]) -> list[Any]:
+        """The slices of real `x` along a short axis, on which the CPU is faster. Or else none."""
+        if not self.target.is_cpu or isinstance(x, Complex) or not is_short(shape_of(x), axes):
+            return []
+        places = range(shape_of(x)[axes[0]])
+        return [map_operands(partial(sliced, axes[0], i), x) for i in places]
 
     def _add(self, x: ScaledPair, groups: digits.Groups) -> ScaledPair:
         return (exact_sum if self.grade == "exact" else digits.sum_by_digits)(x, groups)
@@ -142,19 +163,15 @@ class Reductions:
         options = scatter_options(equation)
         if self.target.is_cpu and self.grade != "exact" and x.exponent is None:
             add = partial(sum2.scattered, start.hi, indices, options=options)
-            terms = ranges.of_numbers(x.pair)
-            return start + self._best_of(terms, lambda i: add(terms.at(i)))
+            return start + self._of_numbers(x, add)
         return start + self._add(x, _scattered(start.hi, indices, x.hi, options))
 
     def _convolve(self, equation: JaxprEqn, *sides: list[ScaledPair]) -> ScaledPair:
-        def dots(a: ScaledPair, b: ScaledPair, axes: tuple[int, ...]) -> ScaledPair:
-            return self._kept(self.total(Deferred(operator.mul, a, b), axes))
-
         pairs = zip(
             *([x if x.exponent is None else x.dense() for x in side] for side in sides), strict=True
         )
         return functools.reduce(
-            operator.add, (convolved(equation, a, b, dots, self.target) for a, b in pairs)
+            operator.add, (convolved(equation, a, b, self._dots, self.target) for a, b in pairs)
         )
 
     def _contract(self, equation: JaxprEqn, *sides: list[ScaledPair]) -> ScaledPair:
@@ -163,7 +180,7 @@ class Reductions:
             return ScaledPair(Pair(jnp.zeros(layout.result_shape, sides[0][0].hi.dtype)))
         if layout.is_thin and (self.grade != "exact" or len(sides[0]) == 1):
             factors = ([self._factor(layout, i, x) for x in sides[i]] for i in (0, 1))
-            terms = (Deferred(operator.mul, a, b) for a, b in zip(*factors, strict=True))
+            terms = (partial(Deferred, operator.mul, *pair) for pair in zip(*factors, strict=True))
             totals = (self.total(x, layout.summed) for x in terms)
             return map_words(layout.as_result, functools.reduce(operator.add, totals))
 
@@ -183,15 +200,23 @@ class Reductions:
 
     def _of_rows(self, a: ScaledPair, b: ScaledPair) -> ScaledPair:
         def dots(a: ScaledPair, b: ScaledPair) -> ScaledPair:
-            return self._kept(self.total(Deferred(operator.mul, a, b), (2,)))
+            return self._dots(lambda: (a, b), (2,))
 
+        in_blocks = partial(products.in_blocks, a, b, replace(self, is_result=False)._of_rows)
         if self.grade == "matrix":
+            # Pieces stay in the cache. Of a sharded axis, they would be gathered.
+            if self.target.is_cpu and products.is_long(a, b) and jax.device_count() == 1:
+                return in_blocks()
             return products.with_extra_bits(a, b, MATRIX_EXTRA_BITS, dots, self.target, self._kept)
         if self.grade == "twice by slices" or (self.grade == "twice" and self.target.is_cpu):
             if self.target.is_cpu and products.is_large(a, b):
-                return products.in_blocks(a, b, replace(self, is_result=False)._of_rows)
+                return in_blocks()
             return products.in_twice_the_precision(a, b, dots, self.target, self._kept)
         return products.row_by_row(a, b, dots)
+
+
+def _as_units(x: Terms) -> ScaledPair:
+    return force(x).unit()
 
 
 def _bilinear(products: Callable[..., ScaledPair], equation: JaxprEqn, a: Any, b: Any) -> Any:
@@ -206,26 +231,9 @@ def _direction(equation: JaxprEqn) -> tuple[int, bool]:
     return equation.params["axis"], equation.params["reverse"]
 
 
-def is_one_sum(program: Program) -> bool:
-    """Whether a program only moves real floats, and adds them up at most once."""
-    steps = 0
-    for equation in operations(program):
-        atoms: list[Any] = [*equation.invars, *equation.outvars]
-        types = [atom.aval.dtype for atom in atoms]
-        if any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in types):
-            return False
-        has_floats = any(jnp.issubdtype(dtype, jnp.floating) for dtype in types)
-        name = equation.primitive.name
-        of_one_term = name == "reduce_sum" and atoms[0].aval.size == atoms[1].aval.size
-        if has_floats and name not in NO_ARITHMETIC and not of_one_term:
-            steps += 1 if name in _SUMS else 2
-    return steps <= 1
-
-
 def in_one_word(x: Any) -> Any:
     """`force`, for a result: the plain product of two float64s is already rounded once."""
-    is_product = isinstance(x, Deferred) and x.operation is operator.mul
-    if is_product and _is_double(x.left) and _is_double(x.right):
+    if _is_product(x):
         return ScaledPair(Pair(pin(pin(x.left.hi) * pin(x.right.hi))))
     return force(x)
 
@@ -249,6 +257,12 @@ def _as_power(x: ScaledPair | Deferred) -> _Power | None:
     if isinstance(base, Deferred) and base.operation is operator.sub and _is_double(base.left):
         return _Power(base.left.hi, force(base.right), 2)
     return _Power(base.hi, None, 2) if _is_double(base) else None
+
+
+def _is_product(x: Any) -> bool:
+    """Whether it is one of two float64s."""
+    is_product = isinstance(x, Deferred) and x.operation is operator.mul
+    return is_product and _is_double(x.left) and _is_double(x.right)
 
 
 def _is_double(x: Any) -> TypeGuard[ScaledPair]:

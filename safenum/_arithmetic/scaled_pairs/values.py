@@ -32,6 +32,21 @@ def force(x: Any) -> Any:
     return x.operation(left, left if x.right is x.left else force(x.right))
 
 
+def map_operands(fun: Callable[[ScaledPair], ScaledPair], x: Any) -> Any:
+    """The same deferred operations, on other numbers. Those that were one number stay so."""
+    done: dict[int, Any] = {}
+
+    def mapped(x: Any) -> Any:
+        if id(x) not in done:
+            is_number = isinstance(x, ScaledPair)
+            done[id(x)] = (
+                fun(x) if is_number else Deferred(x.operation, mapped(x.left), mapped(x.right))
+            )
+        return done[id(x)]
+
+    return mapped(x)
+
+
 Number = ScaledPair | Complex
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import jax
@@ -21,13 +19,13 @@ def is_short(shape: tuple[Any, ...], axes: tuple[int, ...]) -> bool:
     return len(axes) == 1 and isinstance(n := shape[axes[0]], int) and 0 < n <= _UNROLLED
 
 
-def slices(operands: Any, axis: int, n: int) -> Iterator[Any]:
-    """A pytree of arrays that broadcast, at each of the n places along an axis."""
+def sliced(axis: int, i: int, operands: Any) -> Any:
+    """A pytree of arrays that broadcast, at one place along an axis."""
 
-    def sliced(i: int, x: jax.Array) -> jax.Array:
-        return lax.index_in_dim(x, min(i, x.shape[axis] - 1), axis, keepdims=False)
+    def one(x: jax.Array) -> jax.Array:
+        return lax.index_in_dim(x, min(i, x.shape[axis] - 1), axis, False) if x.ndim else x
 
-    return (jax.tree.map(partial(sliced, i), operands) for i in range(n))
+    return jax.tree.map(one, operands)
 
 
 class Layout:

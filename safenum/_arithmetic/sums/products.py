@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums import lanes, ranges
+from safenum._arithmetic.sums import lanes, ranges, sum2
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import pin
@@ -43,6 +43,11 @@ def row_by_row(a: ScaledPair, b: ScaledPair, dots: Dots) -> ScaledPair:
 def is_large(a: ScaledPair, b: ScaledPair) -> bool:
     """Whether to go `in_blocks`. Slices take some twenty times the memory of their matrices."""
     return bool(_band_height(a.hi, b.hi) or _piece_length(a.hi, b.hi))
+
+
+def is_long(a: ScaledPair, b: ScaledPair) -> bool:
+    """Whether it is large by its summed axis alone."""
+    return is_large(a, b) and not _band_height(a.hi, b.hi)
 
 
 def in_blocks(a: ScaledPair, b: ScaledPair, product: Dots) -> ScaledPair:
@@ -112,9 +117,8 @@ def with_extra_bits(
         return row_by_row(a, b, dots)
     x, y, count = a.plain(), b.plain(), -(-extra // bits)
     if target.is_cpu:
-        return ranges.best_of(
-            lambda i: kept(_sliced(x, y, count, i == ranges.HUGE, target)), 2, target
-        )
+        first = kept(_sliced(x, y, count, False, target))
+        return ranges.unless_lost(first, lambda: kept(_sliced(x, y, count, True, target)), target)
     largest = _largest(x.hi, 1, target) * _largest(y.hi, 1, target)
     return kept(_sliced(x, y, count, ~lax.is_finite(4 * largest.sum(2, keepdims=True)), target))
 
@@ -132,17 +136,19 @@ def in_twice_the_precision(
         return row_by_row(a, b, dots)
     x, y = (jnp.abs(z.plain().hi) for z in (a, b))
     x, y = (z * power_of_two(-exponent_of(_largest(z, 2, target)), z.dtype) for z in (x, y))
-    share = _dot(*((z.hi != 0).astype(np.float32) for z in (a, b))).astype(x.dtype) / x.shape[2]
-    is_settled = ~(_dot(x, y) < 2.0**-margin * share * share).any((0, 2))
-    sliced = with_extra_bits(a, b, precision + margin, dots, target, kept)
+    sizes = _dot(x.astype(np.float32), y.astype(np.float32))
+    count = -(-(precision + margin) // _head_bits(a.hi))
+    sliced = kept(_sliced(a.plain(), b.plain(), count, True, target))
 
     def settle(item: tuple[jax.Array, ScaledPair, ScaledPair]) -> ScaledPair:
         return lax.cond(item[0], lambda: item[1], lambda: dots(item[2], b))
 
     def again() -> ScaledPair:
+        share = _dot(*((z.hi != 0).astype(np.float32) for z in (a, b))) / x.shape[2]
+        is_settled = ~(sizes < 2.0**-margin * share * share).any((0, 2))
         return _swapped(lax.map(settle, (is_settled, _swapped(sliced, 0, 1), _rows(a))), 0, 1)
 
-    return lax.cond(is_settled.all(), lambda: sliced, again)
+    return lax.cond((sizes < 2.0**-margin).any(), again, lambda: sliced)
 
 
 def _head_bits(a: jax.Array) -> int:
@@ -179,7 +185,9 @@ def _sliced(a: Pair, b: Pair, count: int, scale_down: Any, target: Target) -> Sc
             head = pin(lax.max(units, 0 * tiny) * 2.0 ** (-bits * i)) * up
             heads.append(jnp.where(finite, head, 0))
             rests.append(lax.max(rests[-1] - heads[-1], tiny))
-        rests = [sign * r if x.lo is None else sign * r + x.lo * scale for r in rests]
+        rests = [sign * r for r in rests]
+        if x.lo is not None:
+            rests = [r + jnp.where(finite, x.lo * scale, 0) for r in rests]
         return (
             [jnp.where(finite, sign * head, 0) for head in heads],
             rests,
@@ -191,7 +199,7 @@ def _sliced(a: Pair, b: Pair, count: int, scale_down: Any, target: Target) -> Sc
     exact = [_dot(a_heads[i], b_heads[j]) for i in range(count) for j in range(count - i)]
     tails = [_dot(a_heads[i], jnp.where(finite, b_rests[count - i], 0)) for i in range(count)]
     tail = functools.reduce(operator.add, tails, _dot(a_rests[count], b_rests[0]))
-    pair = functools.reduce(operator.add, map(Pair, (*exact, tail)))
+    pair = sum2.finished(sum2.of_terms(ScaledPair(Pair(z)) for z in (*exact, tail))).pair
     return ScaledPair(pair, a_shift + b_shift.swapaxes(1, 2))
 
 

@@ -7,50 +7,64 @@ is within n^2 u^2 times the sum of their magnitudes, while nothing overflows or 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums.lanes import FAN_IN, Arrays, shortened
+from safenum._arithmetic.sums.lanes import Arrays, shortened
 from safenum._compat.jaxprs import scatter_with
 from safenum._compat.sharding import zeros_like
-from safenum._guards.pin import pin
+from safenum._numbers import bare
 from safenum._numbers.pair import Pair
-from safenum._numbers.two_sum import bare_two_sum, two_sum
+from safenum._numbers.scaled_pair import ZERO_EXPONENT, ScaledPair, aligned
+from safenum._numbers.two_sum import bare_two_sum
 
 
 def _add(a: Arrays, b: Arrays) -> Arrays:
-    total, error = bare_two_sum(a[0], b[0])
-    return total, lax.add(lax.add(a[1], b[1]), error)
+    """Of two words each, or of those and an exponent."""
+    x, y, *exponent = (
+        aligned(*(ScaledPair(Pair(*z[:2]), z[2], True) for z in (a, b)))
+        if len(a) == 3
+        else (Pair(*a), Pair(*b))
+    )
+    total = bare.add(x, y)
+    return total.hi, total.lo, *exponent
 
 
-def _as_pair(total: jax.Array, error: jax.Array) -> Pair:
-    hi, lo = two_sum(total, error)
-    finite = lax.is_finite(total)
-    return Pair(lax.select(finite, hi, total), jnp.where(lax.is_finite(hi), lo, 0))
+def finished(sums: ScaledPair) -> ScaledPair:
+    """The other functions leave a total and its error, which may be the larger of the two."""
+    hi, lo = bare_two_sum(sums.hi, sums.pair.dense().lo)
+    return ScaledPair(Pair(lax.select(lax.is_finite(sums.hi), hi, sums.hi), lo), sums.exponent)
 
 
-def of_terms(terms: Iterable[Pair]) -> Pair:
-    """The sum of a few arrays."""
-    words: list[Arrays] = [(pin(x.hi), x.dense().lo) for x in terms]
-    return _as_pair(*functools.reduce(_add, words))
+def of_terms(terms: Iterable[ScaledPair]) -> ScaledPair:
+    """The sum of a few arrays, which share one exponent or are units."""
+    first, *_ = terms = list(terms)
+    exponent, pairs = first.exponent, [x.pair for x in terms]
+    if first.is_unit:
+        exponent = functools.reduce(lax.max, (x.exponent for x in terms))
+        pairs = [x.in_units_of(exponent) for x in terms]
+    return ScaledPair(functools.reduce(bare.add, pairs), exponent)
 
 
-def along(x: Pair, axes: tuple[int, ...], first_fan_in: int | None) -> Pair:
-    """The sum along axes, in lanes if given a fan-in. A term's two words may overlap."""
-    words: Arrays = x.hi, x.dense().lo
-    for fan_in in (first_fan_in, FAN_IN) if first_fan_in else ():
+def along(x: ScaledPair, axes: tuple[int, ...], fan_ins: Sequence[int] = ()) -> ScaledPair:
+    """The sum along axes, after a pass in lanes for each fan-in.
+
+    The terms share one exponent, or are units. A term's two words may overlap.
+    """
+    words: Arrays = x.hi, x.pair.dense().lo, *([x.dense().exponent] if x.is_unit else [])
+    for fan_in in fan_ins:
         words = shortened(words, axes, fan_in, _reduce)
-    return _as_pair(*_reduce(words, axes))
+    total, error, *exponent = _reduce(words, axes)
+    return ScaledPair(Pair(total, error), exponent[0] if x.is_unit else x.exponent)
 
 
 def _reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
-    zero = np.zeros((), words[0].dtype)
-    return lax.reduce(words, (zero, zero), _add, axes)
+    zero = tuple(np.array(z, words[0].dtype) for z in (0, 0, ZERO_EXPONENT)[: len(words)])
+    return lax.reduce(words, zero, _add, axes)
 
 
 def previous(prefixes: jax.Array, first: int, axis: int, reverse: bool) -> jax.Array:
@@ -66,7 +80,7 @@ def running(x: Pair, axis: int, reverse: bool) -> Pair:
     sums = lax.cumsum(terms, axis, reverse)
     step, error = bare_two_sum(previous(sums, 0, axis, reverse), terms)
     wrong = (step - sums) + (error if x.lo is None else error + x.lo)
-    return _as_pair(sums, lax.cumsum(wrong, axis, reverse))
+    return Pair(sums, lax.cumsum(wrong, axis, reverse))
 
 
 def scattered(like: jax.Array, indices: jax.Array, x: Pair, options: dict[str, Any]) -> Pair:
@@ -77,4 +91,4 @@ def scattered(like: jax.Array, indices: jax.Array, x: Pair, options: dict[str, A
 
     terms = lax.complex(x.hi, x.dense().lo)
     sums = scatter_with(add, zeros_like(like, terms.dtype), indices, terms, **options)
-    return _as_pair(lax.real(sums), lax.imag(sums))
+    return Pair(lax.real(sums), lax.imag(sums))

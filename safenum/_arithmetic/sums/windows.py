@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.sums.contractions import is_short
 from safenum._tracing.target import Target
 
 T = TypeVar("T")
@@ -19,9 +20,7 @@ T = TypeVar("T")
 _FEWEST_RESULTS = 8
 
 
-def convolved(
-    equation: JaxprEqn, lhs: T, rhs: T, dots: Callable[[T, T, tuple[int, ...]], T], target: Target
-) -> T:
+def convolved(equation: JaxprEqn, lhs: T, rhs: T, dots: Callable[..., T], target: Target) -> T:
     """A `conv_general_dilated` without strides or dilations, of pytrees of words of one shape.
 
     Both factors are 0 where a window overhangs, so that an Inf never meets the padding.
@@ -33,13 +32,16 @@ def convolved(
     (features, depth), batch = shapes[1][:2], shapes[2][0]
     by_batch, by_feature = params["batch_group_count"], params["feature_group_count"]
     groups, width = by_batch * by_feature, math.prod(taps)
-    run, runs_at_once = _block(batch * features * depth * width, lengths, target)
+    # A few taps along one axis read plain slices, which are fused, and so need no blocks.
+    is_whole = target.is_cpu and len(lengths) == depth == 1 and is_short((width,), (0,))
+    terms = batch * features * depth * width
+    run, runs_at_once = (lengths[0], 1) if is_whole else _block(terms, lengths, target)
     grid = [*lengths[:-1], (lengths[-1] + run - 1) // run]
     count = (math.prod(grid) + runs_at_once - 1) // runs_at_once
     *padding, (before, after) = params["padding"] or [(0, 0)]
 
     def padded(word: jax.Array, *leading: Any) -> jax.Array:
-        ends = [*[(0, 0)] * len(leading), *padding, (before, after + run)]
+        ends = [*[(0, 0)] * len(leading), *padding, (before, after + (0 if is_whole else run))]
         zero = np.zeros((), word.dtype)
         return lax.pad(word.reshape(*leading, *sizes), zero, [(low, high, 0) for low, high in ends])
 
@@ -54,18 +56,19 @@ def convolved(
     signals, filters = jax.tree.map(as_signals, lhs), jax.tree.map(as_filters, rhs)
     offsets = _places(lax.iota(np.int32, width), taps, is_signal.shape, 1)
 
-    def results(runs: jax.Array) -> T:
+    def factors(runs: jax.Array) -> tuple[T, T]:
         starts = offsets[:, None] + _places(runs, grid, is_signal.shape, run)[None]
 
         def windows(word: jax.Array) -> jax.Array:
+            if is_whole:
+                return jnp.stack([word[..., i : i + run] for i in range(width)], -2)
             cut = jax.vmap(lambda i: lax.dynamic_slice_in_dim(word, i, run, -1), out_axes=-2)
             return cut(starts.ravel()).reshape(*word.shape[:-1], width, runs_at_once * run)
 
         inside = windows(is_signal.ravel()[None, None, None, None])
         a = jax.tree.map(windows, signals)
         b = jax.tree.map(lambda w: jnp.where(inside, w, 0), filters)
-        a, b = jax.tree.map(lambda word: lax.collapse(word, 3, 5), (a, b))
-        return dots(a, b, (3,))
+        return jax.tree.map(lambda word: lax.collapse(word, 3, 5), (a, b))
 
     def as_result(word: jax.Array) -> jax.Array:
         word = jnp.moveaxis(word, 0, -2).reshape(batch, features, count * runs_at_once * run)
@@ -75,7 +78,7 @@ def convolved(
         return word[..., : lengths[-1]].reshape(shapes[2]).transpose(np.argsort(orders[2]).tolist())
 
     blocks = lax.iota(np.int32, count * runs_at_once).reshape(count, runs_at_once)
-    return jax.tree.map(as_result, lax.map(results, blocks))
+    return jax.tree.map(as_result, lax.map(lambda runs: dots(lambda: factors(runs), (3,)), blocks))
 
 
 def _block(terms: Any, lengths: list[Any], target: Target) -> tuple[int, int]:

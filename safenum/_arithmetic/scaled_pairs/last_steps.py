@@ -1,0 +1,52 @@
+"""Finding where a kernel's arithmetic ends, since from there on a number needs only one word."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.scaled_pairs.elementwise import NO_ARITHMETIC
+from safenum._arithmetic.scaled_pairs.reductions import SCATTERS
+from safenum._compat.jaxprs import Program
+from safenum._tracing.walk import operations
+
+
+def last_steps(program: Program) -> list[JaxprEqn]:
+    """The equations of a program without calls whose results are only moved afterwards.
+
+    A scatter adds to its first operand, so it is one of them only if that holds no arithmetic.
+    """
+    steps, computed_with = [], set[int]()
+    for equation in list(operations(program))[::-1]:
+        is_last = _is_real(equation) and computed_with.isdisjoint(map(id, equation.outvars))
+        if is_last and (equation.primitive.name not in SCATTERS or is_one_step(program)):
+            steps.append(equation)
+        if not is_last or _computes(equation):
+            computed_with.update(map(id, equation.invars))
+    return steps
+
+
+def is_one_step(program: Program) -> bool:
+    """Whether all but one of its operations only move real floats."""
+    return sum(map(_computes, operations(program))) <= 1
+
+
+def _types(equation: JaxprEqn) -> list[Any]:
+    atoms: list[Any] = [*equation.invars, *equation.outvars]
+    return [atom.aval.dtype for atom in atoms if hasattr(atom.aval, "dtype")]
+
+
+def _is_real(equation: JaxprEqn) -> bool:
+    types = _types(equation)
+    is_complex = any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in types)
+    return bool(equation.outvars) and jnp.issubdtype(types[-1], jnp.floating) and not is_complex
+
+
+def _computes(equation: JaxprEqn) -> bool:
+    atoms: list[Any] = [*equation.invars, *equation.outvars]
+    name = equation.primitive.name
+    if name in NO_ARITHMETIC or (name == "reduce_sum" and atoms[0].aval.size == atoms[1].aval.size):
+        return False
+    return any(jnp.issubdtype(dtype, jnp.inexact) for dtype in _types(equation))
