@@ -45,6 +45,17 @@ def segments(dtype):
     )
 
 
+def gram():
+    return "x.T @ x of 150000x10 float64 high", Comparison(
+        lambda: [normal_array((150000, 10), "float64")],
+        lambda x: safenum.matmul(x.T, x),
+        lambda x: x.T @ x,
+        "jax.numpy.matmul",
+        6,
+        x64=True,
+    )
+
+
 def gradient(name, fun, shapes, dtype, target):
     """Of `fun(module, x)`. The shapes are those of x and of the result."""
 
@@ -111,6 +122,7 @@ COMPARISONS = dict(
         against_jax("matmul", MATRIX, "float32", 3),
         against_jax("matmul", MATRIX, "float64", 6),
         against_jax("matmul", MATRIX, "float64", accuracy="highest"),
+        gram(),
         with_a_factor("identity", np.eye),
         with_a_factor("triangular", np.tri),
     ]

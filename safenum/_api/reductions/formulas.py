@@ -178,11 +178,11 @@ def trapezoid(
 
 def _even_trapezoid(y: Any, dx: Any = 1.0, axis: int = -1) -> jax.Array:
     """As a dot, whose gradient is one product. That of JAX's formula adds up padded arrays."""
-    y = jnp.moveaxis(y, axis, -1)
-    place = jnp.arange(y.shape[-1])
-    before, after = place > 0, place < y.shape[-1] - 1
+    n, axis = y.shape[axis], axis % y.ndim
+    place = jnp.expand_dims(jnp.arange(n), [i for i in range(y.ndim) if i != axis])
+    before, after = place > 0, place < n - 1
     neighbours = jnp.where(before & after, 2.0, jnp.where(before | after, 1.0, 0.0))
-    return (y * neighbours).sum(-1) * (dx * 0.5)
+    return (y * neighbours).sum(axis) * (dx * 0.5)
 
 
 @public("safenum.numpy")

@@ -70,10 +70,11 @@ class ScaledPairs(Arithmetic[Value]):
             operands = list(map(force, operands))
         if name != "convert_element_type" and not any(map(_holds_floats, operands)):
             return list(map(_lifted_if_float, bind_again(equation, operands)))
+        is_last = id(equation) in self.last_steps
         if name in _BROADCASTING:
             result: Any = equation.outvars[0].aval
-            operands = [self._for_broadcast(x, result.shape) for x in operands]
-        is_last = id(equation) in self.last_steps
+            is_result = is_last and name == "broadcast_in_dim"
+            operands = [self._for_broadcast(x, result.shape, is_result) for x in operands]
         if is_last and name in self.last_rules:
             results = [self.last_rules[name](equation, *operands)]
         else:
@@ -95,12 +96,12 @@ class ScaledPairs(Arithmetic[Value]):
     def _materialize(self, x: Value) -> Value:
         return lanes.materialize(x) if self.target.is_cpu and isinstance(x, ScaledPair) else x
 
-    def _for_broadcast(self, x: Value, shape: tuple[Any, ...]) -> Value:
+    def _for_broadcast(self, x: Value, shape: tuple[Any, ...], is_result: bool) -> Value:
         """Normalise and store `x` before it is broadcast, or XLA recomputes it for each copy."""
-        if math.prod(shape_of(x)) == math.prod(shape) or (
-            isinstance(x, ScaledPair) and x.exponent is None
-        ):
+        if math.prod(shape_of(x)) == math.prod(shape):
             return x
+        if isinstance(x, ScaledPair) and x.exponent is None:
+            return self._materialize(x) if is_result and x.hi.ndim else x
         return self._materialize(x.unit()) if isinstance(x := force(x), ScaledPair) else x
 
     def _kernel(self, equation: JaxprEqn, *operands: Any) -> Value | list[Value]:

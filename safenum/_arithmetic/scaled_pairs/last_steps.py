@@ -25,7 +25,7 @@ def last_steps(program: Program) -> list[JaxprEqn]:
             steps.append(equation)
         if not is_last or _computes(equation):
             computed_with.update(map(id, equation.invars))
-    return steps
+    return steps if any(map(_computes, steps)) else []
 
 
 def is_one_step(program: Program) -> bool:
