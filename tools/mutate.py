@@ -43,6 +43,8 @@ def verdict(mutant: Mutant) -> tuple[bool, str]:
     done = _pytest(mutant, edited=True)
     if done.returncode == pytest.ExitCode.NO_TESTS_COLLECTED:
         return False, f"NO TEST matches {mutant.tests!r}"
+    if done.returncode < 0 and _pytest(mutant, edited=False).returncode == pytest.ExitCode.OK:
+        return True, "the tests crash"
     if not (found := re.search(r"FAILED (\S+)::(\w+(?:\[.*?\])?)(?: - |$)", done.stdout, re.M)):
         return False, f"SURVIVED: {(done.stdout + done.stderr).splitlines()[-1]}"
     if (

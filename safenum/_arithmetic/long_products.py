@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.scaled_pairs.values import Number, lifted, parts, shape_of
-from safenum._arithmetic.sums.lanes import Arrays, shortened
+from safenum._arithmetic.sums.lanes import Arrays, reduced, shortened
 from safenum._arithmetic.sums.sum2 import previous
 from safenum._guards.pin import pin
 from safenum._numbers import bare
@@ -52,7 +52,7 @@ def _reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
         return _below_two(hi, a[1] + b[1], error + (a[0] * b[2] + a[2] * b[0]))
 
     one = tuple(np.array(i == 0, word.dtype) for i, word in enumerate(words))
-    return lax.reduce(words, one, times, axes)
+    return reduced(words, one, times, axes)
 
 
 def _last_prefix(x: Complex, axes: tuple[int, ...], twice: bool) -> Number:

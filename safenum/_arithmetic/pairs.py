@@ -49,7 +49,7 @@ def multiply(x: Any, y: Any) -> Any:
         return parts(x).times(parts(y), multiply, _add)
     if x.exponent is not None or y.exponent is not None:  # a long product, and its `initial`
         return x * y
-    return ScaledPair(bare.multiply(x.pair, y.pair))
+    return ScaledPair(bare.multiply(x.pair, y.pair, any_size=True))
 
 
 def _finished(x: ScaledPair) -> ScaledPair:

@@ -24,8 +24,8 @@ def add(x: Pair, y: Pair) -> Pair:
     return Pair(total, sum((z.lo for z in (x, y) if z.lo is not None), error))
 
 
-def multiply(x: Pair, y: Pair) -> Pair:
-    product, error = product_and_error(x.hi, y.hi)
+def multiply(x: Pair, y: Pair, any_size: bool = False) -> Pair:
+    product, error = product_and_error(x.hi, y.hi, any_size)
     cross = (lax.mul(p.hi, q.lo) for p, q in ((x, y), (y, x)) if q.lo is not None)
     return end_of_chain(Pair(product, sum(cross, error)))
 

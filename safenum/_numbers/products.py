@@ -15,12 +15,20 @@ from safenum._compat.compiler import FMA
 from safenum._guards.pin import pin, unsigned_like
 
 
-def product_and_error(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """p = RN(a b) and a b - p, for pinned operands. `a` must not be next to the largest float."""
+def product_and_error(
+    a: jax.Array, b: jax.Array, any_size: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """p = RN(a b) and a b - p, for pinned operands that are not near an end of the range.
+
+    There, half of a factor may be flushed. With `any_size`, an error that this has spoilt is 0.
+    """
     p = pin(lax.mul(a, b))
-    if FMA is None or p.dtype != "float64":
-        return p, product_error(a, b, p)
-    return p, FMA(a, b, lax.neg(p))
+    if FMA is not None and p.dtype == "float64":
+        return p, FMA(a, b, lax.neg(p))
+    error = product_error(a, b, p)
+    if any_size:
+        error = jnp.where(lax.abs(error) <= lax.abs(p) * jnp.finfo(p.dtype).epsneg, error, 0)
+    return p, error
 
 
 def product_error(a: Any, b: Any, p: Any) -> Any:

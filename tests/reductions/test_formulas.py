@@ -7,6 +7,7 @@ import scipy.signal
 
 import safenum.numpy as jnp
 from safenum import reference
+from safenum._tracing.target import forms_for
 from safenum.scipy import signal
 from safenum.testing import assert_max_ulp, ill_conditioned_dot, normwise_error
 from tests.support import assert_same, draw, slow, standard_promotion
@@ -115,6 +116,16 @@ def test_polyval_near_a_multiple_root(dtype, near, degree):
     x = np.array([near, 2 - near, 3], dtype)
     assert_max_ulp(jnp.polyval(p, x), reference.polyval(p, x), 0.51)
     assert jnp.polyval(p, np.array(np.inf, dtype)) == np.inf
+
+
+@pytest.mark.guard
+@pytest.mark.parametrize(("platform", "dtype"), [("cpu", "float64"), ("tpu", "float32")])
+def test_polyval_near_underflow_is_no_worse_than_plain(platform, dtype, rng):
+    p = (np.finfo(dtype).tiny * rng.uniform(1, 2, 3) * 64).astype(dtype)
+    x = rng.uniform(1e9, 2e9, 50).astype(dtype)
+    with forms_for(platform):
+        for y in jnp.polyval(p, x), jax.jit(lambda x: jnp.polyval(p, x))(x):
+            assert_max_ulp(y, reference.polyval(p, x), 4)  # Horner's own bound
 
 
 @pytest.mark.parametrize(

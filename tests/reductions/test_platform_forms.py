@@ -9,7 +9,13 @@ import pytest
 import safenum
 from safenum import reference
 from safenum._tracing.target import forms_for
-from safenum.testing import assert_max_ulp, ill_conditioned_dot, ill_conditioned_sum, normwise_error
+from safenum.testing import (
+    assert_max_ulp,
+    ill_conditioned_dot,
+    ill_conditioned_sum,
+    in_mpmath,
+    normwise_error,
+)
 from tests.support import JAX_VERSION, ON_CPU, any_floats, assert_same, draw, slow
 from tests.transforms.signals import normwise_bound, ours, signal
 
@@ -56,6 +62,11 @@ class TestOnEachPlatform:
             normal = (abs(want) > np.finfo(float).tiny) & (abs(want) < np.finfo(float).max)
             assert normal.sum() >= 4
             assert_max_ulp(np.asarray(got)[normal], want[normal], 0.51)
+
+    def test_a_sum_that_a_gradient_leaves_unused_compiles(self, x64_on, rng):
+        x, weights = rng.uniform(1, 2, (2, 12))
+        gradient = jax.jit(jax.grad(lambda x, w: safenum.average(x, 0, w)))(x, weights)
+        assert_max_ulp(gradient, in_mpmath(lambda w: w / w.sum())(weights), 0.51)
 
     def test_a_tiny_row_among_ordinary_ones_is_noticed(self, x64_on):
         x = np.ldexp([[3.0, 4], [3, 4], [0, 0]], [[0], [-1000], [0]])

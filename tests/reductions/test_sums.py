@@ -175,6 +175,13 @@ def test_vector_norms(dtype, ord, rng):
     assert_max_ulp(jnp.linalg.norm(x, ord, 1), reference.norm(x, ord, 1), 0.51)
 
 
+@pytest.mark.parametrize("ord", [2, *slow(3, 6)])
+def test_float64_norms_of_short_rows(ord, rng):
+    """Too few terms for the errors of their powers to average out."""
+    x = draw(rng, (200, 2), "float64")
+    assert_max_ulp(jnp.linalg.norm(x, ord, 1), reference.norm(x, ord, 1), 0.51)
+
+
 def test_float64_derivatives(rng, x64_on):
     x, t = 1e8 + draw(rng, 9, float), draw(rng, 9, float)
     centred = [[Fraction(v) - reference.mean(z) for v in z] for z in (x, t)]

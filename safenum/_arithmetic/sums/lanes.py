@@ -70,6 +70,13 @@ def largest(x: jax.Array, axes: tuple[int, ...], target: Target) -> jax.Array:
     return jnp.max(_beside_zeros(x, axes, lax.max) if target.is_cpu else x, axes, initial=0)
 
 
+def reduced(
+    words: Arrays, starts: Any, combine: Callable[[Arrays, Arrays], Arrays], axes: tuple[int, ...]
+) -> Arrays:
+    """`lax.reduce` with no call in its body, or the compiler crashes if the results are unused."""
+    return lax.reduce(words, starts, jax.disable_jit()(combine), axes)
+
+
 def together(operation: Callable[..., Any], words: Arrays, axes: tuple[int, ...]) -> Arrays:
     """One reduction, from zero, of several arrays."""
     zeros = tuple(np.zeros((), word.dtype) for word in words)

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums.lanes import Arrays, shortened
+from safenum._arithmetic.sums.lanes import Arrays, reduced, shortened
 from safenum._compat.jaxprs import scatter_with
 from safenum._compat.sharding import zeros_like
 from safenum._numbers import bare
@@ -64,7 +64,7 @@ def along(x: ScaledPair, axes: tuple[int, ...], fan_ins: Sequence[int] = ()) -> 
 
 def _reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
     zero = tuple(np.array(z, words[0].dtype) for z in (0, 0, ZERO_EXPONENT)[: len(words)])
-    return lax.reduce(words, zero, _add, axes)
+    return reduced(words, zero, _add, axes)
 
 
 def previous(prefixes: jax.Array, first: int, axis: int, reverse: bool) -> jax.Array:
