@@ -194,6 +194,8 @@ MUTANTS = [
     Mutant("matmul, overflow on a GPU", "_arithmetic/sums/products.py",
            "~lax.is_finite(4 * largest.sum(2, keepdims=True))", "False",
            "reductions/test_platform_forms.py matrix_products"),
+    Mutant("scales of constants stay apart on 0.10.2", "_numbers/scaled_pair.py",
+           "pin(word * down)", "word * down", "transforms/test_grids.py linspace_edge", "0.10.2"),
     Mutant("wide integers", "_numbers/pair.py",
            " + cls(low.astype(word))", "", "transforms/test_float64_at_highest.py int64"),
     # Whole functions

@@ -182,9 +182,10 @@ def _larger(a: jax.Array, b: jax.Array) -> jax.Array:
 
 @jax.jit
 def _near_one(x: Pair) -> tuple[Pair, jax.Array]:
+    """Pinned, or the scales of two constants may be multiplied first, and overflow."""
     shift = exponent_of(x.hi).astype(x.dtype)
     down = _power(-shift)
-    return wordwise(lambda word: word * down, x), jnp.where(x.hi == 0, ZERO_EXPONENT, shift)
+    return wordwise(lambda word: pin(word * down), x), jnp.where(x.hi == 0, ZERO_EXPONENT, shift)
 
 
 @jax.jit

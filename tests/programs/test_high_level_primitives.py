@@ -83,4 +83,5 @@ def scan3():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_loop_that_declares_no_effect_still_runs(dtype, scan3):
+    assert safenum.polyval(np.ones(20, dtype), 2.0) == 2**20 - 1
     assert safenum.polyval(np.array([1, 2, 3], dtype), 2.0) == 11

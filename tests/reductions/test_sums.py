@@ -176,7 +176,7 @@ def test_vector_norms(dtype, ord, rng):
 
 
 @pytest.mark.parametrize("ord", [2, *slow(3, 6)])
-def test_float64_norms_of_short_rows(ord, rng):
+def test_float64_norms_of_short_rows(ord, rng, x64_on):
     """Too few terms for the errors of their powers to average out."""
     x = draw(rng, (200, 2), "float64")
     assert_max_ulp(jnp.linalg.norm(x, ord, 1), reference.norm(x, ord, 1), 0.51)

@@ -140,7 +140,7 @@ ELEMENTWISE_RULES: dict[str, Rule] = {
     "pow": lambda _, x, y: elementary.rough_power(x, y),
     "reduce_max": _largest,
     "max": lambda _, x, y: map_words(partial(jnp.where, ~((x - y).hi < 0)), x, y),
-    "round": lambda _, x: ScaledPair(Pair(jnp.rint(x.plain().hi))),
+    "round": lambda _, x: ScaledPair(Pair(jnp.rint(x.high_word()))),
     "abs": lambda _, x: abs(x),
     "real": lambda _, z: z.real,
     "imag": lambda _, z: z.imag,
