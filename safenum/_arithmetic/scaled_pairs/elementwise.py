@@ -118,7 +118,9 @@ _MOVES = (
     "select_n slice split squeeze stack tile transpose unstack"
 )
 # Those after "stop_gradient" only change a type; the words' own types are inferred anew.
-_IDENTITIES = "copy copy_p stage stop_gradient pbroadcast reshard mesh_cast sharding_constraint"
+_IDENTITIES = (
+    "copy copy_p device_put stage stop_gradient pbroadcast reshard mesh_cast sharding_constraint"
+)
 
 NO_ARITHMETIC = frozenset(f"{_MOVES} {_IDENTITIES} convert_element_type pvary neg abs".split())
 
