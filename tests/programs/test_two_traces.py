@@ -65,7 +65,9 @@ AS_WITH_X64 = {
     "a bisection": bisection,
     "a constant that overflows": lambda x: jnp.where((x * 1e25) ** 2 < 1e60, x, 0),
     "a constant that vanishes": lambda x: jnp.where(0 * x < 1e-60, x, 0),
-    "a constant from a branch": lambda x: x * TENTH - lax.cond(x > 0, lambda: 0.1, lambda: 0.2),
+    "a constant from a branch": lambda x: (
+        x * float(TENTH) - lax.cond(x > 0, lambda: 0.1, lambda: 0.2)
+    ),
     "gamma": lambda x: special.gamma(x * np.arange(1, 35)),
     "expm": lambda x: jax.scipy.linalg.expm(x * np.array([[0, 7.5], [-7.5, 0]])),
     "gmres": solved,
