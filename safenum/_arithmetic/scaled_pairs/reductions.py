@@ -31,6 +31,7 @@ from safenum._arithmetic.sums import digits, lanes, products, ranges, sum2
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.sums.windows import convolved
+from safenum._compat.compiler import FMA
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Pair
@@ -89,7 +90,7 @@ class Reductions:
             first = add(ranges.of_numbers, x, 16 if x.pair.lo is None else 8, 16)
             return self._unless_lost(first, lambda: add(ranges.of_huge_numbers, terms()))
         if on_cpu and (_as_power(x) or _is_product(x)):
-            first = add(self._in_one_range, x, 8, 16)
+            first = add(self._in_one_range, x, *_fan_ins(_as_power(x)))
             return self._unless_lost(first, lambda: add(_as_units, terms()), not self.is_result)
         return sum2.finished(add(_as_units, x, 4, 8, 8))
 
@@ -257,6 +258,15 @@ def _as_power(x: ScaledPair | Deferred) -> _Power | None:
     if isinstance(base, Deferred) and base.operation is operator.sub and _is_double(base.left):
         return _Power(base.left.hi, force(base.right), 2)
     return _Power(base.hi, None, 2) if _is_double(base) else None
+
+
+def _fan_ins(power: _Power | None) -> tuple[int, ...]:
+    """The CPU's compiler unrolls a loop over eight powers or products only if they are cheap."""
+    if FMA is None:
+        is_cheap = power is not None and power.degree == 2 and power.centre is None
+    else:
+        is_cheap = power is None or power.degree == 2
+    return (8, 16) if is_cheap else (4, 8, 8)
 
 
 def _is_product(x: Any) -> bool:
