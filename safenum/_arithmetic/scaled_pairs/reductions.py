@@ -90,7 +90,7 @@ class Reductions:
             first = add(ranges.of_numbers, x, 16 if x.pair.lo is None else 8, 16)
             return self._unless_lost(first, lambda: add(ranges.of_huge_numbers, terms()))
         if on_cpu and (_as_power(x) or _is_product(x)):
-            first = add(self._in_one_range, x, *_fan_ins(_as_power(x)))
+            first = add(self._in_one_range, x, *_fan_ins(_as_power(x), not self.is_result))
             return self._unless_lost(first, lambda: add(_as_units, terms()), not self.is_result)
         return sum2.finished(add(_as_units, x, 4, 8, 8))
 
@@ -260,12 +260,12 @@ def _as_power(x: ScaledPair | Deferred) -> _Power | None:
     return _Power(base.hi, None, 2) if _is_double(base) else None
 
 
-def _fan_ins(power: _Power | None) -> tuple[int, ...]:
+def _fan_ins(power: _Power | None, has_marks: bool) -> tuple[int, ...]:
     """The CPU's compiler unrolls a loop over eight powers or products only if they are cheap."""
-    if FMA is None:
-        is_cheap = power is not None and power.degree == 2 and power.centre is None
+    if power is None:
+        is_cheap = FMA is not None or not has_marks
     else:
-        is_cheap = power is None or power.degree == 2
+        is_cheap = power.degree == 2 and (FMA is not None or power.centre is None)
     return (8, 16) if is_cheap else (4, 8, 8)
 
 
