@@ -88,7 +88,7 @@ def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
         steps = (
             Complex(*before).times(Complex(*pairs), bare.multiply, bare.add)
             if isinstance(x, Complex)
-            else [bare.multiply(*before, *pairs)]
+            else [bare.multiply(before[0], pairs[0])]
         )
         both = zip(steps, results, strict=True)
         wrong = _joined([(step.hi - prefix.hi) + step.lo for step, prefix in both]) / prefixes
