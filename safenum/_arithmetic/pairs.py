@@ -31,7 +31,7 @@ class Pairs(ScaledPairs):
     def __init__(self, reductions: Reductions, last_steps: Sequence[JaxprEqn] = ()) -> None:
         super().__init__(reductions, last_steps)
         add = linear(lambda _, x, y: _add(x, y))
-        self.rules = {**self.rules, "add": add, "add_any": add, "mul": lambda _, *x: multiply(*x)}
+        self.rules = {**self.rules, "add": add, "add_any": add, "mul": lambda _, *x: _multiply(*x)}
 
     def round(self, x: Value, dtype: Any) -> jax.Array:
         is_array = isinstance(x, jax.Array)
@@ -44,9 +44,9 @@ def _add(*terms: ScaledPair) -> ScaledPair:
     return ScaledPair(end_of_chain(bare.add(*pairs)))
 
 
-def multiply(x: Any, y: Any) -> Any:
+def _multiply(x: Any, y: Any) -> Any:
     if isinstance(x, Complex) or isinstance(y, Complex):
-        return parts(x).times(parts(y), multiply, _add)
+        return parts(x).times(parts(y), _multiply, _add)
     if x.exponent is not None or y.exponent is not None:  # a long product, and its `initial`
         return x * y
     return ScaledPair(bare.multiply(x.pair, y.pair, any_size=True))

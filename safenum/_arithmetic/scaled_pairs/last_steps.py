@@ -29,7 +29,7 @@ def last_steps(program: Program) -> list[JaxprEqn]:
 
 
 def is_one_step(program: Program) -> bool:
-    """Whether all but one of its operations only move real floats."""
+    """Whether all but one of its operations only move floats."""
     return sum(map(_computes, operations(program))) <= 1
 
 
