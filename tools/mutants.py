@@ -372,7 +372,7 @@ MUTANTS = [
     Mutant("compensated Horner", "_numbers/bare.py",
            "sum(cross, error)", "0 * error",
            "reductions/test_formulas.py polyval"),
-    Mutant("a split near underflow", "_arithmetic/pairs.py",
+    Mutant("a split near underflow", "_arithmetic/scaled_pairs/compensated.py",
            "any_size=True", "any_size=False", "reductions/test_formulas.py near_underflow"),
     Mutant("Inf never meets the padding", "_arithmetic/sums/windows.py",
            "jnp.where(inside, w, 0)", "jnp.where(inside, w, w)",

@@ -9,10 +9,11 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from jax.typing import DTypeLike
 
+from safenum._api.double_word import DoubleWord
 from safenum._api.public import errors_of, public
 from safenum._compat.x64 import x64_is_on
 from safenum._numbers.doubles import to_words
-from safenum._programs.accurate import accurately
+from safenum._programs.accurate import When, accurately
 from safenum._programs.cache import compiled_by_call
 from safenum._programs.calls import (
     Outcome,
@@ -31,8 +32,8 @@ R = TypeVar("R")
 
 
 @public("safenum")
-def accurate(fun: Callable[P, R], *, dtype: DTypeLike = np.float64) -> Callable[P, R]:
-    """`fun`, with narrower floats carried in `dtype`, and results and derivatives rounded once.
+def accurate(fun: Callable[P, R], *, dtype: DTypeLike | type[DoubleWord] | None = None) -> Callable[P, R]:
+    """`fun`, with its floats carried in a wider type, and results and derivatives rounded once.
 
     It has `fun`'s signature, shapes and dtypes, and works with x64 off. It compiles `fun` as `jit`
     does; arguments that are not arrays are static. Random draws, thresholds from `finfo`, bit
@@ -40,7 +41,9 @@ def accurate(fun: Callable[P, R], *, dtype: DTypeLike = np.float64) -> Callable[
 
     Args:
         fun: A function of pytrees.
-        dtype: float64, or float32 for a 16-bit program.
+        dtype: The wider type: float32, float64, or `DoubleWord` for pairs of the platform's widest
+            float. By default it is pairs if a result is float64 or the platform has no float64,
+            and otherwise float64.
 
     Examples:
         >>> import jax.numpy as jnp, safenum
@@ -49,9 +52,10 @@ def accurate(fun: Callable[P, R], *, dtype: DTypeLike = np.float64) -> Callable[
         >>> float(f(x)), round(float(safenum.accurate(f)(x)), 6)
         (0.0, 0.5)
     """
-    if dtype is None or np.dtype(dtype) not in (FLOAT32, FLOAT64):
-        raise ValueError(f"dtype must be float32 or float64, got {dtype}.")
-    return _wrapped(fun, "accurate", functools.partial(_accurately, np.dtype(dtype)))
+    choice = dtype if dtype is None or dtype is DoubleWord else np.dtype(dtype).name
+    if choice not in _COMPILED:
+        raise ValueError(f"dtype must be float32, float64, DoubleWord or None, got {dtype}.")
+    return _wrapped(fun, "accurate", functools.partial(_accurately, choice))
 
 
 @public("safenum")
@@ -109,17 +113,23 @@ def _wrapped(fun: Callable[P, R], name: str, run: Callable[..., Any]) -> Callabl
     return wrapper
 
 
-def _accurately(dtype: np.dtype, call: StaticArguments, arrays: list[Any]) -> Outcome:
+def _accurately(choice: Any, call: StaticArguments, arrays: list[Any]) -> Outcome:
     """A NumPy double goes in as words too, since `jit` would round it."""
-    rounds = dtype == FLOAT64 and not x64_is_on()
+    rounds = choice != "float32" and not x64_is_on()
     doubles = {
         i: to_words(np.asarray(x)) for i, x in enumerate(arrays) if rounds and is_double(x.dtype)
     }
-    return _COMPILED[dtype](call, (arrays, doubles))
+    return _COMPILED[choice](call, (arrays, doubles))
 
 
 _as_written = compiled_by_call(AS_WRITTEN, lambda call, arrays: on_arrays(call)(*arrays))
+_CHOICES: dict[Any, tuple[np.dtype, When]] = {
+    "float32": (FLOAT32, "never"),
+    "float64": (FLOAT64, "never"),
+    None: (FLOAT64, "without float64"),
+    DoubleWord: (FLOAT64, "always"),
+}
 _COMPILED = {
-    dtype: compiled_by_call("accurate", functools.partial(accurately, dtype))
-    for dtype in (FLOAT32, FLOAT64)
+    choice: compiled_by_call("accurate", functools.partial(accurately, *how))
+    for choice, how in _CHOICES.items()
 }

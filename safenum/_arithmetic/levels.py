@@ -16,8 +16,8 @@ from safenum._arithmetic.kernels import SelfExtending, program_of, run_in
 from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned
 from safenum._arithmetic.native.rules import exact_quotients, for_narrower_operands
 from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
-from safenum._arithmetic.pairs import Pairs
 from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
+from safenum._arithmetic.scaled_pairs.compensated import Compensated
 from safenum._arithmetic.scaled_pairs.last_steps import is_one_step, last_steps
 from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions
 from safenum._compat.jaxprs import Program, opened, trace
@@ -98,7 +98,7 @@ def extra_where_needed(
 WORKING, WIDEST, WIDEST_AS_WRITTEN = OneWord(False), OneWord(True), OneWord(True, has_rules=False)
 PLAIN, PLAIN_64 = (OneWord(is_widest, False, Unpinned) for is_widest in (False, True))
 EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
-SLICES, COMPENSATED = TwiceAsWide("twice by slices"), TwiceAsWide("twice", Pairs)
+SLICES, COMPENSATED = TwiceAsWide("twice by slices"), TwiceAsWide("twice", Compensated)
 
 # fmt: off
 SUM: Row                   = {"fast": WORKING, "high": TWICE,              "highest": EXACT}

@@ -11,6 +11,8 @@ T = TypeVar("T")
 # Whether the CPU, like the GPU, deletes a cast to float32 that one back to float64 follows.
 CPU_DELETES_CASTS = jax.__version_info__ < (0, 6, 2)
 COMPILES_EQUAL_FUSIONS_ONCE = jax.__version_info__ >= (0, 5)
+# Whether it may regroup sums, as it does those with constants.
+REASSOCIATES = jax.__version_info__ < (0, 12)
 FMA = getattr(lax, "fma", None)  # from JAX 0.12
 
 

@@ -20,15 +20,17 @@ from jax import lax
 from safenum._arithmetic.kernels import SelfExtending
 from safenum._guards.pin import cast, pin
 from safenum._numbers.pair import Pair, wordwise
-from safenum._numbers.tables import Table, precise
+from safenum._numbers.tables import Table, is_for_pairs, precise
 from safenum._tracing.kernel import Elementwise
 from safenum._tracing.target import Target
 
-_TERMS = 14  # the first one left out is below 2^-75 for |r| <= 1/2
+# For |r| <= 1/2, the first one left out is below 2^-75. For pairs, and complex r, 2^-107.
+_TERMS, _TERMS_FOR_PAIRS = 14, 19
 
 
 def _series() -> Table:
-    return Table.of((-(precise().pi ** 2)) ** k / math.factorial(2 * k + 1) for k in range(_TERMS))
+    powers = range(_TERMS_FOR_PAIRS if is_for_pairs() else _TERMS)
+    return Table.of((-(precise().pi ** 2)) ** k / math.factorial(2 * k + 1) for k in powers)
 
 
 def _horner(t: Any, coefficients: Sequence[float]) -> Any:
@@ -58,9 +60,9 @@ class Sinc(Elementwise, SelfExtending):
         r, central, divisor = _reduced(operands[0])
         # Only a complex r can lie beyond the reach of the series.
         far = jnp.abs(lax.stop_gradient(r).imag) > 0.5
-        s = _horner(jnp.where(far, 0, r) ** 2, _series().hi.tolist())
+        s = _horner(jnp.where(far, 0, r) ** 2, list(_series().constant(r.dtype)))
         if r.dtype.kind == "c":
-            angle = math.pi * jnp.where(far, r, 1)
+            angle = Table.of([+precise().pi]).constant(r.dtype)[0] * jnp.where(far, r, 1)
             s = jnp.where(far, jnp.sin(angle) / angle, s)
         return jnp.where(central, s, r * s / divisor)
 

@@ -142,7 +142,7 @@ def times_table(x: ArrayOrPair, table: Table) -> ArrayOrPair:
     if (table.hi == 1).all() and not table.lo.any():
         return x
     if not isinstance(x, Pair):
-        return x * shaped.hi.astype(x.dtype)
+        return x * shaped.constant(x.dtype)
     if not table.lo.any() and np.isin(np.abs(np.frexp(table.hi)[0]), (0, 0.5)).all():
         return wordwise(lambda word: times_table(word, table), x)
     return x * wordwise(jnp.asarray, Pair.of_table(shaped, x.dtype))

@@ -5,7 +5,7 @@ Dekker, "A floating-point technique for extending the available precision" (1971
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,11 @@ from jax import lax
 
 from safenum._compat.compiler import FMA
 from safenum._guards.pin import pin, unsigned_like
+
+
+def has_fma(dtype: Any) -> bool:
+    """A platform whose widest word is a float32 may have no fused multiply-add."""
+    return FMA is not None and dtype == "float64"
 
 
 def product_and_error(
@@ -23,8 +28,8 @@ def product_and_error(
     There, half of a factor may be flushed. With `any_size`, an error that this has spoilt is 0.
     """
     p = pin(lax.mul(a, b))
-    if FMA is not None and p.dtype == "float64":
-        return p, FMA(a, b, lax.neg(p))
+    if has_fma(p.dtype):
+        return p, cast(Any, FMA)(a, b, lax.neg(p))
     error = product_error(a, b, p)
     if any_size:
         error = jnp.where(lax.abs(error) <= lax.abs(p) * jnp.finfo(p.dtype).epsneg, error, 0)

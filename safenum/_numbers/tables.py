@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -39,6 +41,11 @@ class Table:
     def square_roots(cls, squares: Iterable[Fraction | int]) -> Table:
         return cls.of(square_root(square) for square in squares)
 
+    def constant(self, dtype: np.dtype) -> Any:
+        """For a program in plain floats."""
+        hi = self.hi.astype(dtype)
+        return jax.numpy.asarray(hi) + self.lo.astype(dtype) if is_for_pairs() else hi
+
     def __getitem__(self, index: Any) -> Table:
         return Table(self.hi[index], self.lo[index])
 
@@ -53,6 +60,20 @@ class Table:
     def __mul__(self, other: Table) -> Table:
         error = product_error(self.hi, other.hi, p := self.hi * other.hi)
         return _normalised(p, error + (self.hi * other.lo + self.lo * other.hi))
+
+
+_walked_in_pairs: ContextVar[bool] = ContextVar("walked_in_pairs", default=False)
+is_for_pairs = _walked_in_pairs.get
+
+
+@contextlib.contextmanager
+def for_pairs() -> Iterator[None]:
+    """What is traced inside will be walked in pairs, so its constants are to keep both words."""
+    token = _walked_in_pairs.set(True)
+    try:
+        yield
+    finally:
+        _walked_in_pairs.reset(token)
 
 
 def _normalised(big: np.ndarray, small: np.ndarray) -> Table:

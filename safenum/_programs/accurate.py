@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
-from jax.interpreters import mlir
 
-from safenum._compat.jaxprs import Program, expanded, is_ref, opened
+from safenum._arithmetic.pairs.arithmetic import in_pairs
+from safenum._compat.jaxprs import Program, expanded, is_ref, opened, trace
 from safenum._compat.sharding import aval_of, is_marked
 from safenum._compat.source import frames_of, own_tracebacks, place_of, site_of
 from safenum._compat.x64 import lower_with_x64, x64_is_on
-from safenum._guards.debugging import show_nans
+from safenum._guards.debugging import is_float, show_nans
 from safenum._numbers.doubles import from_words
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
 from safenum._programs.constants import cached_tables, with_own_integers
+from safenum._programs.in_pairs import ForPairs
 from safenum._programs.kinds import is_effectful_callback, is_narrower
 from safenum._programs.pairing import MismatchError, merged
 from safenum._programs.wide_trace import (
@@ -32,13 +33,16 @@ from safenum._programs.wide_trace import (
     widely,
 )
 from safenum._programs.widening import Widener, in_type
+from safenum._tracing.dtypes import is_double
 from safenum._tracing.sealed import Lowering, Traced
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, programs_in
 
+When = Literal["always", "without float64", "never"]
+
 
 @own_tracebacks()
-def accurately(dtype: np.dtype, call: StaticArguments, operands: Any) -> Outcome:
+def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: Any) -> Outcome:
     """`operands` are the call's arrays, and the words of those that were NumPy doubles."""
     arrays, fun = operands[0], on_arrays(call)
     name = name_of(call.filled(arrays)[0])
@@ -51,7 +55,13 @@ def accurately(dtype: np.dtype, call: StaticArguments, operands: Any) -> Outcome
         )
     tracers = [x for x in opened(narrow)[1] if isinstance(x, jax.core.Tracer)]
     tables, wide = cached_tables(call, narrow), None
-    if _has_narrower_floats(name, expanded(narrow), dtype):
+    avals = _avals_in(expanded(narrow))
+    has_narrower = any(is_narrower(aval, dtype) for aval in avals)
+    if pairs == "without float64" and _has_doubles(narrow.out_avals if has_narrower else avals):
+        pairs = "always"
+    if not has_narrower and not (pairs == "always" and _has_doubles(avals)):
+        warn(f"{name} computes with no float narrower than {dtype}, so nothing changes.")
+    if has_narrower:
         try:
             program = wide_trace(fun, list(map(aval_of, arrays)), dtype, tables)
             with widely(dtype):
@@ -66,12 +76,12 @@ def accurately(dtype: np.dtype, call: StaticArguments, operands: Any) -> Outcome
             warn_of_what_stays_narrow(name, dtype, program)
         if any(type(x) is np.ndarray and x.dtype.kind in "iu" for x in opened(narrow)[1]):
             gc.collect()  # or what is left of the wide trace keeps them as int64, for all code
-    lowering = Widened(Widener(dtype, tables=tables), wide)
+    lowering = Widened(Widener(dtype, tables=tables), wide, pairs)
     results = Traced(name, narrow, lowering).bind(*tracers, *jax.tree.leaves(operands))
     return jax.tree.unflatten(jax.tree.structure(outcome), show_nans(results))
 
 
-def _has_narrower_floats(name: str, program: Program, dtype: np.dtype) -> bool:
+def _avals_in(program: Program) -> list[Any]:
     for equation in opened(program)[0].eqns:
         if any(is_ref(atom.aval) for atom in (*equation.invars, *equation.outvars)):
             raise NotImplementedError(
@@ -79,10 +89,11 @@ def _has_narrower_floats(name: str, program: Program, dtype: np.dtype) -> bool:
                 "which cannot change its type. Pass arrays in, and return the new ones."
             )
     equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
-    found = any(is_narrower(v.aval, dtype) for e in equations for v in (*e.invars, *e.outvars))
-    if not found:
-        warn(f"{name} computes with no float narrower than {dtype}, so nothing changes.")
-    return found
+    return [atom.aval for e in equations for atom in (*e.invars, *e.outvars)]
+
+
+def _has_doubles(avals: Iterable[Any]) -> bool:
+    return any(is_float(aval) and is_double(aval.dtype) for aval in avals)
 
 
 def _paired(wide: Program, narrow: Program) -> Program:
@@ -120,21 +131,29 @@ class Widened(Lowering):
 
     widener: Widener
     wide: Program | None
+    pairs: When
 
-    def lower(self, traced: Traced, ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> Any:
+    def lower(self, traced: Traced, target: Target, ctx: Any, operands: Sequence[Any]) -> Any:
         needs_float64 = self._dtype == np.float64
-        for platform in ctx.platforms or ctx.module_context.platforms:
-            if needs_float64 and not Target.of(platform).has_float64:
-                raise ValueError(
-                    f"safenum.accurate: {traced} is to run in float64, which the platform "
-                    f"{Target.of(platform).platform!r} lacks. Pass dtype=jnp.float32."
-                )
+        if self.pairs == "never" and needs_float64 and not target.has_float64:
+            raise ValueError(
+                f"safenum.accurate: {traced} is to run in float64, which the platform "
+                f"{target.platform!r} lacks. Leave out dtype, and it runs in pairs of float32."
+            )
 
+        def widened(widener: Widener, *operands: jax.Array) -> list[jax.Array]:
+            results = Walker(widener).run(self.program(traced), list(map(widener.lift, operands)))
+            return list(map(in_type, (y.array for y in results), traced.results))
+
+        @np.errstate(over="ignore")  # JAX rounds a constant on the host
         def run(*operands: jax.Array) -> list[jax.Array]:
-            values = list(map(self.widener.lift, operands))
-            with np.errstate(over="ignore"):  # JAX rounds a constant on the host
-                results = Walker(self.widener).run(self.program(traced), values)
-                return list(map(in_type, (y.array for y in results), traced.results))
+            if self.pairs == "never" or (self.pairs != "always" and target.has_float64):
+                return widened(self.widener, *operands)
+            asked = [*ctx.avals_in, *_avals_in(traced.plain)]
+            asked = [*ctx.avals_out, *(a for a in asked if not getattr(a, "weak_type", False))]
+            words = target._replace(has_float64=target.has_float64 or _has_doubles(asked))
+            program = trace(partial(widened, ForPairs(**vars(self.widener))), *operands)
+            return in_pairs(program, operands, words)
 
         return lower_with_x64(needs_float64 or x64_is_on(), run, ctx, operands)
 

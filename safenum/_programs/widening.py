@@ -185,6 +185,10 @@ class Widener(Arithmetic[WideValue]):
             changes["level"] = levels.WORKING  # float64 is what those would have used
         return bind_again(equation, arrays, **changes)
 
+    def is_as_wide_as(self, lowering: Any) -> bool:
+        is_wider = self.dtype is None or lowering.widener.dtype > self.dtype
+        return not is_wider and lowering.pairs != "always"
+
     def _nested(
         self, walker: Walker[WideValue], traced: Traced, operands: list[WideValue]
     ) -> list[Any]:
@@ -193,9 +197,9 @@ class Widener(Arithmetic[WideValue]):
         if not hasattr(lowering, "widener"):
             return _arrays(walker, traced.plain, operands)
         inner = replace(lowering.widener, silent=lowering.widener.silent | self.silent)
-        if self.dtype is not None and inner.dtype <= self.dtype:
-            inside = replace(walker, arithmetic=replace(inner, dtype=self.dtype))
-            return _arrays(inside, lowering.program(traced), operands)
+        if self.is_as_wide_as(lowering):
+            both = replace(self, silent=inner.silent, tables=inner.tables)
+            return _arrays(replace(walker, arithmetic=both), lowering.program(traced), operands)
         wider = copy.copy(traced)
         wider.lowering = replace(lowering, widener=inner)
         wider.results = [widened(aval, self.dtype) for aval in traced.results]

@@ -9,8 +9,6 @@ another kernel, and only its lowering opens the scope.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -34,7 +32,7 @@ from safenum._guards.debugging import run_compiled
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval, Kernel
-from safenum._tracing.target import GPUS, Target
+from safenum._tracing.target import Target, register_lowering
 
 
 class Level(Protocol):
@@ -76,7 +74,7 @@ def _abstract_eval(
 
 
 def _lower(
-    platform: str | None,
+    target: Target,
     ctx: mlir.LoweringRuleContext,
     *operands: Any,
     kernel: Kernel,
@@ -84,7 +82,6 @@ def _lower(
     dtype: np.dtype,
     weak_type: bool,
 ) -> Any:
-    target = Target.of(platform or (ctx.platforms or ctx.module_context.platforms)[0])
     avals: list[Aval] = [*ctx.avals_in, *ctx.avals_out]
     if any(is_double(aval.dtype) for aval in avals):
         target = target._replace(has_float64=True)  # emulated if need be, since the caller asked
@@ -144,11 +141,7 @@ def _transpose(
     return results
 
 
-# A rule for each, so that an export for several platforms holds the form of each. All other
-# platforms get the same form, without float64, so they share the rule for None.
-for _platform in (None, "cpu", *GPUS):
-    with suppress(NotImplementedError):  # this JAX does not know the platform
-        mlir.register_lowering(kernel_p, partial(_lower, _platform), platform=_platform)
+register_lowering(kernel_p, _lower)
 allow_in_shard_map(kernel_p)
 run_compiled(kernel_p, lambda kernel, **_: kernel)
 register_batching(kernel_p, _batch)

@@ -21,6 +21,7 @@ from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import run_compiled, show_nans
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval
+from safenum._tracing.target import Target, register_lowering
 
 R = TypeVar("R")
 
@@ -28,7 +29,7 @@ R = TypeVar("R")
 class Lowering:
     """How a sealed program is lowered. This one leaves it as it is."""
 
-    def lower(self, traced: Traced, ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> Any:
+    def lower(self, traced: Traced, target: Target, ctx: Any, operands: Sequence[Any]) -> Any:
         return mlir.lower_fun(lambda *arrays: traced(*arrays), multiple_results=True)(
             ctx, *operands
         )
@@ -115,8 +116,8 @@ def _abstract_eval(*_: Aval, traced: Traced, inside: Jaxpr) -> tuple[list[Aval],
     return traced.results, inside.effects
 
 
-def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, traced: Traced, **_: Any) -> Any:
-    return traced.lowering.lower(traced, ctx, operands)
+def _lower(target: Target, ctx: Any, *operands: Any, traced: Traced, **_: Any) -> Any:
+    return traced.lowering.lower(traced, target, ctx, operands)
 
 
 def _batch(
@@ -177,7 +178,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, traced: Traced, **_: A
 
 allow_in_shard_map(sealed_p)
 run_compiled(sealed_p, lambda traced, **_: traced)
-mlir.register_lowering(sealed_p, _lower)
+register_lowering(sealed_p, _lower)
 register_batching(sealed_p, _batch)
 register_jet(sealed_p, lambda traced, **_: False)
 ad.primitive_jvps[sealed_p] = _jvp

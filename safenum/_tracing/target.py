@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
 from safenum._tracing.dtypes import FLOAT32, FLOAT64
 
@@ -57,3 +60,19 @@ def forms_for(platform: str) -> Iterator[None]:
     finally:
         _stand_in.reset(token)
         jax.clear_caches()
+
+
+def register_lowering(primitive: Primitive, rule: Callable[..., Any]) -> None:
+    """`rule(target, ctx, *operands, **params)`. An export for several platforms holds each form.
+
+    All platforms but the CPU and GPUs get the same form, so they share the rule for None.
+    """
+
+    def lower(platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
+        platforms = ctx.platforms or ctx.module_context.platforms
+        other = next((name for name in platforms if name not in ("cpu", *GPUS)), platforms[0])
+        return rule(Target.of(platform or other), ctx, *operands, **params)
+
+    for platform in (None, "cpu", *GPUS):
+        with suppress(NotImplementedError):  # this JAX does not know the platform
+            mlir.register_lowering(primitive, partial(lower, platform), platform=platform)

@@ -165,7 +165,7 @@ class Reductions:
         if self.target.is_cpu and self.grade != "exact" and x.exponent is None:
             add = partial(sum2.scattered, start.hi, indices, options=options)
             return start + self._of_numbers(x, add)
-        return start + self._add(x, _scattered(start.hi, indices, x.hi, options))
+        return start + self._add(x, scattered(start.hi, indices, x.hi, options))
 
     def _convolve(self, equation: JaxprEqn, *sides: list[ScaledPair]) -> ScaledPair:
         pairs = zip(
@@ -281,7 +281,7 @@ def _is_double(x: Any) -> TypeGuard[ScaledPair]:
     return is_bare and x.hi.dtype == np.float64
 
 
-def _scattered(
+def scattered(
     like: jax.Array, indices: Any, terms: jax.Array, options: dict[str, Any]
 ) -> digits.Groups:
     def total(x: jax.Array) -> jax.Array:

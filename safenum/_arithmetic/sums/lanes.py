@@ -32,11 +32,12 @@ def shortened(
     axes: tuple[int, ...],
     fan_in: int,
     reduce: Callable[[Arrays, tuple[int, ...]], Arrays],
+    fewest: int = _FEWEST_TERMS,
 ) -> Arrays:
     """Fewer terms with the same reduction along `axes`, each made of up to `fan_in` of them."""
     shape, size = words[0].shape, words[0].size
     long = [a for a in sorted(axes) if isinstance(shape[a], int) and shape[a] > 2]
-    if not long or (isinstance(size, int) and size < _FEWEST_TERMS):
+    if not long or (isinstance(size, int) and size < fewest):
         return words
     even = [(f, a) for f in range(fan_in, fan_in // 2, -1) for a in long if shape[a] % f == 0]
     axis = max(long, key=shape.__getitem__)

@@ -57,12 +57,12 @@ def along(x: ScaledPair, axes: tuple[int, ...], fan_ins: Sequence[int] = ()) -> 
     """
     words: Arrays = x.hi, x.pair.dense().lo, *([x.dense().exponent] if x.is_unit else [])
     for fan_in in fan_ins:
-        words = shortened(words, axes, fan_in, _reduce)
-    total, error, *exponent = _reduce(words, axes)
+        words = shortened(words, axes, fan_in, reduce)
+    total, error, *exponent = reduce(words, axes)
     return ScaledPair(Pair(total, error), exponent[0] if x.is_unit else x.exponent)
 
 
-def _reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
+def reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
     zero = tuple(np.array(z, words[0].dtype) for z in (0, 0, ZERO_EXPONENT)[: len(words)])
     return reduced(words, zero, _add, axes)
 

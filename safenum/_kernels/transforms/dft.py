@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.pairs.fourier import pair_dft
 from safenum._kernels.transforms.bluestein import split_dft
 from safenum._kernels.transforms.lengths import is_smooth
-from safenum._kernels.transforms.pease import pair_dft
 from safenum._kernels.transforms.stage import take
 from safenum._numbers.pair import Pair, by_parts, wordwise
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two

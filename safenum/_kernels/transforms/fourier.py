@@ -18,7 +18,7 @@ from safenum._kernels.transforms.stage import Stage, Term, folded, hartley, take
 from safenum._numbers.divide import divide
 from safenum._numbers.pair import ArrayOrPair, Pair, by_parts, times_table, wordwise
 from safenum._numbers.table_cache import cached
-from safenum._numbers.tables import Table, square_root
+from safenum._numbers.tables import Table, is_for_pairs, square_root
 
 Form = Literal["full", "to_half", "from_half"]
 
@@ -62,7 +62,7 @@ class Fourier:
             y = self._from_real(x)
         if self.divisor_squared == 1:
             return y
-        if isinstance(y, Pair):
+        if isinstance(y, Pair) or is_for_pairs():
             scale = Table.square_roots([Fraction(1, self.divisor_squared)])
             return by_parts(lambda part: times_table(part, scale), y)
         return divide(y, float(square_root(self.divisor_squared)))

@@ -1,4 +1,4 @@
-"""The arithmetic in which a float is two floats. Its range is that of one."""
+"""Scaled pairs for polynomials, whose sums and products stay in the range of one float."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from safenum._numbers.pair import Pair
 from safenum._numbers.scaled_pair import ScaledPair
 
 
-class Pairs(ScaledPairs):
+class Compensated(ScaledPairs):
     """Sums and products of two numbers go without an exponent, and are normalised at the end.
 
     On Horner's rule that is the scheme of Graillat, Langlois and Louvet, "Algorithms for accurate,

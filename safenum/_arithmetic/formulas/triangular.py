@@ -1,0 +1,136 @@
+"""Triangular solves, Cholesky and LU, for one matrix.
+
+Each is a loop over blocks of columns, with masks, so the program does not grow with the matrix.
+Golub and Van Loan, "Matrix Computations" (4th ed., 2013), chapters 3 and 4.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from safenum._compat.compiler import repeat
+from safenum._compat.sharding import varying_with
+
+_WIDEST_BLOCK = 64
+_FEW_COLUMNS = 4
+
+
+def indices(a: Array) -> tuple[Array, Array]:
+    """A column of row numbers, and a row of column numbers."""
+    return lax.iota(np.int32, a.shape[0])[:, None], lax.iota(np.int32, a.shape[1])[None]
+
+
+def row(a: Array, i: Any, count: Any = 1) -> Array:
+    return lax.dynamic_slice_in_dim(a, i, count, 0)
+
+
+def column(a: Array, j: Any, count: Any = 1) -> Array:
+    return lax.dynamic_slice_in_dim(a, j, count, 1)
+
+
+def swapped(places: Array, i: Array, j: Array) -> Array:
+    return jnp.where(places == i, j, jnp.where(places == j, i, places)).ravel()
+
+
+def _in_blocks(a: Array) -> tuple[Array, int, Any, int]:
+    """`a` after an identity that fills the first block; the blocks' count and width; its size."""
+    if not isinstance(n := min(a.shape) if isinstance(a.size, int) else None, int):
+        return a, 1, lax.min(*a.shape) if a.shape[0] != a.shape[1] else a.shape[0], 0
+    count = -(-n // _WIDEST_BLOCK)
+    extra = -n % count
+    rows, columns = indices(a := jnp.pad(a, [(extra, 0)] * 2))
+    return jnp.where((rows == columns) & (rows < extra), 1, a), count, (n + extra) // count, extra
+
+
+def _substituted(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
+    rows, _ = indices(b)
+
+    def step(j: Array, x: Array) -> Array:
+        factors = column(lower, j)
+        found = row(x, j) if has_unit_diagonal else row(x, j) / row(factors, j)
+        return jnp.where(rows > j, x - factors * found, jnp.where(rows == j, found, x))
+
+    return repeat(len(b) if isinstance(b.shape[0], int) else b.shape[0], step, b)
+
+
+def _forward(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
+    padded, count, width, extra = _in_blocks(jnp.tril(lower))
+    if count == 1 or not isinstance(b.size, int) or b.shape[1] <= _FEW_COLUMNS:
+        return _substituted(lower, b, has_unit_diagonal)
+    rows, _ = indices(padded)
+
+    def step(i: Array, x: Array) -> Array:
+        start, factors = i * width, column(padded, i * width, width)
+        found = _substituted(row(factors, start, width), row(x, start, width), has_unit_diagonal)
+        is_below = rows >= start + width
+        x = jnp.where(is_below, x - jnp.where(is_below, factors, 0) @ found, x)
+        return lax.dynamic_update_slice_in_dim(x, found, start, 0)
+
+    return repeat(count, step, jnp.pad(b, [(extra, 0), (0, 0)]))[extra:]
+
+
+def solve(a: Array, b: Array, *, left_side: bool, lower: bool, **params: Any) -> Array:
+    a, b = jnp.conj(a) if params["conjugate_a"] else a, b if left_side else b.T
+    if params["transpose_a"] == left_side:
+        a, lower = a.T, not lower
+    a, b = (a, b) if lower else (a[::-1, ::-1], b[::-1])
+    x = _forward(a, varying_with(a, b), params["unit_diagonal"])
+    x = x if lower else x[::-1]
+    return x if left_side else x.T
+
+
+def cholesky(a: Array, **_: Any) -> Array:
+    a, count, width, extra = _in_blocks(jnp.tril(a))
+    rows, columns = indices(a)
+
+    def block(i: Array, a: Array) -> Array:
+        def step(j: Array, panel: Array) -> Array:
+            x, k, own = column(panel, j), i * width + j, columns[:, :width]
+            pivot = jnp.sqrt(row(x, k).real).astype(a.dtype)
+            x = jnp.where(rows > k, x / pivot, jnp.where(rows == k, pivot, 0))
+            rest = panel - x * jnp.conj(row(x, i * width, width)).T
+            return jnp.where(own > j, rest, jnp.where(own == j, x, panel))
+
+        panel = repeat(width, step, column(a, i * width, width))
+        if count > 1:
+            a = jnp.where(columns >= (i + 1) * width, a - panel @ jnp.conj(panel).T, a)
+        return lax.dynamic_update_slice_in_dim(a, panel, i * width, 1)
+
+    factor = repeat(count, block, a)[extra:, extra:]
+    return jnp.where((factor.diagonal().real > 0).all(), factor, np.nan)
+
+
+def lu(a: Array, **_: Any) -> tuple[Array, Array, Array]:
+    """The factors, the pivots and the permutation of the rows, as LAPACK chooses them."""
+    a, count, width, extra = _in_blocks(a)
+    rows, columns = indices(a)
+    unmoved = varying_with(a, rows.ravel())
+
+    def block(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def step(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            (panel, pivots, order), k, own = state, start + j, columns[:, :width]
+            x = column(panel, j)
+            size = abs(x.real) + abs(x.imag) if jnp.iscomplexobj(x) else abs(x)
+            best = lax.argmax(jnp.where(rows >= k, size, -1).ravel(), 0, np.int32)
+            panel, order = (y[swapped(rows, k, best)] for y in (panel, order))
+            pivot = row(x := column(panel, j), k)
+            x /= jnp.where(pivot == 0, 1, pivot)
+            below = jnp.where(own > j, panel - x * row(panel, k), x)
+            return jnp.where((rows > k) & (own >= j), below, panel), pivots.at[k].set(best), order
+
+        (a, pivots, permutation), start = state, i * width
+        panel, pivots, order = repeat(width, step, (column(a, start, width), pivots, unmoved))
+        a, is_below, is_right = a[order], rows >= start + width, columns >= start + width
+        if count > 1 or a.shape[1] != width:
+            old = row(a, start, width)
+            upper = _substituted(row(panel, start, width), jnp.where(is_right, old, 0), True)
+            a = jnp.where(is_below & is_right, a - jnp.where(is_below, panel, 0) @ upper, a)
+            a = lax.dynamic_update_slice_in_dim(a, jnp.where(is_right, upper, old), start, 0)
+        return lax.dynamic_update_slice_in_dim(a, panel, start, 1), pivots, permutation[order]
+
+    a, pivots, permutation = repeat(count, block, (a, unmoved[: count * width], unmoved))
+    return a[extra:, extra:], pivots[extra:] - extra, permutation[extra:] - extra

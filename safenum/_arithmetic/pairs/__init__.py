@@ -1,0 +1,1 @@
+"""The arithmetic in which a double is two floats, for whole programs."""

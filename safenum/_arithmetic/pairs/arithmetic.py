@@ -1,0 +1,284 @@
+"""Running a program with each double replaced by two floats. Narrower floats stay as they are."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
+from safenum._arithmetic.formulas.one_word import is_marked_for_one_word
+from safenum._arithmetic.native.arithmetic import AsWritten, as_written
+from safenum._arithmetic.pairs import elementwise
+from safenum._arithmetic.pairs.by_formula import FORMULAS
+from safenum._arithmetic.pairs.cuts import cuts
+from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES, MOVES, move
+from safenum._arithmetic.pairs.fourier import fft
+from safenum._arithmetic.pairs.functions import FUNCTIONS, or_else
+from safenum._arithmetic.pairs.one_word import OneWord
+from safenum._arithmetic.pairs.reductions import Reductions
+from safenum._arithmetic.pairs.values import each, high_words, is_number, lifted, normalised
+from safenum._arithmetic.sums import lanes
+from safenum._compat.jaxprs import Program, opened, trace
+from safenum._compat.sharding import partitioned_by_compiler, result_sharding
+from safenum._compat.source import frames_of, jax_module_of, place_of
+from safenum._guards.pin import pin
+from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.lazy.pair import LazyPair
+from safenum._numbers.tables import for_pairs
+from safenum._tracing.arithmetic import Arithmetic, Rule
+from safenum._tracing.dtypes import FLOAT64, is_double, with_parts
+from safenum._tracing.kernel import Kernel
+from safenum._tracing.target import Target
+from safenum._tracing.walk import Walker, implementation
+
+# Their results are exact in one word, or are meant to have no more.
+_IN_ONE_WORD = ("dce_sink", "empty", "empty2", "nextafter", "reduce_precision", "zeros_like")
+
+
+class Pairs(Arithmetic[Any]):
+    """An operation without a rule runs in one word, with a warning. Walk it with x64 on."""
+
+    unroll = 1
+
+    def __init__(self, target: Target, stores: bool = True) -> None:
+        self.target, self.word, self.stores = target, target.word, stores and target.is_cpu
+        self.one_word = OneWord({}, self.word)
+        self.cuts: set[Any] = set()
+        self.compiled: dict[Any, Callable[..., Any]] = {}
+        self.cheap_rules: dict[str, Rule] = {
+            **ELEMENTWISE_RULES,
+            **dict.fromkeys(MOVES, move),
+            "convert_element_type": partial(elementwise.convert, self.word),
+            "bitcast_convert_type": partial(elementwise.bitcast, self.word),
+        }
+        self.rules = {
+            **Reductions(target).rules(),
+            **dict.fromkeys(_IN_ONE_WORD, self._in_one_word),
+            "fft": partial(fft, self.store),
+            "reduce": self._reduce,
+        }
+
+    def run(self, program: Program, operands: Sequence[Any], around: Any = None) -> list[Any]:
+        """Inline its calls, choose its cuts, and walk it, perhaps as part of another walk."""
+        return self.run_flat(inlined(program), operands, around)
+
+    def run_flat(self, program: Program, operands: Sequence[Any], around: Any = None) -> list[Any]:
+        self.cuts |= cuts(program, _cost)
+        return (around or Walker(self)).run(program, operands)
+
+    def lift(self, x: jax.Array) -> Any:
+        """It is pinned, since it may be a caller's product."""
+        return lifted(pin(x), self.word) if is_double(x.dtype) else x
+
+    def round(self, x: Any, dtype: Any) -> jax.Array:
+        return elementwise.rounded(x, np.dtype(dtype)) if is_number(x) else x
+
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> Any:
+        if not is_double(dtype):
+            return self.one_word.constant(value, dtype, user)
+        if isinstance(value, jax.core.Tracer):
+            return self.lift(value)
+
+        def split(x: np.ndarray) -> LazyPair:
+            hi = x.astype(self.word)
+            lo = np.subtract(x, hi, np.zeros_like(x), where=np.isfinite(hi)).astype(self.word)
+            return LazyPair(jnp.asarray(hi), jnp.asarray(lo) if lo.any() else None)
+
+        x = np.asarray(value, dtype)
+        return Complex(split(x.real), split(x.imag)) if x.dtype.kind == "c" else split(x)
+
+    def carried(self, x: Any, in_loop: bool = False) -> Any:
+        return each(lambda part: part.normalised().dense(), x)
+
+    def store(self, x: Any) -> Any:
+        x = normalised(x)
+        return lanes.materialize(x) if self.stores and len(jax.tree.leaves(x)) > 1 else x
+
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        return _is_whole(equation)
+
+    def apply(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        if not any(map(is_number, operands)) and not any(map(_holds_doubles, equation.outvars)):
+            return as_written(equation, *operands)
+        with equation.ctx.manager:
+            results = self._results(walker.inside(equation), equation, operands)
+        results = results if type(results) is list else [results]
+        pairs = zip(results, equation.outvars, strict=False)  # a formula may give more
+        return [self.store(y) if is_number(y) and v in self.cuts else y for y, v in pairs]
+
+    def _results(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
+        name = equation.primitive.name
+        if name in MOVES or _cost(equation) is not None or _sets_elements(equation):
+            return self.cheap_rules.get(name, move)(equation, *operands)
+        if is_marked_for_one_word(equation):
+            return self._in_one_word(equation, *operands)
+        operands = normalised(operands)
+        if scales_by_bits(equation):
+            return self._scale(equation, *operands)
+        if name == "safenum_kernel":
+            return self._kernel(walker, equation, operands)
+        if (rule := self._rule(walker, equation)) is None:
+            return self._without_rule(walker, equation, operands)
+        results, avals = ([x.aval for x in side] for side in (equation.outvars, equation.invars))
+        sharding = result_sharding(results, avals)
+        return partitioned_by_compiler(partial(_as_list, rule, equation), sharding)(*operands)
+
+    def _rule(self, walker: Walker[Any], equation: JaxprEqn) -> Rule | None:
+        name, is_complex = equation.primitive.name, _is_complex(equation)
+        formulas = (complex_formulas if is_complex else real_formulas).FUNCTIONS
+        if name in formulas or (name in FUNCTIONS and not is_complex):
+            key = name, *(atom.aval for atom in equation.invars)
+            function = partial(self._function, walker, equation, formulas.get(name))
+            compiled = self.compiled.setdefault(key, jax.jit(function))  # traced once for a shape
+            return lambda _, *operands: compiled(*operands)
+        if name in FORMULAS:
+            return partial(self._formula, walker)
+        is_ordered = name.endswith(("max", "min"))
+        return None if is_complex and is_ordered else self.rules.get(name)
+
+    def _function(self, walker: Walker[Any], equation: JaxprEqn, formula: Any, *xs: Any) -> Any:
+        if formula is None:
+            y = FUNCTIONS[equation.primitive.name](
+                *(x if is_number(x) else lifted(x, self.word) for x in xs)  # type: ignore[arg-type]
+            )
+        else:
+            (y,) = self.run(trace(formula, *(x.aval for x in equation.invars)), xs, walker)
+        (plain,) = self._in_one_word(equation, *xs)
+        return self.store(on_parts(lambda part, word: or_else(part, word.hi), y, plain))
+
+    def _formula(self, walker: Walker[Any], equation: JaxprEqn, *operands: Any) -> list[Any]:
+        avals: list[Any] = [atom.aval for atom in equation.invars]
+        if any(0 in aval.shape for aval in avals):
+            return self._in_one_word(equation, *operands)
+        roundoff, result = float(jnp.finfo(self.word).epsneg) ** 2, equation.outvars[0].aval
+        formula = FORMULAS[equation.primitive.name]
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            program = trace(
+                partial(formula, **equation.params, result=result, roundoff=roundoff), *avals
+            )
+        return self.run(program, operands, walker)[: len(equation.outvars)]
+
+    def _kernel(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+        """One of safenum's own functions runs in this arithmetic, whatever its level."""
+        kernel, dtype = equation.params["kernel"], equation.params["dtype"]
+        program = program_for_pairs(kernel, dtype, [atom.aval for atom in equation.invars])
+        return self.run(program, operands, walker)
+
+    def _reduce(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        inside, half = Pairs(self.target, stores=False), len(operands) // 2
+
+        def combine(a: Any, b: Any) -> Any:
+            return tuple(map(self.carried, inside.run(equation.params["jaxpr"], [*a, *b])))
+
+        values = tuple(map(self.carried, operands))
+        axes = equation.params["dimensions"]
+        return list(lanes.reduced(values[:half], values[half:], combine, axes))
+
+    def _scale(self, equation: JaxprEqn, x: LazyPair, *power: Any) -> list[Any]:
+        if power:
+            return [LazyPair(*(jnp.ldexp(word, *power) for word in (x.hi, x.low)), False)]
+        fraction, exponent = jnp.frexp(x.hi)
+        exponent -= ((abs(fraction) == 0.5) & (x.low * fraction < 0)).astype(exponent.dtype)
+        return [*self._scale(equation, x, -exponent), exponent]
+
+    def _in_one_word(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        results = Walker(self.one_word).equation(equation, list(map(high_words, operands)))
+        pairs = zip(results, equation.outvars, strict=True)
+        return [lifted(pin(y), self.word) if _holds_doubles(v) else y for y, v in pairs]
+
+    def _without_rule(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
+        """A library's primitive may be written in other operations."""
+        if (program := implementation(equation)) is not None:
+            return self.run(program, operands, walker)
+        place = place_of([frame for caller in walker.callers for frame in frames_of(caller)])
+        warnings.warn(
+            f"safenum.accurate: {equation.primitive.name} at {place} has no rule for pairs, and "
+            f"runs in {self.word}. Wrap it in safenum.as_written if that is what you want.",
+            stacklevel=1,
+        )
+        return self._in_one_word(equation, *operands)
+
+
+def in_pairs(program: Program, operands: Sequence[jax.Array], target: Target) -> list[jax.Array]:
+    """The results of a program that has no calls, from pairs of the target's widest float."""
+    pairs = Pairs(target)
+
+    def run(*operands: jax.Array) -> list[jax.Array]:
+        results = pairs.run_flat(program, list(map(pairs.lift, operands)))
+        avals: list[Any] = [atom.aval for atom in opened(program)[0].outvars]
+        return [pairs.round(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
+
+    if target.word == FLOAT64:
+        return run(*operands)
+    # With x64 on, the Python floats in the rules are doubles.
+    return Walker(pairs.one_word).run(trace(run, *operands), operands)
+
+
+def program_for_pairs(kernel: Kernel, dtype: np.dtype, operands: Sequence[Any]) -> Program:
+    """The kernel in doubles, between casts from its operands and to `dtype`."""
+
+    def run(*operands: jax.Array) -> jax.Array:
+        count = kernel.index_operand_count
+        numbers = (x.astype(with_parts(x.dtype, FLOAT64)) for x in operands[count:])
+        y = kernel(*operands[:count], *numbers)
+        return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
+
+    with for_pairs():
+        return trace(run, *operands)
+
+
+def inlined(program: Program) -> Program:
+    avals = (variable.aval for variable in opened(program)[0].invars)
+    return trace(lambda *operands: Walker(_Inlined({})).run(program, operands), *avals)
+
+
+class _Inlined(AsWritten):
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        return _is_whole(equation)
+
+
+def scales_by_bits(equation: JaxprEqn) -> bool:
+    """Whether it is a call of JAX's `frexp` or `ldexp`, whose bits would be those of one word."""
+    is_named = equation.params.get("name") in ("frexp", "ldexp") and bool(jax_module_of(equation))
+    return is_named and _holds_doubles(equation.invars[0])
+
+
+def _is_whole(equation: JaxprEqn) -> bool:
+    return is_marked_for_one_word(equation) or scales_by_bits(equation)
+
+
+def _holds_doubles(atom: Any) -> bool:
+    return is_double(getattr(atom.aval, "dtype", None) or np.dtype(bool))
+
+
+def _is_complex(equation: JaxprEqn) -> bool:
+    return any(np.iscomplexobj(atom.aval) for atom in equation.invars)
+
+
+def _sets_elements(equation: JaxprEqn) -> bool:
+    return equation.primitive.name == "scatter" and equation.params["update_jaxpr"] is None
+
+
+def _cost(equation: JaxprEqn) -> int | None:
+    """For an operation that is done at once on each element, about how many products it costs."""
+    name = equation.primitive.name
+    if name in FREE_RULES or name in ("convert_element_type", "bitcast_convert_type"):
+        return 0
+    if name not in ELEMENTWISE_RULES or equation.params.get("y", 1) < 1:
+        return None
+    if not any(map(_holds_doubles, equation.invars)):
+        return 0
+    if _is_complex(equation):
+        return None if name in complex_formulas.FUNCTIONS else 4
+    return 1
+
+
+def _as_list(rule: Rule, equation: JaxprEqn, *operands: Any) -> list[Any]:
+    return results if type(results := rule(equation, *operands)) is list else [results]

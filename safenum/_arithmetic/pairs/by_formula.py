@@ -1,0 +1,92 @@
+"""The operations that pairs get by walking a formula."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Jaxpr
+
+from safenum._arithmetic.formulas import orthogonal, real, triangular, windows
+
+# It also gets the first `result`'s abstract value, and the `roundoff` of the arithmetic.
+Formula = Callable[..., Any]
+
+
+def _of_matrices(fun: Formula) -> Formula:
+    def batched(*operands: Array, **params: Any) -> Any:
+        one = partial(fun, **params)
+        return functools.reduce(lambda f, _: jax.vmap(f), operands[0].shape[2:], one)(*operands)
+
+    return batched
+
+
+def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
+    return functools.reduce(lambda y, c: y * x + c, coefficients[::-1]) * jnp.ones_like(x)
+
+
+def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> list[Array]:
+    axis %= x.ndim
+    values, places = lax.sort((x, -lax.broadcasted_iota(np.int32, x.shape, axis)), axis, num_keys=2)
+    return [lax.slice_in_dim(jnp.flip(y, axis), 0, k, axis=axis) for y in (values, -places)]
+
+
+def _reduce_scatter(x: Array, *, axis_name: Any, scatter_dimension: int, **params: Any) -> Array:
+    options = {"axis_index_groups": params["axis_index_groups"], "tiled": params["tiled"]}
+    axis, size = scatter_dimension, params["axis_size"]
+    pieces = lax.all_to_all(x, axis_name, axis, axis, **options)
+    pieces = pieces.reshape(*x.shape[:axis], size, x.shape[axis] // size, *x.shape[axis + 1 :])
+    return pieces.sum(axis).reshape(params["result"].shape)
+
+
+def _scatter(start: Array, indices: Array, x: Array, *, update_jaxpr: Jaxpr, **params: Any) -> Array:
+    """With any way to combine. Each turn takes one more of the updates that meet at an element."""
+    options = {name: params[name] for name in ("dimension_numbers", "mode")}
+    numbers = lax.iota(np.int32, x.size).reshape(x.shape)
+    combine = jax.vmap(partial(jax.core.eval_jaxpr, update_jaxpr, params["update_consts"]))
+
+    def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        y, waiting = state
+        first = lax.scatter_min(jnp.full_like(y, x.size, np.int32), indices, waiting, **options)
+        first = first.ravel()
+        new = combine(y.ravel(), x.ravel().at[first].get(mode="clip"))[0]
+        y = jnp.where(first < x.size, new, y.ravel()).reshape(y.shape)
+        waiting = waiting.ravel().at[first].set(x.size, mode="drop").reshape(x.shape)
+        return y, jnp.where((first < x.size).any(), waiting, x.size)
+
+    return lax.while_loop(lambda state: (state[1] < x.size).any(), turn, (start, numbers))[0]
+
+
+_POOLS = {"sum": (jnp.sum, 0.0), "max": (jnp.max, -np.inf), "min": (jnp.min, np.inf)}
+_PREFIXES = {"sum": operator.add, "max": lax.max, "min": lax.min, "logsumexp": jnp.logaddexp}
+
+FORMULAS: dict[str, Formula] = {
+    **{f"reduce_window_{name}": partial(windows.pool, *how) for name, how in _POOLS.items()},
+    **{f"cum{name}": partial(windows.running, how) for name, how in _PREFIXES.items()},
+    **dict.fromkeys(("scatter", "scatter-mul", "scatter_mul"), _scatter),
+    "round": lambda x, rounding_method, **_: real.rounded(x, rounding_method),
+    "integer_pow": lambda x, y, **_: 1 / lax.integer_pow(x, -y) if y else jnp.ones_like(x),
+    "iota": lambda shape, dimension, **_: lax.broadcasted_iota(np.int64, shape, dimension) * 1.0,
+    "polynomial": _polynomial,
+    "top_k": _top_k,
+    "reduce_scatter": _reduce_scatter,
+    "conv_general_dilated": windows.convolve,
+    "reduce_window": windows.reduce_window,
+    "select_and_gather_add": windows.select_and_gather_add,
+    "select_and_scatter_add": windows.select_and_scatter_add,
+    "triangular_solve": _of_matrices(triangular.solve),
+    "cholesky": _of_matrices(triangular.cholesky),
+    "lu": _of_matrices(triangular.lu),
+    "geqrf": _of_matrices(orthogonal.householder),
+    "householder_product": _of_matrices(orthogonal.householder_product),
+    "qr": _of_matrices(orthogonal.qr),
+    "eigh": _of_matrices(orthogonal.eigh),
+    "svd": _of_matrices(orthogonal.svd),
+}

@@ -1,0 +1,164 @@
+"""FFTs done wholly in pairs.
+
+This is Pease's FFT ("An adaptation of the fast Fourier transform for parallel processing", 1968),
+whose stages of one radix all have one shape, and so make one short loop. A length with a larger
+prime factor goes through Bluestein's convolution. The normwise error is within 64 u^2 log2(4n).
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from operator import add, sub
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.pairs.values import Number, normalised, parts
+from safenum._compat.compiler import repeat
+from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._numbers.pair import Pair
+from safenum._numbers.roots_of_unity import cos_sin
+from safenum._numbers.table_cache import cached
+from safenum._numbers.tables import Table, precise
+
+_RADICES = 2, 3, 5, 7
+
+Store = Callable[[Any], Any]
+
+
+def fft(store: Store, equation: JaxprEqn, x: Number) -> Number:
+    """JAX's `fft` operation. An inverse is the conjugate of the conjugate's transform."""
+    kind, lengths = equation.params["fft_type"].name, equation.params["fft_lengths"]
+    is_inverse, z = kind.startswith("I"), parts(x)
+    z = _conjugate(z) if is_inverse else z
+
+    def along(axis: int, z: Complex) -> Complex:
+        def swapped(z: Complex) -> Complex:
+            return jax.tree.map(lambda word: word.swapaxes(axis, -1), z)
+
+        return swapped(dft(swapped(z), store))
+
+    if kind == "RFFT":
+        z = jax.tree.map(lambda word: word[..., : lengths[-1] // 2 + 1], along(-1, z))
+    for axis in range(-len(lengths), -1):
+        z = along(axis, z)
+    if kind != "RFFT":
+        z = along(-1, _mirrored(z, lengths[-1]) if kind == "IRFFT" else z)
+    if is_inverse:
+        z = on_parts(lambda part: part * (1 / precise().mpf(math.prod(lengths))), _conjugate(z))
+    return z.real if kind == "IRFFT" else z
+
+
+def pair_dft(x: Pair) -> Pair:
+    """The DFT of complex `x` along its last axis, for a platform whose widest word is a float32.
+
+    There the backend's FFT is too coarse to convolve integers of any useful size exactly.
+    """
+    z = Complex(*(LazyPair(part(x.hi), part(x.dense().lo)) for part in (lax.real, lax.imag)))
+    real, imag = dft(z, normalised)
+    return Pair(lax.complex(real.hi, imag.hi), lax.complex(real.low, imag.low))
+
+
+def _conjugate(z: Complex) -> Complex:
+    return Complex(z.real, -z.imag)
+
+
+def _take(z: Any, index: Any) -> Any:
+    return jax.tree.map(lambda word: jnp.take(word, index, -1, mode="clip"), z)
+
+
+def _mirrored(z: Complex, n: int) -> Complex:
+    """The whole spectrum of a real signal, from its first half."""
+    k = np.arange(n).reshape([1] * (z.real.hi.ndim - 1) + [n])
+    real, imag = _take(z, np.minimum(k, n - k).ravel())
+    return Complex(real, where(2 * k % n == 0, 0, where(2 * k > n, -imag, imag)))
+
+
+def dft(z: Complex, store: Store) -> Complex:
+    """The forward, unscaled DFT along the last axis. `store` normalises a pytree of numbers."""
+    z, n = on_parts(lambda part: part.normalised().dense(), z), z.real.hi.shape[-1]
+    if math.prod(radix**count for radix, count in _stages(n)) == n:
+        return _pease(z, store)
+    size, j = 1 << (2 * n - 2).bit_length(), np.arange(n)
+    chirp = _constant(_chirp(n), z.real)
+    wrapped = np.minimum(k := np.arange(size), size - k)
+    kernel = on_parts(
+        lambda part: where((wrapped < n)[(None,) * (part.hi.ndim - 1)], part, 0).dense(),
+        _take(_conjugate(chirp), wrapped),
+    )
+    padding = [(0, 0)] * (z.real.hi.ndim - 1) + [(0, size - n)]
+    a = _pease(jax.tree.map(lambda word: jnp.pad(word, padding), store(z.times(chirp))), store)
+    b = jax.tree.map(lambda word: word * (1 / size), _pease(kernel, store))
+    return store(_take(_pease(store(a.times(b)), store), -j % size).times(chirp))
+
+
+def _stages(n: int) -> list[tuple[int, int]]:
+    """Each radix that divides n, and how often."""
+    counts = (sum(n % radix**k == 0 for k in range(1, n.bit_length())) for radix in _RADICES)
+    return [(radix, count) for radix, count in zip(_RADICES, counts, strict=True) if count]
+
+
+def _pease(z: Complex, store: Store) -> Complex:
+    shape, done, digits = z.real.hi.shape, 1, []
+    n = shape[-1]
+
+    def stage(radix: int, _: Any, state: tuple[Complex, Any]) -> tuple[Complex, Any]:
+        (z, done), m = state, n // radix
+        pieces = [jax.tree.map(lambda w, i=i: w[..., i : i + m], z) for i in range(0, n, m)]
+        index = lax.div(lax.iota(np.int32, m), done) * done
+        roots = _constant(_roots(n, (radix - 1) * m), z.real)
+        first, *others = _butterfly(pieces)
+        ys = store([first, *(y.times(_take(roots, j * index)) for j, y in enumerate(others, 1))])
+        return jax.tree.map(lambda *words: jnp.stack(words, -1).reshape(shape), *ys), done * radix
+
+    for radix, count in _stages(n):
+        z, _ = repeat(count, functools.partial(stage, radix), (z, jnp.int32(done)))
+        done, digits = done * radix**count, digits + [radix] * count
+    return _take(z, np.arange(n).reshape(digits).T.ravel())
+
+
+def _butterfly(xs: list[Complex]) -> list[Complex]:
+    """The DFT of a prime number of arrays. Opposite terms share their cosine and sine."""
+    first, radix = xs[0], len(xs)
+    if radix == 2:
+        return [on_parts(add, *xs), on_parts(sub, *xs)]
+    half = range(1, radix // 2 + 1)
+    sums, differences = ([on_parts(op, xs[k], xs[-k]) for k in half] for op in (add, sub))
+
+    def total(terms: list[Complex]) -> Complex:
+        return functools.reduce(functools.partial(on_parts, add), terms)
+
+    def weighted(terms: list[Complex], weight: Any, j: int) -> list[Complex]:
+        angles = (precise().mpf(2 * j * k) / radix for k in half)
+        pairs = zip(terms, map(weight, angles), strict=True)
+        return [Complex(z.real * w, z.imag * w) for z, w in pairs]
+
+    ys = {0: total([first, *sums])}
+    for j in half:
+        a = total([first, *weighted(sums, precise().cospi, j)])
+        b = total(weighted(differences, precise().sinpi, j))
+        ys[j] = Complex(a.real + b.imag, a.imag - b.real)
+        ys[radix - j] = Complex(a.real - b.imag, a.imag + b.real)
+    return [ys[j] for j in range(radix)]
+
+
+def _constant(tables: tuple[Table, Table], like: LazyPair) -> Complex:
+    pairs = (Pair.of_table(t[(None,) * (like.hi.ndim - 1)], like.hi.dtype) for t in tables)
+    return jax.tree.map(jnp.asarray, Complex(*(LazyPair(x.hi, x.lo) for x in pairs)))
+
+
+@cached
+def _roots(n: int, count: int) -> tuple[Table, Table]:
+    return cos_sin(-np.arange(count), n)
+
+
+@cached
+def _chirp(n: int) -> tuple[Table, Table]:
+    return cos_sin(-(np.arange(n) ** 2), 2 * n)

@@ -1,0 +1,43 @@
+"""Running doubles as single words, where there is no rule for pairs or none is wanted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.native.arithmetic import AsWritten
+from safenum._compat.jaxprs import Program, bind_again, map_programs, opened, traced_like
+from safenum._tracing.dtypes import FLOAT64, is_double, with_parts
+from safenum._tracing.walk import Walker
+
+
+@dataclass(frozen=True)
+class OneWord(AsWritten):
+    """Each double in the type `word`."""
+
+    word: np.dtype
+
+    def type_for(self, dtype: Any) -> Any:
+        is_type = isinstance(dtype, np.dtype)
+        return with_parts(dtype, self.word) if is_type and is_double(dtype) else dtype
+
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> jax.Array:
+        if self.type_for(dtype) != dtype:
+            value, dtype = np.asarray(value).astype(self.type_for(dtype)), self.type_for(dtype)
+        return value if isinstance(value, jax.Array) else jnp.asarray(value, dtype)
+
+    def without_rule(self, equation: JaxprEqn, operands: list[jax.Array]) -> list[jax.Array]:
+        def retraced(program: Program) -> Program:  # such as the combiner of a reduction
+            avals: list[Any] = [variable.aval for variable in opened(program)[0].invars]
+            avals = [aval.update(dtype=self.type_for(aval.dtype)) for aval in avals]
+            return traced_like(program, lambda *xs: Walker(self).run(program, xs), avals)
+
+        is_same = self.word == FLOAT64 or equation.primitive.name in ("safenum_sealed", "pallas_call")
+        params = {} if is_same else map_programs(retraced, equation.params)
+        with equation.ctx.manager:
+            return bind_again(equation, operands, **{k: self.type_for(v) for k, v in params.items()})

@@ -1,0 +1,158 @@
+"""The rules for pairs of the operations that combine many numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic import long_products
+from safenum._arithmetic.pairs.products import product_of_rows
+from safenum._arithmetic.pairs.values import Number, is_number, linear, scaled, unscaled
+from safenum._arithmetic.scaled_pairs.reductions import scatter_options, scattered, spread
+from safenum._arithmetic.sums import digits, lanes, sum2
+from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
+from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._tracing.arithmetic import Rule
+from safenum._tracing.target import Target
+
+_TERMS_PER_ELEMENT = 12  # up to which exact products are faster than slices
+
+Extreme = Callable[[jax.Array], jax.Array]
+
+
+@dataclass(frozen=True)
+class Reductions:
+    target: Target
+
+    def rules(self) -> dict[str, Rule]:
+        return {
+            "reduce_sum": linear(lambda e, x: self.total(x, tuple(e.params["axes"]))),
+            "dot_general": self._contract,
+            "reduce_prod": self._product,
+            "cumprod": _running_product,
+            **dict.fromkeys(("reduce_max", "reduce_min", "pmax", "pmin"), _extreme),
+            **dict.fromkeys(("argmax", "argmin"), _place_of_extreme),
+            **dict.fromkeys(("psum", "psum2", "psum_invariant"), linear(_across_devices)),
+            **{f"scatter{dash}{name}": linear(_scatter_add) for dash in "-_" for name in _SIGNS},
+            **{f"scatter{dash}{name}": _scatter_extreme for dash in "-_" for name in ("min", "max")},
+            "sort": _sort,
+        }
+
+    def total(self, x: LazyPair, axes: tuple[int, ...]) -> LazyPair:
+        """In a tree, since the error of a long chain would grow with its length."""
+        if self.target.is_cpu and is_short(x.hi.shape, axes):
+            terms = (sliced(axes[0], i, x) for i in range(x.hi.shape[axes[0]]))
+            return functools.reduce(operator.add, terms)
+        words: lanes.Arrays = x.hi, x.low
+        fan_in = (lanes.FAN_IN if x.is_normalised else 8) if self.target.is_cpu else 256
+        while isinstance(n := math.prod(words[0].shape[a] for a in axes), int) and n > 2 * fan_in:
+            if (fewer := lanes.shortened(words, axes, fan_in, sum2.reduce, 0)) is words:
+                break
+            words, fan_in = fewer, max(fan_in, lanes.FAN_IN)
+        return LazyPair(*sum2.reduce(words, axes), False)
+
+    def _contract(self, equation: JaxprEqn, a: Number, b: Number) -> Number:
+        layout = Layout(equation)
+        sizes = [math.prod(shape) for shape in (*layout.shapes, layout.result_shape)]
+        terms = sizes[2] * math.prod(layout.shapes[0][axis] for axis in layout.groups[0][2])
+        is_few = isinstance(terms, int) and terms <= _TERMS_PER_ELEMENT * sum(sizes)
+
+        def product(a: LazyPair, b: LazyPair) -> LazyPair:
+            if layout.is_thin or is_few:
+                x, y = (z.map(partial(layout.as_factor, i)) for i, z in enumerate((a, b)))
+                return self.total(x * y, layout.summed).map(layout.as_result)
+            x, y = (z.map(partial(layout.as_rows, i)) for i, z in enumerate((a, b)))
+            rows = product_of_rows(x, y, self.total, self.target)
+            return rows.map(lambda word: word.reshape(layout.result_shape))
+
+        return a.times(b, product) if isinstance(a, Complex) else product(a, b)
+
+    def _product(self, equation: JaxprEqn, x: Number) -> Number:
+        y = long_products.total(on_parts(scaled, x), equation.params["axes"], True, self.target)
+        return on_parts(unscaled, y)
+
+
+def _running_product(equation: JaxprEqn, x: Number) -> Number:
+    axis, reverse = equation.params["axis"], equation.params["reverse"]
+    return on_parts(unscaled, long_products.running(on_parts(scaled, x), axis, reverse, True))
+
+
+def _tied_low_words(equation: JaxprEqn, x: LazyPair, best: jax.Array) -> jax.Array:
+    """The low words where the high word is the best one, and the worst number elsewhere."""
+    worst = -np.inf if equation.primitive.name.endswith("max") else np.inf
+    return jnp.where(x.hi == best, x.lo, jnp.where(x.hi != x.hi, -worst, worst))
+
+
+def _extreme(equation: JaxprEqn, x: LazyPair) -> LazyPair:
+    reduce = partial(equation.primitive.bind, **equation.params)
+    hi = reduce(x.hi)
+    if x.lo is None:
+        return LazyPair(hi)
+    axes = [axis for axis in equation.params["axes"] if isinstance(axis, int)]
+    return LazyPair(hi, reduce(_tied_low_words(equation, x, jnp.expand_dims(hi, axes))), False)
+
+
+def _place_of_extreme(equation: JaxprEqn, x: LazyPair) -> jax.Array:
+    extreme = jnp.max if equation.primitive.name == "argmax" else jnp.min
+    best = extreme(x.hi, equation.params["axes"], keepdims=True)
+    keys = x.hi if x.lo is None else _tied_low_words(equation, x, best)
+    return equation.primitive.bind(keys, **equation.params)
+
+
+def _scatter_extreme(equation: JaxprEqn, start: LazyPair, indices: Any, x: LazyPair) -> LazyPair:
+    options = scatter_options(equation)
+    scatter = lax.scatter_max if equation.primitive.name.endswith("max") else lax.scatter_min
+    hi = scatter(start.hi, indices, x.hi, **options)
+    old = _tied_low_words(equation, start.dense(), hi)
+    new = _tied_low_words(equation, x.dense(), spread(hi, indices, x.hi, options))
+    return LazyPair(hi, scatter(old, indices, new, **options), False)
+
+
+_SIGNS = {"add": operator.pos, "sub": operator.neg}
+
+
+def _scatter_add(equation: JaxprEqn, start: LazyPair, indices: Any, x: LazyPair) -> LazyPair:
+    groups = scattered(start.hi, indices, x.hi, options := scatter_options(equation))
+    x = x.map(_SIGNS[equation.primitive.name[-3:]])
+    if options["unique_indices"] or groups.size == 1:
+        sums = x.map(groups.total)
+    else:
+        sums = unscaled(digits.sum_by_digits(scaled(x), groups))
+    return where(sums.hi == 0, start, start + sums)
+
+
+def _across_devices(equation: JaxprEqn, *operands: LazyPair) -> list[LazyPair]:
+    axes, options = equation.params["axes"], {}
+    if members := equation.params.get("axis_index_groups"):
+        options = {"axis_index_groups": members}
+    total, largest = (partial(op, axis_name=axes, **options) for op in (lax.psum, lax.pmax))
+    own = [axis for axis in axes if isinstance(axis, int)]  # which `vmap` makes of a name
+    devices = lax.psum(1, [axis for axis in axes if axis not in own])
+
+    def summed(x: LazyPair) -> LazyPair:
+        size = devices * math.prod(x.hi.shape[axis] for axis in own)
+        groups = digits.Groups(total, largest, partial(jnp.expand_dims, axis=own), size)
+        return unscaled(digits.sum_by_digits(scaled(x), groups))
+
+    return [summed(x) if is_number(x) else total(x) for x in operands]
+
+
+def _sort(equation: JaxprEqn, *operands: Any) -> list[Any]:
+    """The words in their order are the keys."""
+    params, (words, structure) = equation.params, jax.tree.flatten(list(operands))
+    count = len(jax.tree.leaves(operands[: params["num_keys"]]))
+    return jax.tree.unflatten(
+        structure, lax.sort(words, params["dimension"], params["is_stable"], count)
+    )

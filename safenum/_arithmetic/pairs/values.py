@@ -1,0 +1,85 @@
+"""The values that this arithmetic computes with. Whatever is no double stays an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.lazy.pair import LazyPair
+from safenum._numbers.pair import Pair
+from safenum._numbers.scaled_pair import ScaledPair
+from safenum._tracing.arithmetic import Rule
+
+Number = LazyPair | Complex
+
+
+def is_number(x: Any) -> bool:
+    return isinstance(x, Number)
+
+
+def lifted(x: jax.Array, word: np.dtype) -> Number:
+    """An array of any numeric type, exactly."""
+    if x.dtype.kind == "c":
+        return Complex(lifted(lax.real(x), word), lifted(lax.imag(x), word))
+    pair = Pair.exactly(x, word)
+    return LazyPair(pair.hi, pair.lo)
+
+
+def parts(x: Number) -> Complex:
+    return x if isinstance(x, Complex) else Complex(x, LazyPair(jnp.zeros_like(x.hi)))
+
+
+def each(fun: Callable[[LazyPair], Any], x: Any) -> Any:
+    """Apply a function to a real number or to both parts of a complex one, and leave an array."""
+    return on_parts(fun, x) if is_number(x) else x
+
+
+def normalised(numbers: Any) -> Any:
+    """Of a pytree of numbers and arrays."""
+    return jax.tree.map(partial(each, LazyPair.normalised), numbers, is_leaf=is_number)
+
+
+def high_words(x: Any) -> Any:
+    """The number in one word."""
+    x = each(lambda part: part.normalised().hi, x)
+    return lax.complex(*x) if isinstance(x, Complex) else x
+
+
+def scaled(x: LazyPair) -> ScaledPair:
+    return ScaledPair(Pair(x.hi, x.lo))
+
+
+def unscaled(x: ScaledPair) -> LazyPair:
+    return LazyPair.of_bare(x.plain())
+
+
+def linear(rule: Rule) -> Rule:
+    """Extend a real-linear rule to complex operands, part by part."""
+
+    def part_by_part(equation: JaxprEqn, *operands: Any) -> Any:
+        if not any(isinstance(x, Complex) for x in operands):
+            return rule(equation, *operands)
+        real, imag = (
+            rule(_of_part(equation, i), *(x[i] if isinstance(x, Complex) else x for x in operands))
+            for i in (0, 1)
+        )
+        if not isinstance(real, list):
+            return Complex(real, imag)
+        kinds = zip(real, imag, (y.aval for y in equation.outvars), strict=True)
+        return [Complex(x, y) if np.iscomplexobj(aval) else x for x, y, aval in kinds]
+
+    return part_by_part
+
+
+def _of_part(equation: JaxprEqn, i: int) -> JaxprEqn:
+    if (fill := equation.params.get("fill_value")) is None:
+        return equation
+    return equation.replace(params={**equation.params, "fill_value": (fill.real, fill.imag)[i]})

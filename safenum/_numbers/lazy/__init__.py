@@ -1,0 +1,1 @@
+"""The pairs that whole programs run in, and their functions."""

@@ -1,0 +1,145 @@
+"""exp, log, sin and their kin, of normalised pairs: reduce the argument, and apply a fit.
+
+Each is within a few u^2. Where it does not serve, at Inf and at the ends of the range, it is NaN.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from safenum._guards.pin import to_bits
+from safenum._numbers.lazy.fits import Fit
+from safenum._numbers.lazy.pair import LazyPair, where, words_of
+from safenum._numbers.tables import precise
+
+_EXP = Fit(lambda mp, r: (mp.expm1(r) - r) / r**2, -0.36, 0.36)
+# The next three take the square of the argument.
+_ATANH = Fit(lambda mp, z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0295)
+_ATAN = Fit(lambda mp, z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.172)
+_SIN = Fit(lambda mp, z: (mp.sinc(mp.sqrt(z)) - 1) / z, 0, 0.82)
+
+
+def _odd(fit: Fit, x: LazyPair) -> LazyPair:
+    x = x.normalised()
+    square = x * x
+    return x + x * square * fit(square)
+
+
+def _reduced(x: LazyPair, period: Any) -> tuple[jax.Array, LazyPair]:
+    """n and x - n period, with that in three words (Cody and Waite, 1980)."""
+    n = jnp.rint(x.hi * float(1 / period))
+    products = [LazyPair(-n) * LazyPair(word) for word in words_of(period, x.hi.dtype, 3)]
+    words = [x.hi + products[0].hi, x.lo, products[0].lo]  # the first sum is exact
+    terms = [LazyPair(word) for word in words if word is not None] + products[1:]
+    return n, functools.reduce(operator.add, terms).normalised()
+
+
+def _split_exp(x: LazyPair) -> tuple[jax.Array, LazyPair]:
+    """n and e such that exp(x) = 2^n (1 + e)."""
+    n, r = _reduced(x, precise().ln2)
+    return n, r + r * r * _EXP(r)
+
+
+def _times_two_to(n: jax.Array, x: LazyPair) -> LazyPair:
+    is_in_range = jnp.abs(n) < 2 * jnp.finfo(n.dtype).maxexp - 4
+    return where(is_in_range, x.normalised().scaled(n.astype(np.int32)), np.nan)
+
+
+def exp(x: LazyPair) -> LazyPair:
+    n, e = _split_exp(x)
+    return _times_two_to(n, e + 1)
+
+
+def expm1(x: LazyPair) -> LazyPair:
+    n, e = _split_exp(x)
+    return where(n == 0, e, _times_two_to(n, e + 1) - 1)
+
+
+def exp2(x: LazyPair, rest: LazyPair | None = None) -> LazyPair:
+    """2^x, times exp(rest)."""
+    whole = jnp.rint(x.hi)
+    t = (x - LazyPair(whole)).normalised() * precise().ln2
+    n, e = _split_exp((t if rest is None else t + rest).normalised())
+    return _times_two_to(whole + n, e + 1)
+
+
+def _split_log(x: LazyPair, less_one: LazyPair | None = None) -> tuple[LazyPair, LazyPair]:
+    """k and log m, for x = 2^k m with m near 1. `less_one` is x - 1, if that is known better."""
+    info, word = jnp.finfo(x.hi.dtype), x.hi.dtype
+    bits = to_bits(x.hi).view(f"int{info.bits}")
+    k = ((bits - word.type(math.sqrt(0.5)).view(bits.dtype)) >> info.nmant).astype(np.int32)
+    m = x.scaled(-k)
+    above = m - 1 if less_one is None else where(k == 0, less_one, m - 1)
+    half = _odd(_ATANH, above.normalised() / (m + 1))
+    is_normal = (x.hi >= info.tiny) & (x.hi <= info.max)
+    return LazyPair(k.astype(word)), where(is_normal, half.map(lambda w: w + w), np.nan)
+
+
+def log(x: LazyPair, less_one: LazyPair | None = None) -> LazyPair:
+    k, rest = _split_log(x, less_one)
+    return k * precise().ln2 + rest
+
+
+def log1p(x: LazyPair) -> LazyPair:
+    is_tiny = jnp.abs(x.hi) < float(jnp.finfo(x.hi.dtype).eps) ** 3  # half of it could underflow
+    return where(is_tiny, x, log((x + 1).normalised(), x))
+
+
+def log2(x: LazyPair) -> LazyPair:
+    k, rest = _split_log(x)
+    return k + rest * (1 / precise().ln2)
+
+
+def power(x: LazyPair, y: LazyPair) -> LazyPair:
+    """For x > 0. Its exponent is multiplied by y exactly, so a large result loses no digits."""
+    k, rest = _split_log(x)
+    small = y * rest if y.lo is None else y * rest + k * LazyPair(y.lo) * precise().ln2
+    return exp2(k * LazyPair(y.hi), small)
+
+
+def cbrt(x: LazyPair) -> LazyPair:
+    """One step of Halley's method, which is cubic, from the plain root."""
+    y = LazyPair(jnp.cbrt(x.hi))
+    rest = (x / (y * y) - y).normalised()
+    step = rest / 3
+    return y + step - LazyPair(step.hi * (step.hi / y.hi))
+
+
+def _turned(quarters: jax.Array, r: LazyPair) -> tuple[LazyPair, LazyPair]:
+    """The sine and cosine of r plus that many right angles."""
+    sine = _odd(_SIN, r).normalised()
+    cosine = (1 - sine * sine).sqrt()
+    n = (quarters - 4 * jnp.floor(quarters / 4)).astype(np.int32)
+    a, b = where(n & 1 == 0, sine, cosine), where(n & 1 == 0, cosine, sine)
+    return where(n & 2 == 0, a, -a), where((n + 1) & 2 == 0, b, -b)
+
+
+def sin_and_cos(x: LazyPair) -> tuple[LazyPair, LazyPair]:
+    """For |x| up to 1 / (16 u), where the plain quotient by pi / 2 is still near enough."""
+    n, r = _reduced(x, precise().pi / 2)
+    return _turned(n, where(jnp.abs(x.hi) < 1 / (8 * jnp.finfo(n.dtype).eps), r, np.nan))
+
+
+def sin_and_cos_of_pi_times(x: LazyPair) -> tuple[LazyPair, LazyPair]:
+    x = (x - LazyPair(2 * jnp.rint(x.hi / 2))).normalised()
+    n = jnp.rint(2 * x.hi)
+    return _turned(n, (x - LazyPair(n / 2)).normalised() * precise().pi)
+
+
+def atan2(y: LazyPair, x: LazyPair) -> LazyPair:
+    pi, a, b = precise().pi, abs(y), abs(x)
+    is_steep = a.hi > b.hi
+    t = (where(is_steep, b, a) / where(is_steep, a, b)).normalised()
+    is_far = t.hi > math.tan(math.pi / 8)
+    angle = _odd(_ATAN, where(is_far, (t - 1) / (t + 1), t))
+    angle = where(is_far, angle + pi / 4, angle)
+    angle = where(is_steep, pi / 2 - angle, angle)
+    angle = where(jnp.signbit(x.hi), pi - angle, angle)
+    return where(jnp.signbit(y.hi), -angle, angle)

@@ -1,0 +1,69 @@
+"""Polynomials that fit a smooth function to the precision of a pair. They are made on first use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from safenum._compat.compiler import repeat
+from safenum._numbers.lazy.pair import LazyPair, words_of
+from safenum._numbers.tables import precise
+
+_MOST_UNROLLED, _STEPS_IN_A_TURN = 20, 4  # the CPU's compiler gives up on a longer chain
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`function(mp, t)` on an interval, to an absolute u^2: its Chebyshev series, cut short."""
+
+    function: Callable[[Any, Any], Any]
+    start: float
+    stop: float
+    nodes: int = 32  # even, so that none is the middle
+
+    def __call__(self, t: LazyPair) -> LazyPair:
+        """By Horner's rule, which needs only one word for the terms below a roundoff."""
+        t = t.normalised()
+        head, tail = _coefficients(self, t.hi.dtype)
+        rest = functools.reduce(lambda y, c: y * t.hi + c, tail[::-1], jnp.zeros_like(t.hi))
+        y = LazyPair(jnp.full_like(t.hi, head[0, 0]), rest * t.hi + head[0, 1], False)
+
+        def steps(y: LazyPair, rows: Any) -> LazyPair:
+            return functools.reduce(lambda y, c: y * t + LazyPair(*c), rows, y)
+
+        if len(head) <= _MOST_UNROLLED:
+            return steps(y, head[1:])
+        count, first = divmod(len(head) - 1, _STEPS_IN_A_TURN)
+        blocks = jnp.asarray(head[1 + first :].reshape(count, -1, 2))
+        return repeat(count, lambda i, y: steps(y, blocks[i]), steps(y, head[1 : 1 + first]))
+
+
+@functools.cache
+def _coefficients(fit: Fit, word: np.dtype) -> tuple[np.ndarray, list[Any]]:
+    """Those of the powers of t that need two words, from the highest down, and the others."""
+    mp, roundoff, n = precise(), float(jnp.finfo(word).epsneg), fit.nodes
+    middle, half = (mp.mpf(fit.stop) + fit.start) / 2, (mp.mpf(fit.stop) - fit.start) / 2
+    cosines = [mp.cospi(mp.mpf(j) / (2 * n)) for j in range(4 * n)]
+    values = [fit.function(mp, middle + half * cosines[2 * j + 1]) for j in range(n)]
+    series = [
+        mp.fdot(values, (cosines[k * (2 * j + 1) % (4 * n)] for j in range(n))) * min(k + 1, 2) / n
+        for k in range(n)
+    ]
+    powers = np.array([mp.zero])
+    for c in chebyshev.cheb2poly(series[: _count(series, roundoff**2 / 4)])[::-1]:
+        powers = np.append(c, powers / half) - np.append(powers * (middle / half), 0)
+    radius = max(-fit.start, fit.stop)
+    count = _count([c * radius**k for k, c in enumerate(powers)], roundoff)
+    head = np.array([words_of(c, word, 2) for c in powers[count - 1 :: -1]])
+    return head, [word.type(float(c)) for c in powers[count:-1]]
+
+
+def _count(terms: list[Any], tolerance: float) -> int:
+    """How many of the terms to take, so that the others add up to less than `tolerance`."""
+    return int((np.cumsum([abs(float(term)) for term in terms[::-1]]) > tolerance).sum())

@@ -1,0 +1,183 @@
+"""Pairs that are normalised only where an operation needs it, which makes them 3 times as fast.
+
+As in `bare.py`, the high word alone holds Inf, NaN and the sign of zero, and errors are a few u^2
+of the operands. Until it is normalised, the high word is what plain arithmetic would give.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from safenum._compat.compiler import REASSOCIATES, end_of_chain
+from safenum._compat.sharding import zeros_like
+from safenum._guards.pin import cast, pin, to_bits
+from safenum._numbers.divide import divide, square_root
+from safenum._numbers.pair import Pair
+from safenum._numbers.products import has_fma, product_and_error
+from safenum._numbers.scaling import power_of_two
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["hi", "lo"], meta_fields=["is_normalised"]
+)
+@dataclass(frozen=True, eq=False)
+class LazyPair:
+    """hi + lo. Once normalised, hi is the nearest float, and lo is 0 beside Inf or NaN.
+
+    The other operand of an operator may be a Python or mpmath number.
+    """
+
+    hi: Any
+    lo: Any = None  # a zero that costs nothing
+    is_normalised: bool = True
+
+    @classmethod
+    def of_bare(cls, x: Pair) -> LazyPair:
+        return cls(x.hi, x.lo, x.lo is None)
+
+    def like(self, number: Any) -> LazyPair:
+        """A constant in words of this type."""
+        if isinstance(number, LazyPair):
+            return number
+        hi, lo = words_of(number, self.hi.dtype, 2)
+        return LazyPair(hi, lo or None)
+
+    @property
+    def low(self) -> jax.Array:
+        return zeros_like(self.hi) if self.lo is None else self.lo
+
+    def dense(self) -> LazyPair:
+        return LazyPair(self.hi, self.low, self.is_normalised)
+
+    def normalised(self) -> LazyPair:
+        """A low word that Inf, NaN or an overflow has spoilt is dropped."""
+        if self.is_normalised:
+            return self
+        total = _rounded(lax.add(self.hi, self.lo))
+        rest = lax.sub(self.lo, lax.sub(total, self.hi))
+        counts = lax.is_finite(rest) & (self.lo != 0)
+        hi, lo = lax.select(counts, total, self.hi), lax.select(counts, rest, zeros_like(rest))
+        return end_of_chain(LazyPair(hi, lo))
+
+    def rounded(self, dtype: np.dtype) -> jax.Array:
+        """The nearest float. On the way to a narrower type, the high word is rounded to odd."""
+        x = self.normalised()
+        if x.lo is None or dtype == x.hi.dtype:
+            return cast(x.hi, dtype)
+        bits = to_bits(x.hi)
+        odd = jnp.where((x.lo < 0) != (x.hi < 0), bits - 1, bits) | 1
+        return cast(lax.bitcast_convert_type(jnp.where(x.lo == 0, bits, odd), x.hi.dtype), dtype)
+
+    def map(self, move: Callable[[Any], Any]) -> LazyPair:
+        """Apply a function that only moves, negates or exactly scales numbers."""
+        return jax.tree.map(move, self)
+
+    def scaled(self, exponent: jax.Array) -> LazyPair:
+        """Times 2^exponent, in two steps, since that power may be out of range."""
+        half = exponent >> 1
+        first, second = (power_of_two(e, self.hi.dtype) for e in (half, exponent - half))
+        x = self.map(lambda word: _rounded(word * first) * second)
+        return LazyPair(x.hi, x.lo, x.lo is None)
+
+    def __neg__(self) -> LazyPair:
+        return self.map(lax.neg)
+
+    def __abs__(self) -> LazyPair:
+        x = self.normalised()
+        return LazyPair(lax.abs(x.hi), None if x.lo is None else jnp.where(x.hi < 0, -x.lo, x.lo))
+
+    def __add__(self, other: Any) -> LazyPair:
+        """Knuth's two-sum of the high words."""
+        a, b = self.hi, (y := self.like(other)).hi
+        total = _rounded(lax.add(a, b))
+        virtual = _rounded(lax.sub(total, a))
+        error = lax.add(lax.sub(a, lax.sub(total, virtual)), lax.sub(b, virtual))
+        lows = [z.lo for z in (self, y) if z.lo is not None]
+        return end_of_chain(LazyPair(total, _total([*lows, error]), False))
+
+    def __mul__(self, other: Any) -> LazyPair:
+        x, y = self, self.like(other)
+        product, error = product_and_error(x.hi, y.hi)
+        if not has_fma(product.dtype):
+            error = jnp.where(_is_near_underflow(x.hi, y.hi, product), 0, error)
+        terms = [error] if y.lo is None else [error, lax.mul(x.hi, y.lo)]
+        if x.lo is not None:  # if both have cancelled, the product of the low words counts
+            terms += [lax.mul(x.lo, y.hi if x.is_normalised or y.is_normalised else y.hi + y.lo)]
+        return end_of_chain(LazyPair(product, _total(terms), False))
+
+    def __truediv__(self, other: Any) -> LazyPair:
+        y = self.like(other).normalised()
+        hi = divide(jnp.asarray(self.hi), jnp.asarray(y.hi))
+        return self._corrected(hi, LazyPair(hi) * y, y.hi)
+
+    def sqrt(self) -> LazyPair:
+        x = self.normalised()
+        hi = square_root(x.hi)
+        return x._corrected(hi, LazyPair(hi) * LazyPair(hi), hi + hi)
+
+    def _corrected(self, hi: jax.Array, back: LazyPair, slope: Any) -> LazyPair:
+        """Newton's step from `back` to this number. There is none at an exact zero, as 1 / Inf."""
+        rest = _rounded(self.hi - back.hi) - back.lo
+        if not has_fma(hi.dtype):
+            rest = jnp.where(_is_near_underflow(hi, slope), 0, rest)
+        rest = jnp.where(_is_near_underflow(back.hi), 0, rest)
+        step = (rest if self.lo is None else rest + self.lo) * (1 / slope)
+        return end_of_chain(LazyPair(hi, jnp.where(lax.is_finite(step), step, 0), False))
+
+    def floor(self) -> LazyPair:
+        x = self.normalised()
+        whole = lax.floor(x.hi)
+        if x.lo is None:
+            return LazyPair(whole)
+        return LazyPair(whole, jnp.where(whole == x.hi, lax.floor(x.lo), 0), False)
+
+    def __sub__(self, other: Any) -> LazyPair:
+        return self + -self.like(other)
+
+    def __rsub__(self, other: Any) -> LazyPair:
+        return -self + other
+
+    def __rtruediv__(self, other: Any) -> LazyPair:
+        return self.like(other) / self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def where(test: jax.Array, x: Any, y: Any) -> LazyPair:
+    """One of the two may be a constant."""
+    x, y = (x, x.like(y)) if isinstance(x, LazyPair) else (y.like(x), y)
+    lows = [np.zeros((), z.hi.dtype) if z.lo is None else z.lo for z in (x, y)]
+    hi = jnp.where(test, x.hi, y.hi)
+    lo = None if x.lo is y.lo is None else jnp.broadcast_to(jnp.where(test, *lows), hi.shape)
+    return LazyPair(hi, lo, x.is_normalised and y.is_normalised)
+
+
+def words_of(number: Any, dtype: np.dtype, count: int) -> list[Any]:
+    """Floats that add up to a Python or mpmath number, the largest first."""
+    head = dtype.type(float(number))
+    rest = number - float(head) if np.isfinite(head) else 0
+    return [head, *(words_of(rest, dtype, count - 1) if count > 1 else ())]
+
+
+def _total(terms: list[Any]) -> jax.Array:
+    return functools.reduce(operator.add, terms)
+
+
+def _rounded(x: jax.Array) -> jax.Array:
+    """Stops (a + c) - c becoming a."""
+    return pin(x) if REASSOCIATES else x
+
+
+def _is_near_underflow(*words: Any) -> jax.Array:
+    """Whether a part of one of them, or its rounding error, may be flushed."""
+    info = jnp.finfo(words[0].dtype)
+    return functools.reduce(lax.min, map(lax.abs, words)) < info.tiny * 2 ** (info.nmant + 5)
