@@ -142,8 +142,8 @@ def test_comparisons_rounding_and_casts_see_the_low_word(word):
     tiny = float(np.finfo(word).eps) ** 1.5
     wholes = [0, 1, 0.5, 1.5, 2.5, 2**31, 2**24, 2**53, 2**63, 2**64, 1e30]
     hi, lo = np.meshgrid([*wholes, *np.negative(wholes)], [0, tiny, -tiny])
-    hi, lo = hi.ravel().astype(word), (lo * np.maximum(abs(hi), 1) * 777).ravel().astype(word)
-    integers = ["int32", "uint32", "int8", "bool"] + ["int64", "uint64"] * (word == "float64")
+    hi, lo = hi.ravel().astype(word), (lo * np.maximum(abs(hi), 1) * 77).ravel().astype(word)
+    integers = ["int32", "uint32", "int16", "bool"] + ["int64", "uint64"] * (word == "float64")
     roundings = [lax.floor, lax.ceil, *(REAL[method.name] for method in lax.RoundingMethod)]
 
     def run(hi, lo):

@@ -64,7 +64,7 @@ EITHER = {
         "products": (lambda x: (x.prod(0), lax.cumprod(x, 0, True)), (40, 2)),
     },
     "products": {
-        "dot": (jnp.vdot, (900,), (900,)),
+        "dot": (lambda x: jnp.vdot(x, x), (900,)),
         "thin": (jnp.matmul, (30, 90), (90,)),
         "small": (jnp.matmul, (5, 3, 3), (5, 3, 3)),
         "sliced": (partial(jnp.einsum, "kbi,jbk->bij"), (70, 2, 50), (45, 2, 70)),
@@ -233,7 +233,7 @@ def spectra(word):
         np.array([-1, -1, -1, 0, 0, 0, 1, 1, 1]),
         eps ** np.linspace(0, 2, 9),
         np.zeros(9),
-        np.arange(9) * float(np.finfo(word).max) / 64,
+        np.arange(9) / 64 * float(np.finfo(word).max),
     ]
 
 

@@ -48,7 +48,7 @@ def bits(hi, lo, exact, scale=None):
     """How many bits of a pytree are right, normwise. Integers, Inf and NaN must be equal."""
     errors, sizes = [], []
     for a, b, want in zip(*map(jax.tree.leaves, (hi, lo, exact)), strict=True):
-        assert a.shape == np.shape(want)
+        assert a.shape == np.shape(want), (a.shape, np.shape(want))
         for x, y, z in zip(np.ravel(a).tolist(), np.ravel(b).tolist(), np.ravel(want), strict=True):
             if is_float(a) and mpmath.isfinite(z) and np.isfinite(x):
                 with mpmath.workprec(256):
@@ -72,4 +72,5 @@ def bits_of(funs, operands, **jit_options):
 
 
 def assert_bits(found, least):
-    assert {name: round(n, 1) for name, n in found.items() if not n >= least} == {}
+    short = {name: round(n, 1) for name, n in found.items() if not n >= least}
+    assert not short, short

@@ -52,12 +52,15 @@ def householder(a: Array, pivoting: bool = False, **_: Any) -> tuple[Array, Arra
             sizes = jnp.where(columns >= j, _norms(jnp.where(rows >= j, a, 0)), -1)
             places = swapped(columns, j, lax.argmax(sizes.ravel(), 0, np.int32))
             a, order = a[:, places], order[places]
-        head = row(x := column(a, j), j)
-        norm = _norms(jnp.where(rows >= j, x, 0))
+        x = jnp.where(rows >= j, column(a, j), 0)
+        size = _nonzero(abs(x).max()).astype(a.dtype)  # near underflow, v would have few digits
+        head = row(x := x / size, j)
+        norm = jnp.sqrt((jnp.conj(x) * x).real.sum())
         is_done = ((x == 0) | (rows <= j)).all() & (head.imag == 0)
         beta = jnp.where(is_done, head, jnp.where(head.real < 0, norm, -norm).astype(a.dtype))
         tau = (beta - head) / _nonzero(beta)
-        x = jnp.where(rows > j, x / _nonzero(head - beta), jnp.where(rows == j, beta, x))
+        x = jnp.where(rows > j, x / _nonzero(head - beta), column(a, j))
+        x = jnp.where((rows == j) & ~is_done, beta * size, x)
         a = jnp.where(columns > j, _reflected(a, x, j, jnp.conj(tau)), jnp.where(columns == j, x, a))
         return a, lax.dynamic_update_slice_in_dim(taus, tau[0], j, 0), order
 

@@ -37,6 +37,11 @@ def _logistic(x: Array) -> Array:
     return jnp.where(x < 0, decay, 1) / (1 + decay)
 
 
+def _rsqrt(x: Array) -> Array:
+    scale = jnp.where(x < 2.0**-60, 2.0**40, 1)  # or the root's low word could underflow
+    return scale / jnp.sqrt(x * (scale * scale))
+
+
 def _cosine_of_asin(x: Array) -> Array:
     return jnp.sqrt((1 - x) * (1 + x))
 
@@ -55,7 +60,6 @@ def rounded(x: Array, rounding_method: int) -> Array:
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "sinh": _odd(lambda x: ((e := jnp.expm1(x)) + e / (e + 1)) * 0.5),
     "cosh": lambda x: ((e := jnp.exp(abs(x))) + 1 / e) * 0.5,
-    "tanh": _odd(lambda x: -(e := jnp.expm1(-2 * x)) / (e + 2)),
     "asinh": _odd(lambda x: jnp.log1p(x + x * (x / (1 + hypot(x, jnp.ones_like(x)))))),
     "acosh": lambda x: jnp.log1p(x - 1 + jnp.sqrt(x - 1) * jnp.sqrt(x + 1)),
     "atanh": _odd(lambda x: jnp.log1p(2 * x / (1 - x)) * 0.5),
@@ -69,5 +73,5 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "logistic": _logistic,
     "exp2m1": lambda x: jnp.where(x < 1, jnp.expm1(times(x, precise().ln2)), lax.exp2(x) - 1),
     "log2p1": lambda x: times(jnp.log1p(x), 1 / precise().ln2),
-    "rsqrt": lambda x: 1 / jnp.sqrt(x),
+    "rsqrt": _rsqrt,
 }

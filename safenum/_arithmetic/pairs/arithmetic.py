@@ -50,7 +50,7 @@ class Pairs(Arithmetic[Any]):
     def __init__(self, target: Target, stores: bool = True) -> None:
         self.target, self.word, self.stores = target, target.word, stores and target.is_cpu
         self.one_word = OneWord({}, self.word)
-        self.cuts: set[Any] = set()
+        self.cuts: dict[Any, bool] = {}
         self.compiled: dict[Any, Callable[..., Any]] = {}
         self.cheap_rules: dict[str, Rule] = {
             **ELEMENTWISE_RULES,
@@ -97,8 +97,8 @@ class Pairs(Arithmetic[Any]):
     def carried(self, x: Any, in_loop: bool = False) -> Any:
         return each(lambda part: part.normalised().dense(), x)
 
-    def store(self, x: Any) -> Any:
-        x = normalised(x)
+    def store(self, x: Any, normalises: bool = True) -> Any:
+        x = normalised(x) if normalises else x
         return lanes.materialize(x) if self.stores and len(jax.tree.leaves(x)) > 1 else x
 
     def is_whole(self, equation: JaxprEqn) -> bool:
@@ -111,7 +111,9 @@ class Pairs(Arithmetic[Any]):
             results = self._results(walker.inside(equation), equation, operands)
         results = results if type(results) is list else [results]
         pairs = zip(results, equation.outvars, strict=False)  # a formula may give more
-        return [self.store(y) if is_number(y) and v in self.cuts else y for y, v in pairs]
+        return [
+            self.store(y, self.cuts[v]) if is_number(y) and v in self.cuts else y for y, v in pairs
+        ]
 
     def _results(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
         name = equation.primitive.name
@@ -151,7 +153,7 @@ class Pairs(Arithmetic[Any]):
         else:
             (y,) = self.run(trace(formula, *(x.aval for x in equation.invars)), xs, walker)
         (plain,) = self._in_one_word(equation, *xs)
-        return self.store(on_parts(lambda part, word: or_else(part, word.hi), y, plain))
+        return self.store(on_parts(partial(or_else, xs), y, plain))
 
     def _formula(self, walker: Walker[Any], equation: JaxprEqn, *operands: Any) -> list[Any]:
         avals: list[Any] = [atom.aval for atom in equation.invars]

@@ -32,6 +32,10 @@ def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
     return functools.reduce(lambda y, c: y * x + c, coefficients[::-1]) * jnp.ones_like(x)
 
 
+def _cumsum(x: Array, **params: Any) -> Array:
+    return windows.running(operator.add, jnp.where(x == 0, 0, x), **params)  # it starts from +0
+
+
 def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> list[Array]:
     axis %= x.ndim
     values, places = lax.sort((x, -lax.broadcasted_iota(np.int32, x.shape, axis)), axis, num_keys=2)
@@ -65,11 +69,12 @@ def _scatter(start: Array, indices: Array, x: Array, *, update_jaxpr: Jaxpr, **p
 
 
 _POOLS = {"sum": (jnp.sum, 0.0), "max": (jnp.max, -np.inf), "min": (jnp.min, np.inf)}
-_PREFIXES = {"sum": operator.add, "max": lax.max, "min": lax.min, "logsumexp": jnp.logaddexp}
+_PREFIXES = {"max": lax.max, "min": lax.min, "logsumexp": jnp.logaddexp}
 
 FORMULAS: dict[str, Formula] = {
     **{f"reduce_window_{name}": partial(windows.pool, *how) for name, how in _POOLS.items()},
     **{f"cum{name}": partial(windows.running, how) for name, how in _PREFIXES.items()},
+    "cumsum": _cumsum,
     **dict.fromkeys(("scatter", "scatter-mul", "scatter_mul"), _scatter),
     "round": lambda x, rounding_method, **_: real.rounded(x, rounding_method),
     "integer_pow": lambda x, y, **_: 1 / lax.integer_pow(x, -y) if y else jnp.ones_like(x),

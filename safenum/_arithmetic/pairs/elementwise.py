@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Literal
 
 from safenum._arithmetic.pairs.values import Number, each, is_number, lifted, linear, parts
 from safenum._compat.jaxprs import bind_again
@@ -38,6 +39,16 @@ def move(equation: JaxprEqn, *operands: Any) -> list[Any]:
 
 def multiply(x: Any, y: Any) -> Any:
     return x.times(y) if isinstance(x, Complex) else x * y
+
+
+def _product(equation: JaxprEqn, *factors: Any) -> Any:
+    """A literal power of two is exact."""
+    for atom, factor, x in zip(equation.invars, factors, factors[::-1], strict=True):
+        is_literal = isinstance(atom, Literal) and np.isrealobj(atom.val) and not np.ndim(atom.val)
+        if is_literal and abs(math.frexp(atom.val)[0]) == 0.5:  # type: ignore[union-attr]
+            y = x.map(functools.partial(lax.mul, factor.hi))
+            return LazyPair(y.hi, y.lo, y.lo is None)
+    return multiply(*factors)
 
 
 def _positive_power(x: Number, n: int) -> Number:
@@ -168,7 +179,7 @@ ELEMENTWISE_RULES: dict[str, Rule] = {
     **dict.fromkeys(("add", "add_any"), linear(lambda _, x, y: x + y)),
     **dict.fromkeys(("fma", "fmuladd"), lambda _, *xs: _multiply_add(*xs)),
     "sub": linear(lambda _, x, y: x - y),
-    "mul": lambda _, x, y: multiply(x, y),
+    "mul": _product,
     "div": lambda _, x, y: x / y,
     "sqrt": lambda _, x: x.sqrt(),
     "square": lambda _, x: multiply(x, x),

@@ -46,11 +46,11 @@ def fft(store: Store, equation: JaxprEqn, x: Number) -> Number:
         return swapped(dft(swapped(z), store))
 
     if kind == "RFFT":
-        z = jax.tree.map(lambda word: word[..., : lengths[-1] // 2 + 1], along(-1, z))
+        z = _of_real(z.real, store)
     for axis in range(-len(lengths), -1):
         z = along(axis, z)
     if kind != "RFFT":
-        z = along(-1, _mirrored(z, lengths[-1]) if kind == "IRFFT" else z)
+        z = parts(_to_real(z, lengths[-1], store)) if kind == "IRFFT" else dft(z, store)
     if is_inverse:
         z = on_parts(lambda part: part * (1 / precise().mpf(math.prod(lengths))), _conjugate(z))
     return z.real if kind == "IRFFT" else z
@@ -74,11 +74,41 @@ def _take(z: Any, index: Any) -> Any:
     return jax.tree.map(lambda word: jnp.take(word, index, -1, mode="clip"), z)
 
 
-def _mirrored(z: Complex, n: int) -> Complex:
-    """The whole spectrum of a real signal, from its first half."""
-    k = np.arange(n).reshape([1] * (z.real.hi.ndim - 1) + [n])
-    real, imag = _take(z, np.minimum(k, n - k).ravel())
-    return Complex(real, where(2 * k % n == 0, 0, where(2 * k > n, -imag, imag)))
+def _of_real(x: LazyPair, store: Store) -> Complex:
+    """Half of the spectrum. At an even length, the samples are taken two to a complex number."""
+    n = x.hi.shape[-1]
+    if n % 2:
+        z = jax.tree.map(lambda word: word[..., : n // 2 + 1], dft(parts(x), store))
+    else:
+        z = dft(Complex(*(x.map(lambda word, i=i: word[..., i::2]) for i in (0, 1))), store)
+        z = jax.tree.map(lambda word: word * 0.5, _unpacked(z, n, n // 2 + 1))
+    return store(_real_at_the_ends(z, n))
+
+
+def _to_real(z: Complex, n: int, store: Store) -> LazyPair:
+    """The DFT of the Hermitian sequence that starts with `z`."""
+    z, k = _real_at_the_ends(z, n), np.arange(n)
+    if n % 2:
+        real, imag = _take(z, np.minimum(k, n - k))
+        return dft(Complex(real, where(_along_last(2 * k > n, real), -imag, imag)), store).real
+    y = _conjugate(dft(store(_unpacked(z, n, n // 2)), store))
+    return jax.tree.map(lambda *words: lax.collapse(jnp.stack(words, -1), words[0].ndim - 1), *y)
+
+
+def _unpacked(z: Complex, n: int, count: int) -> Complex:
+    """(a + b) - i w^k (a - b), for a = z[k] and b = conj z[n/2 - k]. It serves both directions."""
+    k, size = np.arange(count), z.real.hi.shape[-1]
+    a, b = _take(z, k % size), _conjugate(_take(z, (n // 2 - k) % size))
+    even, odd = on_parts(add, a, b), on_parts(sub, a, b).times(_constant(_roots(n, count), z.real))
+    return Complex(even.real + odd.imag, even.imag - odd.real)
+
+
+def _real_at_the_ends(z: Complex, n: int) -> Complex:
+    return Complex(z.real, where(_along_last(2 * np.arange(n // 2 + 1) % n == 0, z.real), 0, z.imag))
+
+
+def _along_last(table: Any, like: LazyPair) -> Any:
+    return table[(None,) * (like.hi.ndim - 1)]
 
 
 def dft(z: Complex, store: Store) -> Complex:
@@ -90,7 +120,7 @@ def dft(z: Complex, store: Store) -> Complex:
     chirp = _constant(_chirp(n), z.real)
     wrapped = np.minimum(k := np.arange(size), size - k)
     kernel = on_parts(
-        lambda part: where((wrapped < n)[(None,) * (part.hi.ndim - 1)], part, 0).dense(),
+        lambda part: where(_along_last(wrapped < n, part), part, 0).dense(),
         _take(_conjugate(chirp), wrapped),
     )
     padding = [(0, 0)] * (z.real.hi.ndim - 1) + [(0, size - n)]
@@ -150,7 +180,7 @@ def _butterfly(xs: list[Complex]) -> list[Complex]:
 
 
 def _constant(tables: tuple[Table, Table], like: LazyPair) -> Complex:
-    pairs = (Pair.of_table(t[(None,) * (like.hi.ndim - 1)], like.hi.dtype) for t in tables)
+    pairs = (Pair.of_table(_along_last(t, like), like.hi.dtype) for t in tables)
     return jax.tree.map(jnp.asarray, Complex(*(LazyPair(x.hi, x.lo) for x in pairs)))
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -12,7 +13,7 @@ from jax import lax
 from safenum._arithmetic.pairs.elementwise import compare
 from safenum._numbers.lazy import elementary, special
 from safenum._numbers.lazy.elementary import sin_and_cos, sin_and_cos_of_pi_times
-from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._numbers.lazy.pair import LazyPair, is_near_underflow, where
 
 
 def _power(x: LazyPair, y: LazyPair) -> LazyPair:
@@ -45,7 +46,7 @@ def _tangent(sine: LazyPair, cosine: LazyPair) -> LazyPair:
 
 FUNCTIONS: dict[str, Callable[..., LazyPair]] = {
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "exp2", "cbrt", "atan2")},
-    **{name: getattr(elementary, name) for name in ("log", "log1p", "log2")},
+    **{name: getattr(elementary, name) for name in ("log", "log1p", "log2", "tanh")},
     **{name: getattr(special, name) for name in ("erf", "erfc", "erf_inv", "lgamma", "digamma")},
     "pow": _power,
     "rem": _remainder,
@@ -58,7 +59,14 @@ FUNCTIONS: dict[str, Callable[..., LazyPair]] = {
 }
 
 
-def or_else(y: LazyPair, plain: Any) -> LazyPair:
-    """With Inf, NaN and the sign of zero as plain arithmetic has them."""
-    y = y.normalised()
-    return where(lax.is_finite(y.hi) & ((y.hi != 0) | (plain != 0)), y, LazyPair(plain))
+def or_else(operands: Sequence[Any], y: LazyPair, plain: LazyPair) -> LazyPair:
+    """`y`, with Inf, NaN and the sign of zero from the plain result.
+
+    Near underflow `y` has no low word, and is the better only if an operand has one.
+    """
+    y, numbers = y.normalised(), jax.tree.leaves(operands, lambda x: isinstance(x, LazyPair))
+    is_plain = is_near_underflow(jnp.maximum(abs(y.hi), abs(plain.hi)))
+    for x in numbers:
+        if isinstance(x, LazyPair) and x.lo is not None:
+            is_plain &= (x.lo == 0) | (y.hi == plain.hi)
+    return where(lax.is_finite(y.hi) & ~is_plain, y, plain)

@@ -1,4 +1,10 @@
-"""Products of large matrices of pairs: of a[batch, i, k] with b[batch, j, k], over k."""
+"""Products of large matrices of pairs: of a[batch, i, k] with b[batch, j, k], over k.
+
+Ozaki, Ogita, Oishi and Rump, "Error-free transformations of matrix multiplication" (2012). Each
+row is cut into slices so short that the backend's products of them are exact. What is left after a
+word's worth of slices needs only a plain product. A loop over the products keeps both the
+program and the memory small.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +12,26 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from safenum._arithmetic.pairs.values import scaled, unscaled
-from safenum._arithmetic.sums import products
-from safenum._numbers.lazy.pair import LazyPair
-from safenum._numbers.scaled_pair import ScaledPair
+from safenum._compat.compiler import repeat
+from safenum._compat.sharding import zeros_like
+from safenum._numbers.lazy.pair import LazyPair, is_near_underflow, where
 from safenum._numbers.scaling import exponent_of, power_of_two
-from safenum._tracing.target import Target
+
+_SHORTEST_RUN = 512
+_END = 0
+
+Total = Callable[[LazyPair, tuple[int, ...]], LazyPair]
 
 
-def product_of_rows(
-    a: LazyPair, b: LazyPair, total: Callable[..., LazyPair], target: Target
-) -> LazyPair:
-    """By slices, whose error goes with the rows' largest entries. Balancing bounds that normwise."""
-
-    def dots(a: ScaledPair, b: ScaledPair) -> ScaledPair:
-        return scaled(total(unscaled(a) * unscaled(b), (2,)).normalised())
-
-    def product(a: ScaledPair, b: ScaledPair) -> ScaledPair:
-        if target.is_cpu and products.is_large(a, b):
-            return products.in_blocks(a, b, product)
-        return products.with_all_bits(a, b, dots, target)
-
-    return unscaled(product(*map(scaled, _balanced(a, b))))
+def product_of_rows(a: LazyPair, b: LazyPair, total: Total) -> LazyPair:
+    """Normwise within a few u^2 |a| |b|, and for each entry within the bound of a plain product."""
+    plain = _dot(a.hi, b.hi)
+    y = _in_runs(*_balanced(a, b), total).normalised()
+    is_plain = ~lax.is_finite(y.hi) | is_near_underflow(jnp.maximum(abs(y.hi), abs(plain)))
+    return where(is_plain, LazyPair(plain), y)
 
 
 def _balanced(a: LazyPair, b: LazyPair) -> tuple[LazyPair, LazyPair]:
@@ -37,11 +39,79 @@ def _balanced(a: LazyPair, b: LazyPair) -> tuple[LazyPair, LazyPair]:
 
     def largest_and_room(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         info, size = jnp.finfo(x.dtype), lax.abs(x)
-        least = jnp.min(jnp.where(size == 0, info.max, size), 1, keepdims=True)
+        largest, least = lax.reduce(
+            (size, lax.select(size > 0, size, lax.full_like(size, np.inf))),
+            (np.zeros((), x.dtype), np.array(np.inf, x.dtype)),
+            lambda p, q: (lax.max(p[0], q[0]), lax.min(p[1], q[1])),
+            (1,),
+        )
         room = exponent_of(least) - (info.minexp + 2 * info.nmant)
-        return exponent_of(jnp.max(size, 1, keepdims=True)), jnp.maximum(room, 0)
+        return exponent_of(largest), jnp.maximum(room, 0)
 
     (a_size, a_room), (b_size, b_room) = largest_and_room(a.hi), largest_and_room(b.hi)
-    shift = jnp.clip((a_size - b_size) >> 1, -b_room, a_room)
+    shift = jnp.clip((a_size - b_size) >> 1, -b_room, a_room)[:, None]
     down, up = (power_of_two(sign * shift, a.hi.dtype) for sign in (-1, 1))
     return a.map(lambda word: word * down), b.map(lambda word: word * up)
+
+
+def _in_runs(a: LazyPair, b: LazyPair, total: Total) -> LazyPair:
+    """A long sum is cut into runs, since a longer run needs shorter slices, and so more of them."""
+    (batch, m, k), n = a.hi.shape, b.hi.shape[1]
+    run = max(_SHORTEST_RUN, min(m, n) if isinstance(m * n, int) else 0)
+    count = (k + run - 1) // run
+    run = -(-k // count) if isinstance(k, int) else run
+
+    def as_batch(word: jax.Array) -> jax.Array:
+        word = jnp.pad(word, [(0, 0), (0, 0), (0, count * run - k)])
+        return lax.collapse(word.reshape(batch, -1, count, run).swapaxes(1, 2), 0, 2)
+
+    sums = _sliced(a.map(as_batch), b.map(as_batch))
+    return total(sums.map(lambda word: word.reshape(batch, count, m, n)), (1,))
+
+
+def _sliced(a: LazyPair, b: LazyPair) -> LazyPair:
+    info = jnp.finfo(a.hi.dtype)
+    exact_bits = info.nmant + 1 - (a.hi.shape[2] - 1).bit_length()
+    plans = (_plan(bits, exact_bits - bits, info.nmant) for bits in range(1, exact_bits))
+    ends = np.array(min(plans, key=len), np.int32)
+    left, right = (_pieces(x, ends[:, i]) for i, x in enumerate((a, b)))
+
+    def add(i: jax.Array, sums: LazyPair) -> LazyPair:
+        return sums + LazyPair(_dot(left(i), right(i)))
+
+    zeros = zeros_like(a.hi[:, :, :1] + b.hi[:, None, :, 0])
+    return repeat(len(ends), add, LazyPair(zeros, zeros, False))
+
+
+def _plan(left: int, right: int, depth: int) -> list[tuple[tuple[int, int], ...]]:
+    """The products to take, for slices of so many bits. All are exact down to `depth`.
+
+    A factor is the bits from one place below the row's top down to another, or to `_END`.
+    """
+    exact, rests = [], dict[int, tuple[int, int]]()
+    for i in range(0, depth, left):
+        places = range(0, depth - i, right)
+        exact += [((i, i + left), (j, j + right)) for j in places]
+        rest = places[-1] + right  # neighbouring slices that meet the same rest go as one
+        rests[rest] = rests.get(rest, (i,))[0], i + left
+    return [*exact, *((x, (j, _END)) for j, x in rests.items()), ((i + left, _END), (0, _END))]
+
+
+def _pieces(x: LazyPair, ends: np.ndarray) -> Callable[[jax.Array], jax.Array]:
+    """The factors, by number. Cut towards zero, their magnitudes add up to the entry's."""
+    word, info = x.hi.dtype, jnp.finfo(x.hi.dtype)
+    top = exponent_of(jnp.max(lax.abs(x.hi), 2, keepdims=True)) + 1
+    top = jnp.maximum(top, info.minexp + info.nmant + int(ends.max()))  # so that none is flushed
+    grids = top[None, None] - ends[:, :, None, None, None]
+    scales = jnp.stack([power_of_two(sign * grids, word) for sign in (-1, 1)], 2)
+
+    def piece(i: jax.Array) -> jax.Array:
+        start, stop = (jnp.trunc(x.hi * down) * up for down, up in scales[i])
+        rest = x.hi - start if x.lo is None else (x.hi - start) + x.lo
+        return jnp.where(jnp.asarray(ends[:, 1] == _END)[i], rest, stop - start)
+
+    return piece
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    return lax.dot_general(a, b, (((2,), (2,)), ((0,), (0,))), lax.Precision.HIGHEST)

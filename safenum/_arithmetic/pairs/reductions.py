@@ -24,6 +24,7 @@ from safenum._arithmetic.sums import digits, lanes, sum2
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._numbers.products import has_fma
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.target import Target
 
@@ -56,7 +57,8 @@ class Reductions:
             terms = (sliced(axes[0], i, x) for i in range(x.hi.shape[axes[0]]))
             return functools.reduce(operator.add, terms)
         words: lanes.Arrays = x.hi, x.low
-        fan_in = (lanes.FAN_IN if x.is_normalised else 8) if self.target.is_cpu else 256
+        of_products = 8 if has_fma(x.hi.dtype) else 4  # as many as the CPU's compiler unrolls
+        fan_in = (lanes.FAN_IN if x.is_normalised else of_products) if self.target.is_cpu else 256
         while isinstance(n := math.prod(words[0].shape[a] for a in axes), int) and n > 2 * fan_in:
             if (fewer := lanes.shortened(words, axes, fan_in, sum2.reduce, 0)) is words:
                 break
@@ -74,7 +76,7 @@ class Reductions:
                 x, y = (z.map(partial(layout.as_factor, i)) for i, z in enumerate((a, b)))
                 return self.total(x * y, layout.summed).map(layout.as_result)
             x, y = (z.map(partial(layout.as_rows, i)) for i, z in enumerate((a, b)))
-            rows = product_of_rows(x, y, self.total, self.target)
+            rows = product_of_rows(x, y, self.total)
             return rows.map(lambda word: word.reshape(layout.result_shape))
 
         return a.times(b, product) if isinstance(a, Complex) else product(a, b)
@@ -100,8 +102,13 @@ def _extreme(equation: JaxprEqn, x: LazyPair) -> LazyPair:
     hi = reduce(x.hi)
     if x.lo is None:
         return LazyPair(hi)
-    axes = [axis for axis in equation.params["axes"] if isinstance(axis, int)]
-    return LazyPair(hi, reduce(_tied_low_words(equation, x, jnp.expand_dims(hi, axes))), False)
+    best = jnp.expand_dims(hi, _own_axes(equation))
+    return LazyPair(hi, reduce(_tied_low_words(equation, x, best)), False)
+
+
+def _own_axes(equation: JaxprEqn) -> list[int]:
+    """Those of the array, and not of a mesh. `vmap` turns a name into one."""
+    return [int(axis) for axis in equation.params["axes"] if isinstance(axis, int | np.integer)]
 
 
 def _place_of_extreme(equation: JaxprEqn, x: LazyPair) -> jax.Array:
@@ -130,7 +137,9 @@ def _scatter_add(equation: JaxprEqn, start: LazyPair, indices: Any, x: LazyPair)
         sums = x.map(groups.total)
     else:
         sums = unscaled(digits.sum_by_digits(scaled(x), groups))
-    return where(sums.hi == 0, start, start + sums)
+    y = (start + sums).normalised()
+    plain = lax.scatter_add(start.hi, indices, x.hi, **options)
+    return where((y.hi == 0) & (plain == 0), LazyPair(plain), y)  # for the sign
 
 
 def _across_devices(equation: JaxprEqn, *operands: LazyPair) -> list[LazyPair]:
@@ -138,7 +147,7 @@ def _across_devices(equation: JaxprEqn, *operands: LazyPair) -> list[LazyPair]:
     if members := equation.params.get("axis_index_groups"):
         options = {"axis_index_groups": members}
     total, largest = (partial(op, axis_name=axes, **options) for op in (lax.psum, lax.pmax))
-    own = [axis for axis in axes if isinstance(axis, int)]  # which `vmap` makes of a name
+    own = _own_axes(equation)
     devices = lax.psum(1, [axis for axis in axes if axis not in own])
 
     def summed(x: LazyPair) -> LazyPair:

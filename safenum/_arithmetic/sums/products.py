@@ -119,20 +119,8 @@ def with_extra_bits(
     if target.is_cpu:
         first = kept(_sliced(x, y, count, False, target))
         return ranges.unless_lost(first, lambda: kept(_sliced(x, y, count, True, target)), target)
-    return kept(_sliced(x, y, count, _may_overflow(x, y, target), target))
-
-
-def with_all_bits(a: ScaledPair, b: ScaledPair, dots: Dots, target: Target) -> ScaledPair:
-    """The same with a whole word more, and with no branch."""
-    if (bits := _head_bits(a.hi)) < _FEWEST_HEAD_BITS:
-        return row_by_row(a, b, dots)
-    x, y, count = a.plain(), b.plain(), -(-jnp.finfo(a.hi.dtype).nmant // bits)
-    return _sliced(x, y, count, _may_overflow(x, y, target), target)
-
-
-def _may_overflow(a: Pair, b: Pair, target: Target) -> jax.Array:
-    largest = _largest(a.hi, 1, target) * _largest(b.hi, 1, target)
-    return ~lax.is_finite(4 * largest.sum(2, keepdims=True))
+    largest = _largest(x.hi, 1, target) * _largest(y.hi, 1, target)
+    return kept(_sliced(x, y, count, ~lax.is_finite(4 * largest.sum(2, keepdims=True)), target))
 
 
 def in_twice_the_precision(

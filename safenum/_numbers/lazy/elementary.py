@@ -5,9 +5,7 @@ Each is within a few u^2. Where it does not serve, at Inf and at the ends of the
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from typing import Any
 
 import jax
@@ -17,13 +15,15 @@ import numpy as np
 from safenum._guards.pin import to_bits
 from safenum._numbers.lazy.fits import Fit
 from safenum._numbers.lazy.pair import LazyPair, where, words_of
+from safenum._numbers.products import split
 from safenum._numbers.tables import precise
 
 _EXP = Fit(lambda mp, r: (mp.expm1(r) - r) / r**2, -0.36, 0.36)
-# The next three take the square of the argument.
+# The others take the square of the argument.
 _ATANH = Fit(lambda mp, z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0295)
 _ATAN = Fit(lambda mp, z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.172)
 _SIN = Fit(lambda mp, z: (mp.sinc(mp.sqrt(z)) - 1) / z, 0, 0.82)
+_COS = Fit(lambda mp, z: (mp.cos(mp.sqrt(z)) - 1) / z, 0, 0.82)
 
 
 def _odd(fit: Fit, x: LazyPair) -> LazyPair:
@@ -32,18 +32,24 @@ def _odd(fit: Fit, x: LazyPair) -> LazyPair:
     return x + x * square * fit(square)
 
 
-def _reduced(x: LazyPair, period: Any) -> tuple[jax.Array, LazyPair]:
-    """n and x - n period, with that in three words (Cody and Waite, 1980)."""
-    n = jnp.rint(x.hi * float(1 / period))
-    products = [LazyPair(-n) * LazyPair(word) for word in words_of(period, x.hi.dtype, 3)]
-    words = [x.hi + products[0].hi, x.lo, products[0].lo]  # the first sum is exact
-    terms = [LazyPair(word) for word in words if word is not None] + products[1:]
-    return n, functools.reduce(operator.add, terms).normalised()
+def _reduced(x: LazyPair, period: Any, bits: int = 0) -> tuple[jax.Array, LazyPair]:
+    """n and x - n period, with that in three words (Cody and Waite, 1980).
+
+    If n has at most `bits` bits, the first word is made so short that its product is exact.
+    """
+    word, n = x.hi.dtype, jnp.rint(x.hi * float(1 / period))
+    first = split(np.array(float(period), word), bits)[0] if bits else word.type(float(period))
+    second, third = words_of(period - float(first), word, 2)
+    product = LazyPair(n * first) if bits else LazyPair(n) * LazyPair(first)
+    rest = LazyPair(x.hi - product.hi)  # which is exact
+    for term in (x.lo, None if bits else -product.lo):
+        rest = rest if term is None else rest + LazyPair(term)
+    return n, (rest - LazyPair(n) * LazyPair(second, third)).normalised()
 
 
 def _split_exp(x: LazyPair) -> tuple[jax.Array, LazyPair]:
     """n and e such that exp(x) = 2^n (1 + e)."""
-    n, r = _reduced(x, precise().ln2)
+    n, r = _reduced(x, precise().ln2, jnp.finfo(x.hi.dtype).nexp + 1)
     return n, r + r * r * _EXP(r)
 
 
@@ -62,6 +68,12 @@ def expm1(x: LazyPair) -> LazyPair:
     return where(n == 0, e, _times_two_to(n, e + 1) - 1)
 
 
+def tanh(x: LazyPair) -> LazyPair:
+    e = expm1(abs(x).map(lambda word: -2 * word)).normalised()
+    y = e.over(e + 2)
+    return where(x.hi < 0, y, -y)
+
+
 def exp2(x: LazyPair, rest: LazyPair | None = None) -> LazyPair:
     """2^x, times exp(rest)."""
     whole = jnp.rint(x.hi)
@@ -77,7 +89,7 @@ def _split_log(x: LazyPair, less_one: LazyPair | None = None) -> tuple[LazyPair,
     k = ((bits - word.type(math.sqrt(0.5)).view(bits.dtype)) >> info.nmant).astype(np.int32)
     m = x.scaled(-k)
     above = m - 1 if less_one is None else where(k == 0, less_one, m - 1)
-    half = _odd(_ATANH, above.normalised() / (m + 1))
+    half = _odd(_ATANH, above.normalised().over(m + 1))
     is_normal = (x.hi >= info.tiny) & (x.hi <= info.max)
     return LazyPair(k.astype(word)), where(is_normal, half.map(lambda w: w + w), np.nan)
 
@@ -114,8 +126,8 @@ def cbrt(x: LazyPair) -> LazyPair:
 
 def _turned(quarters: jax.Array, r: LazyPair) -> tuple[LazyPair, LazyPair]:
     """The sine and cosine of r plus that many right angles."""
-    sine = _odd(_SIN, r).normalised()
-    cosine = (1 - sine * sine).sqrt()
+    square = (r := r.normalised()) * r
+    sine, cosine = _odd(_SIN, r), 1 + square * _COS(square)
     n = (quarters - 4 * jnp.floor(quarters / 4)).astype(np.int32)
     a, b = where(n & 1 == 0, sine, cosine), where(n & 1 == 0, cosine, sine)
     return where(n & 2 == 0, a, -a), where((n + 1) & 2 == 0, b, -b)
@@ -135,10 +147,11 @@ def sin_and_cos_of_pi_times(x: LazyPair) -> tuple[LazyPair, LazyPair]:
 
 def atan2(y: LazyPair, x: LazyPair) -> LazyPair:
     pi, a, b = precise().pi, abs(y), abs(x)
-    is_steep = a.hi > b.hi
+    up = jnp.where(jnp.maximum(a.hi, b.hi) < 1, 2.0**120, 1).astype(a.hi.dtype)  # against underflow
+    is_steep, (a, b) = a.hi > b.hi, (z.map(lambda word: word * up) for z in (a, b))
     t = (where(is_steep, b, a) / where(is_steep, a, b)).normalised()
     is_far = t.hi > math.tan(math.pi / 8)
-    angle = _odd(_ATAN, where(is_far, (t - 1) / (t + 1), t))
+    angle = _odd(_ATAN, where(is_far, (t - 1).over(t + 1), t))
     angle = where(is_far, angle + pi / 4, angle)
     angle = where(is_steep, pi / 2 - angle, angle)
     angle = where(jnp.signbit(x.hi), pi - angle, angle)

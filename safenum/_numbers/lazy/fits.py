@@ -11,8 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from safenum._compat.compiler import repeat
+from safenum._compat.compiler import FMA, end_of_chain, repeat
+from safenum._guards.pin import pin
+from safenum._numbers import bare
 from safenum._numbers.lazy.pair import LazyPair, words_of
+from safenum._numbers.pair import Pair
+from safenum._numbers.products import has_fma
 from safenum._numbers.tables import precise
 
 _MOST_UNROLLED, _STEPS_IN_A_TURN = 20, 4  # the CPU's compiler gives up on a longer chain
@@ -30,12 +34,13 @@ class Fit:
     def __call__(self, t: LazyPair) -> LazyPair:
         """By Horner's rule, which needs only one word for the terms below a roundoff."""
         t = t.normalised()
-        head, tail = _coefficients(self, t.hi.dtype)
+        head, tail, falls_fast = _coefficients(self, t.hi.dtype)
+        step = _quick_step if falls_fast else lambda y, t, c: y * t + c
         rest = functools.reduce(lambda y, c: y * t.hi + c, tail[::-1], jnp.zeros_like(t.hi))
         y = LazyPair(jnp.full_like(t.hi, head[0, 0]), rest * t.hi + head[0, 1], False)
 
         def steps(y: LazyPair, rows: Any) -> LazyPair:
-            return functools.reduce(lambda y, c: y * t + LazyPair(*c), rows, y)
+            return functools.reduce(lambda y, c: step(y, t, LazyPair(*c)), rows, y)
 
         if len(head) <= _MOST_UNROLLED:
             return steps(y, head[1:])
@@ -44,9 +49,24 @@ class Fit:
         return repeat(count, lambda i, y: steps(y, blocks[i]), steps(y, head[1 : 1 + first]))
 
 
+def _quick_step(y: LazyPair, t: LazyPair, c: LazyPair) -> LazyPair:
+    """y t + c, where that is within a factor of 2 of c, so that their difference is exact."""
+    if not has_fma(t.hi.dtype):
+        product = bare.multiply(Pair(y.hi, y.lo), Pair(t.hi, t.lo))
+        hi = pin(c.hi + product.hi)
+        return end_of_chain(LazyPair(hi, (c.hi - hi + product.hi) + (product.lo + c.lo), False))
+    fma: Any = FMA
+    hi = fma(y.hi, t.hi, c.hi)
+    lo = fma(y.hi, t.hi, c.hi - hi) + c.lo
+    return LazyPair(hi, fma(y.lo, t.hi, lo if t.lo is None else fma(y.hi, t.lo, lo)), False)
+
+
 @functools.cache
-def _coefficients(fit: Fit, word: np.dtype) -> tuple[np.ndarray, list[Any]]:
-    """Those of the powers of t that need two words, from the highest down, and the others."""
+def _coefficients(fit: Fit, word: np.dtype) -> tuple[np.ndarray, list[Any], bool]:
+    """Those of the powers of t that need two words, from the highest down, and the others.
+
+    Then whether each of the first is at least twice what the higher terms add to it.
+    """
     mp, roundoff, n = precise(), float(jnp.finfo(word).epsneg), fit.nodes
     middle, half = (mp.mpf(fit.stop) + fit.start) / 2, (mp.mpf(fit.stop) - fit.start) / 2
     cosines = [mp.cospi(mp.mpf(j) / (2 * n)) for j in range(4 * n)]
@@ -59,9 +79,11 @@ def _coefficients(fit: Fit, word: np.dtype) -> tuple[np.ndarray, list[Any]]:
     for c in chebyshev.cheb2poly(series[: _count(series, roundoff**2 / 4)])[::-1]:
         powers = np.append(c, powers / half) - np.append(powers * (middle / half), 0)
     radius = max(-fit.start, fit.stop)
-    count = _count([c * radius**k for k, c in enumerate(powers)], roundoff)
+    sizes = [abs(float(c)) * radius**k for k, c in enumerate(powers)]
+    count = _count(sizes, roundoff)
+    falls_fast = all(sizes[k] >= 2 * sum(sizes[k + 1 :]) for k in range(count))
     head = np.array([words_of(c, word, 2) for c in powers[count - 1 :: -1]])
-    return head, [word.type(float(c)) for c in powers[count:-1]]
+    return head, [word.type(float(c)) for c in powers[count:-1]], falls_fast
 
 
 def _count(terms: list[Any], tolerance: float) -> int:

@@ -7,6 +7,7 @@ of the operands. Until it is normalised, the high word is what plain arithmetic 
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,10 +72,14 @@ class LazyPair:
     def rounded(self, dtype: np.dtype) -> jax.Array:
         """The nearest float. On the way to a narrower type, the high word is rounded to odd."""
         x = self.normalised()
+        if x.hi.dtype == np.float64 and dtype.itemsize < 4:  # XLA goes by way of float32
+            hi = cast(x.hi, np.float32)
+            rest = jnp.where(lax.is_finite(hi), (x.hi - cast(hi, np.float64)) + x.low, 0)
+            x = LazyPair(hi, lax.sign(rest).astype(np.float32))
         if x.lo is None or dtype == x.hi.dtype:
             return cast(x.hi, dtype)
         bits = to_bits(x.hi)
-        odd = jnp.where((x.lo < 0) != (x.hi < 0), bits - 1, bits) | 1
+        odd = jnp.where((x.lo < 0) != jnp.signbit(x.hi), bits - 1, bits) | 1
         return cast(lax.bitcast_convert_type(jnp.where(x.lo == 0, bits, odd), x.hi.dtype), dtype)
 
     def map(self, move: Callable[[Any], Any]) -> LazyPair:
@@ -108,7 +113,7 @@ class LazyPair:
         x, y = self, self.like(other)
         product, error = product_and_error(x.hi, y.hi)
         if not has_fma(product.dtype):
-            error = jnp.where(_is_near_underflow(x.hi, y.hi, product), 0, error)
+            error = jnp.where(is_near_underflow(x.hi, y.hi, product), 0, error)
         terms = [error] if y.lo is None else [error, lax.mul(x.hi, y.lo)]
         if x.lo is not None:  # if both have cancelled, the product of the low words counts
             terms += [lax.mul(x.lo, y.hi if x.is_normalised or y.is_normalised else y.hi + y.lo)]
@@ -119,6 +124,22 @@ class LazyPair:
         hi = divide(jnp.asarray(self.hi), jnp.asarray(y.hi))
         return self._corrected(hi, LazyPair(hi) * y, y.hi)
 
+    def over(self, y: LazyPair) -> LazyPair:
+        """The quotient by a positive number in the middle of the range, with no division.
+
+        At a division the CPU's compiler would end its kernel, and repeat all the work before it.
+        The reciprocal starts from the bits of y, within 1/8, and each Newton step doubles its own.
+        """
+        info, y = jnp.finfo(y.hi.dtype), y.normalised()
+        bits = to_bits(y.hi)
+        twice_one = bits.dtype.type(2 * (info.maxexp - 1) << info.nmant)
+        inverse = lax.bitcast_convert_type(twice_one - bits, y.hi.dtype)
+        for _ in range(math.ceil(math.log2((info.nmant + 1) / 3))):
+            inverse += inverse * (1 - y.hi * inverse)
+        back = LazyPair(hi := pin(self.hi * inverse)) * y
+        rest = _rounded(self.hi - back.hi) - back.lo
+        return LazyPair(hi, (rest if self.lo is None else rest + self.lo) * inverse, False)
+
     def sqrt(self) -> LazyPair:
         x = self.normalised()
         hi = square_root(x.hi)
@@ -128,8 +149,8 @@ class LazyPair:
         """Newton's step from `back` to this number. There is none at an exact zero, as 1 / Inf."""
         rest = _rounded(self.hi - back.hi) - back.lo
         if not has_fma(hi.dtype):
-            rest = jnp.where(_is_near_underflow(hi, slope), 0, rest)
-        rest = jnp.where(_is_near_underflow(back.hi), 0, rest)
+            rest = jnp.where(is_near_underflow(hi, slope), 0, rest)
+        rest = jnp.where(is_near_underflow(back.hi), 0, rest)
         step = (rest if self.lo is None else rest + self.lo) * (1 / slope)
         return end_of_chain(LazyPair(hi, jnp.where(lax.is_finite(step), step, 0), False))
 
@@ -177,7 +198,7 @@ def _rounded(x: jax.Array) -> jax.Array:
     return pin(x) if REASSOCIATES else x
 
 
-def _is_near_underflow(*words: Any) -> jax.Array:
+def is_near_underflow(*words: Any) -> jax.Array:
     """Whether a part of one of them, or its rounding error, may be flushed."""
     info = jnp.finfo(words[0].dtype)
     return functools.reduce(lax.min, map(lax.abs, words)) < info.tiny * 2 ** (info.nmant + 5)

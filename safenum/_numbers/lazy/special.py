@@ -49,7 +49,7 @@ _LARGE_DIGAMMA = Fit(
 def _bell_and_tail(a: LazyPair) -> tuple[LazyPair, LazyPair]:
     """exp(-a^2) and erfc(a), for a >= 0."""
     bell = exp((-(a * a)).normalised())
-    return bell, bell * (_ERFC((a - _PIVOT) / (a + _PIVOT)) / (a + a + 1))
+    return bell, bell * _ERFC((a - _PIVOT).over(a + _PIVOT)).over(a + a + 1)
 
 
 def _erf(a: LazyPair, tail: LazyPair) -> LazyPair:
@@ -96,7 +96,7 @@ def lgamma(x: LazyPair) -> LazyPair:
     is_large, (n, t, first, second) = y.hi > _STIRLING_FROM, _near_two(y)
     logarithm = log(where(is_large, y, abs(first * second)))
     small = t * _LGAMMA(t) + where(n < 2, -logarithm, logarithm)
-    inverse = 1 / y
+    inverse = y.like(1).over(y)
     large = (y - 0.5) * (logarithm - 1) + (mp.log(2 * mp.pi) - 1) / 2
     value = where(is_large, large + inverse * _LARGE_LGAMMA(inverse * inverse), small)
     mirror = mp.log(mp.pi) - log(abs(sin_and_cos_of_pi_times(x)[0]))
