@@ -20,7 +20,6 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._arithmetic.native.arithmetic import AsWritten
 from safenum._compat.jaxprs import trace
-from safenum._tracing.dtypes import is_double
 from safenum._tracing.walk import Walker
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "csd", "istft", "stft", "welch"]
@@ -112,10 +111,11 @@ class _WithOurTransforms:
 
 
 def _spectrum(accuracy: Accuracy) -> Any:
-    """For a narrower result the transforms run in float64, where plain ones suffice."""
+    """In a wider arithmetic, plain transforms suffice."""
     dtype = jax_call().result[-1].dtype
-    function = _WithOurTransforms(jax_call().function, accuracy if is_double(dtype) else "fast")
-    return by_formula(levels.up_to_float64(accuracy, dtype), function)
+    level = levels.for_factors(accuracy, dtype)
+    own = accuracy if level is levels.WORKING else "fast"
+    return by_formula(level, _WithOurTransforms(jax_call().function, own))
 
 
 @public("safenum.scipy.signal")

@@ -16,6 +16,7 @@ from safenum._arithmetic.kernels import SelfExtending, program_of, run_in
 from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned
 from safenum._arithmetic.native.rules import exact_quotients, for_narrower_operands
 from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
+from safenum._arithmetic.pairs.arithmetic import in_pairs, inlined, program_for_pairs
 from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
 from safenum._arithmetic.scaled_pairs.compensated import Compensated
 from safenum._arithmetic.scaled_pairs.last_steps import is_one_step, last_steps
@@ -95,6 +96,13 @@ def extra_where_needed(
     return WIDEST_AS_WRITTEN(kernel, operands, dtype, target)
 
 
+def lazy_pairs(
+    kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
+) -> jax.Array:
+    """As `accurate` runs a float64 program."""
+    return in_pairs(inlined(program_for_pairs(kernel, dtype, operands)), operands, target)[0]
+
+
 WORKING, WIDEST, WIDEST_AS_WRITTEN = OneWord(False), OneWord(True), OneWord(True, has_rules=False)
 PLAIN, PLAIN_64 = (OneWord(is_widest, False, Unpinned) for is_widest in (False, True))
 EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
@@ -111,11 +119,10 @@ UP_TO_FLOAT64: Row         = {"fast": WORKING, "high": WIDEST,             "high
 SOFTMAX: Row               = {"fast": PLAIN,   "high": PLAIN_64,           "highest": PLAIN_64}
 SOFTMAX_16_BIT: Row        = {"fast": PLAIN,   "high": PLAIN,              "highest": PLAIN_64}
 TRANSFORM_64_BIT: Row      = {"fast": WORKING, "high": extra_where_needed, "highest": TWICE}
+FACTORS_64_BIT: Row        = {"fast": WORKING, "high": WORKING,            "highest": lazy_pairs}
 # fmt: on
 
 
-def up_to_float64(accuracy: Accuracy, dtype: np.dtype) -> Level:
-    """For a kernel that runs only in native floats, and so cannot round a float64 once."""
-    if accuracy == "highest" and is_double(dtype):
-        raise ValueError('in float64 it has only working precision. Pass accuracy="high".')
-    return WORKING if is_double(dtype) else UP_TO_FLOAT64[accuracy]
+def for_factors(accuracy: Accuracy, dtype: np.dtype) -> Level:
+    """For factorizations, determinants and spectra, which cost too much in pairs for a default."""
+    return (FACTORS_64_BIT if is_double(dtype) else UP_TO_FLOAT64)[accuracy]

@@ -11,22 +11,28 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 from jax import lax
 
+from safenum._arithmetic.formulas.marks import in_one_word
+from safenum._numbers.tables import is_for_pairs
 from safenum._tracing.dtypes import FLOAT32, with_parts
 
 # Up to this 1-norm, JAX's Pade approximants meet their type's precision (Higham, 2005).
 _PADE_LIMIT = 3.925724783138660
+_TAYLOR_TERMS = 48  # at that norm, the first one left out is below 2^-110
 
 
 def cholesky(a: jax.Array, factor: Callable[..., jax.Array], **options: Any) -> jax.Array:
-    """`factor(a)`, or float32's factor for a matrix that only float32 finds positive definite."""
+    """`factor(a)`, or JAX's factor for a matrix that only its roundings make positive definite."""
     fixed = lax.stop_gradient(a)
     is_found = jnp.isfinite(factor(fixed, **options)).all((-2, -1), keepdims=True)
     # Each `where` of `a` keeps the NaNs of an unused factor out of the gradient.
     wide = factor(jnp.where(is_found, a, fixed), **options)
 
     def mixed() -> jax.Array:
-        narrow = jnp.where(is_found, fixed, a).astype(with_parts(a.dtype, FLOAT32))
-        return jnp.where(is_found, wide, factor(narrow, **options).astype(a.dtype))
+        narrow, plain = jnp.where(is_found, fixed, a), partial(factor, **options)
+        if is_for_pairs():
+            return jnp.where(is_found, wide, in_one_word(plain, narrow))
+        narrow = narrow.astype(with_parts(a.dtype, FLOAT32))
+        return jnp.where(is_found, wide, plain(narrow).astype(a.dtype))
 
     return lax.cond(is_found.all(), lambda: wide, mixed)
 
@@ -54,12 +60,19 @@ def svd(a: jax.Array, factor: Callable[..., Any], **options: Any) -> Any:
 def pinv(a: jax.Array, eps: float, **options: Any) -> jax.Array:
     """With a default cut-off for data of precision `eps`, whatever the type of `a`.
 
-    It is JAX's for float32. For 16 bits that formula would reach 1, and drop everything.
+    It is JAX's from 32 bits up. For 16 bits that formula would reach 1, and drop everything.
     """
     if not options.keys() & {"rtol", "rcond"}:
         longer_side = jnp.maximum(*a.shape[-2:])
-        options["rtol"] = jnp.maximum(10 * float(jnp.finfo(FLOAT32).eps) * longer_side, eps)
+        options["rtol"] = jnp.maximum(10 * min(eps, float(jnp.finfo(FLOAT32).eps)) * longer_side, eps)
     return jnp.linalg.pinv(a, **options)
+
+
+def _taylor(a: jax.Array) -> jax.Array:
+    """Pade's approximants have only the precision of a double."""
+    identity = jnp.eye(a.shape[0], dtype=a.dtype) + 0 * a
+    steps = jnp.arange(_TAYLOR_TERMS, 0, -1).astype(a.dtype)
+    return lax.scan(lambda y, k: (identity + a @ y / k, None), identity, steps)[0]
 
 
 def expm(A: jax.Array, upper_triangular: bool = False, max_squarings: int = 16) -> jax.Array:
@@ -72,9 +85,8 @@ def expm(A: jax.Array, upper_triangular: bool = False, max_squarings: int = 16) 
     def of_matrix(a: jax.Array) -> jax.Array:
         norm = jnp.abs(lax.stop_gradient(a)).sum(0).max(initial=0)
         halvings = jnp.maximum(0, jnp.floor(jnp.log2(norm / _PADE_LIMIT)) + 1)
-        root = jax.scipy.linalg.expm(
-            a * 0.5**halvings, upper_triangular=upper_triangular, max_squarings=0
-        )
+        pade = partial(jax.scipy.linalg.expm, upper_triangular=upper_triangular, max_squarings=0)
+        root = (_taylor if is_for_pairs() else pade)(a * 0.5**halvings)
 
         def square(y: jax.Array, i: jax.Array) -> tuple[jax.Array, None]:
             return lax.cond(i < halvings, lambda: y @ y, lambda: y), None

@@ -18,7 +18,7 @@ from safenum._compat.jaxprs import Program, expanded, is_ref, opened, trace
 from safenum._compat.sharding import aval_of, is_marked
 from safenum._compat.source import frames_of, own_tracebacks, place_of, site_of
 from safenum._compat.x64 import lower_with_x64, x64_is_on
-from safenum._guards.debugging import is_float, show_nans
+from safenum._guards.debugging import show_nans
 from safenum._numbers.doubles import from_words
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
 from safenum._programs.constants import cached_tables, with_own_integers
@@ -33,7 +33,7 @@ from safenum._programs.wide_trace import (
     widely,
 )
 from safenum._programs.widening import Widener, in_type
-from safenum._tracing.dtypes import is_double
+from safenum._tracing.dtypes import holds_doubles
 from safenum._tracing.sealed import Lowering, Traced
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, programs_in
@@ -93,7 +93,7 @@ def _avals_in(program: Program) -> list[Any]:
 
 
 def _has_doubles(avals: Iterable[Any]) -> bool:
-    return any(is_float(aval) and is_double(aval.dtype) for aval in avals)
+    return any(map(holds_doubles, avals))
 
 
 def _paired(wide: Program, narrow: Program) -> Program:

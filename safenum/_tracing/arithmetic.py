@@ -60,6 +60,10 @@ class Arithmetic(Generic[V]):
         """`x` in the one form that all steps of a loop, or all branches, can agree on."""
         return x
 
+    def stepped(self, values: list[V]) -> list[V]:
+        """What a step of a loop gives, once each value is `carried`."""
+        return values
+
     def rows(self, x: V) -> Sequence[V]:
         """The slices along its first axis, for a loop that Python runs."""
         raise NotImplementedError

@@ -35,6 +35,7 @@ def _scan(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]
     def step(state: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
         inputs = [*_copies(fixed), *state, *row]
         results = list(map(carried, walker.run(equation.params["jaxpr"], inputs)))
+        results = walker.arithmetic.stepped(results)
         return results[: len(state)], results[len(state) :]
 
     unroll = (walker.arithmetic.unroll or unroll) if is_loop else unroll
@@ -66,7 +67,7 @@ def _while(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any
         if test_aval.shape:  # under `vmap`, each element has its own test
             chosen = jax.make_jaxpr(_where_going)(test_aval, avals, avals)
             following = walker.run(chosen, [test(state), *following, *state])
-        return list(map(carried, following))
+        return walker.arithmetic.stepped(list(map(carried, following)))
 
     start = list(map(carried, operands[second:]))
     return run(lambda state: walker.arithmetic.round(test(state), bool).any(), step, start)

@@ -20,6 +20,11 @@ def is_double(dtype: DTypeLike) -> bool:
     return dtype in (np.float64, np.complex128)
 
 
+def holds_doubles(aval: object) -> bool:
+    """The same for an abstract value, which may have no dtype."""
+    return is_double(getattr(aval, "dtype", FLOAT32))
+
+
 def inexact_type(dtype: DTypeLike) -> np.dtype:
     """`dtype`, or the float type that JAX promotes an integer or a boolean to."""
     return np.dtype(dtype) if jnp.issubdtype(dtype, jnp.inexact) else working_type(dtype)

@@ -185,8 +185,6 @@ def test_float64_and_fast_are_jaxs(function, rng):
         assert type(function(a)) is type(stock(a))
         assert_all_same(function(a), stock(a))
         assert_all_same(function(a.astype("f4"), accuracy="fast"), stock(a.astype("f4")))
-        with pytest.raises(ValueError, match="only working precision"):
-            function(a, accuracy="highest")
 
 
 @pytest.mark.slow

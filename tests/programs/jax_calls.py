@@ -52,6 +52,13 @@ EXCEPTIONS = {
     "lax.rng_uniform": "It draws in the narrow type.",
 }
 
+# The operations that have no rule for pairs. The manual shows this list too.
+WITHOUT_RULES = """
+    approx_top_k bessel_i0e bessel_i1e cholesky_update eig hessenberg igamma igamma_grad_a igammac
+    ormqr polygamma ragged_dot_general regularized_incomplete_beta schur symmetric_product
+    tridiagonal tridiagonal_solve zeta
+""".split()
+
 # They compute nothing from a traced float: they take integers, types, shapes, files or host arrays.
 TAKE_NO_FLOATS = _names("numpy", """
     array_repr array_str bitwise_and bitwise_count bitwise_invert bitwise_left_shift bitwise_not

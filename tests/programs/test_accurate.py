@@ -233,9 +233,9 @@ def test_16_bits_in_float32(dtype, rng):
     with forms_for("tpu"):
         assert "f64" not in jax.jit(accurate(fun, dtype="float32")).lower(x).as_text()
         with pytest.raises(
-            ValueError, match=r"accurate: fun .*'tpu' lacks. Pass dtype=jnp.float32"
+            ValueError, match=r"accurate: fun .*'tpu' lacks. Leave out dtype"
         ):
-            accurate(fun)(x)
+            accurate(fun, dtype="float64")(x)
 
 
 def test_float64_inside_float32():
@@ -404,7 +404,6 @@ def test_a_ref_is_refused():
     [
         ((3,), {}, TypeError),
         ((versine,), {"dtype": "bfloat16"}, ValueError),
-        ((versine,), {"dtype": None}, ValueError),
     ],
 )
 def test_bad_arguments(arguments, options, error):

@@ -15,9 +15,11 @@ import numpy as np
 import pytest
 
 from safenum import accurate
+from safenum.testing import in_mpmath
 from tests.contract import ROWS
-from tests.programs.jax_calls import EXCEPTIONS, FUNCTIONS, NOT_ON_THE_CPU, TAKE_NO_FLOATS, call_of
+from tests.programs.jax_calls import EXCEPTIONS, FUNCTIONS, NOT_ON_THE_CPU, TAKE_NO_FLOATS, WITHOUT_RULES, call_of
 from tests.programs.twins import in_float64
+from tests.programs.words import BITS, bits, is_float, pairs_of
 from tests.support import JAX_VERSION, ON_CPU, standard_promotion
 
 pytestmark = pytest.mark.skipif(
@@ -35,6 +37,7 @@ COSTLY = re.compile(
     r"|random\.(ball|beta|binomial|chisquare|dirichlet|f|gener.*|loggamma|multinomial|t)$"
 )
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+FREE_SIGNS = re.compile(r"\.(eigh|svd|eigh_tridiagonal)$")
 OUT_OF_DOMAIN = "its x64 value is not finite, so the call needs other operands"
 
 
@@ -184,6 +187,56 @@ def test_each_function_and_its_gradient_are_those_of_x64(names):
 @pytest.mark.parametrize("names", batches(OTHERS))
 def test_so_is_a_gradient_that_is_taken_outside(names):
     assert_none(faults(calls_of(names), outside))
+
+
+def in_pairs(calls, word):
+    """What is wrong with each function that raises, warns or is not `in_mpmath`'s rounded."""
+    found = {}
+    for name, (fun, operands) in calls.items():
+        operands = {name: [x.astype(word) for x in operands]}
+        with warnings.catch_warnings(record=True) as caught, pairs_of(word):
+            warnings.simplefilter("always")
+            both = with_gradient(together({name: (fun, operands[name])}))
+            try:
+                lowered = jax.jit(accurate(both)).lower(operands)
+                got = jax.tree.map(np.asarray, lowered.compile(QUICKLY)(operands))
+            except Exception as error:
+                found[name] = f"{error!r:.400}"
+                continue
+            plain = jax.jit(both, compiler_options=QUICKLY)(operands) if caught else None
+        messages = [str(w.message) for w in caught if str(w.message).startswith("safenum")]
+        if word == "float32" and "f64>" in lowered.as_text():
+            found[name] = "it holds float64"
+        elif unexpected := [m for m in messages if m.split()[1] not in WITHOUT_RULES]:
+            found[name] = unexpected[0]
+        elif fault := far_from_exact(both, operands, got, plain if messages else None, name):
+            found[name] = fault
+    return found
+
+
+def far_from_exact(fun, operands, got, plain, name):
+    """Within 1 roundoff of mpmath. Without a rule or an oracle, near the plain result."""
+    try:
+        exact, slack = (in_mpmath(fun)(operands), 1) if plain is None else (plain, 2**10)
+    except NotImplementedError:
+        exact, slack = in_x64(lambda x: fun(x)[0], operands), 2**10
+    for part, ours, theirs in zip(("value", "gradient"), got, exact, strict=True):
+        pairs = zip(*map(jax.tree.leaves, (ours, theirs)), strict=True)
+        ours, theirs = zip(*[(y, z) for y, z in pairs if y.dtype != jax.dtypes.float0] or [(0, 0)])
+        if FREE_SIGNS.search(name):
+            ours, theirs = ([abs(y) for y in side] for side in (ours, theirs))
+        ours, theirs = ([np.asarray(y) for y in side] for side in (ours, theirs))
+        found = bits(ours, list(map(np.zeros_like, ours)), theirs)
+        floats = [jnp.finfo(y.dtype).nmant + 1 for y in ours if is_float(y)]
+        if not found >= min(floats, default=np.inf) - np.log2(slack):
+            return f"{part}: {found:.1f} bits"
+    return None
+
+
+@pytest.mark.parametrize("word", BITS)
+@pytest.mark.parametrize("names", batches(OTHERS, 24))
+def test_in_pairs_they_are_exact_ones_rounded(names, word):
+    assert_none(in_pairs(calls_of(names), word))
 
 
 @pytest.mark.exhaustive

@@ -148,13 +148,6 @@ def test_spectra_round_once_with_any_window(window, rng):
             assert normwise_error(got, want) <= 2.0**-24
 
 
-def test_what_cannot_be_highest_is_refused(x64_on):
-    with standard_promotion(), pytest.raises(ValueError, match="welch: in float64"):
-        signal.welch(np.ones(300), accuracy="highest")
-    with pytest.raises(ValueError, match="det: in float64"):
-        jnp.linalg.det(np.eye(2), accuracy="highest")
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 def test_equal_values_have_no_covariance_at_fast_either(dtype):
     for n in (41, 49, 55):

@@ -22,10 +22,10 @@ __all__ = [
 ]  # fmt: skip
 
 
-def rounded_from_float64(accuracy: Accuracy, function: Any = None, **options: Any) -> Any:
-    """Up to 32 bits, JAX's function or a stand-in for it, in float64. For float64, JAX's own."""
+def rounded_once(accuracy: Accuracy, function: Any = None, **options: Any) -> Any:
+    """JAX's function or a stand-in for it, in a wider arithmetic. Without one, JAX's own."""
     dtype = jax_call().dtype
-    level = levels.up_to_float64(accuracy, dtype)
+    level = levels.for_factors(accuracy, dtype)
     if level is levels.WORKING and jnp.finfo(dtype).bits >= 32:
         return jax_call().run()
     return by_formula(level, function, **options)
@@ -36,8 +36,8 @@ def rounded_from_float64(accuracy: Accuracy, function: Any = None, **options: An
 def cholesky(
     a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True, accuracy: Accuracy = "high"
 ) -> jax.Array:
-    """`jax.numpy.linalg.cholesky`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy, kernels.cholesky, factor=jnp.linalg.cholesky)
+    """`jax.numpy.linalg.cholesky`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy, kernels.cholesky, factor=jnp.linalg.cholesky)
 
 
 @public("safenum.numpy.linalg")
@@ -49,8 +49,8 @@ def eigh(
     *,
     accuracy: Accuracy = "high",
 ) -> Any:
-    """`jax.numpy.linalg.eigh`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy, kernels.eigh, factor=jnp.linalg.eigh)
+    """`jax.numpy.linalg.eigh`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy, kernels.eigh, factor=jnp.linalg.eigh)
 
 
 @public("safenum.numpy.linalg")
@@ -63,7 +63,7 @@ def eigvalsh(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The eigenvalues of `eigh`."""
-    return rounded_from_float64(accuracy, kernels.eigh, factor=jnp.linalg.eigvalsh)
+    return rounded_once(accuracy, kernels.eigh, factor=jnp.linalg.eigvalsh)
 
 
 @public("safenum.numpy.linalg")
@@ -77,8 +77,8 @@ def svd(
     *,
     accuracy: Accuracy = "high",
 ) -> Any:
-    """`jax.numpy.linalg.svd`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy, kernels.svd, factor=jnp.linalg.svd)
+    """`jax.numpy.linalg.svd`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy, kernels.svd, factor=jnp.linalg.svd)
 
 
 @public("safenum.numpy.linalg")
@@ -91,8 +91,8 @@ def svdvals(x: ArrayLike, /, *, accuracy: Accuracy = "high") -> jax.Array:
 @public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.qr, "a")
 def qr(a: ArrayLike, mode: str = "reduced", *, accuracy: Accuracy = "high") -> Any:
-    """`jax.numpy.linalg.qr`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy)
+    """`jax.numpy.linalg.qr`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy)
 
 
 @public("safenum.numpy.linalg")
@@ -105,18 +105,18 @@ def pinv(
     rcond: ArrayLike | None = None,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    """`jax.numpy.linalg.pinv`, in float64 and rounded once. For float64 it is JAX's.
+    """`jax.numpy.linalg.pinv`, rounded once; for float64 only at "highest".
 
     The default cut-off is that of the type of `a`, so that its rounding errors are not inverted.
     """
-    return rounded_from_float64(accuracy, kernels.pinv, eps=float(jnp.finfo(jax_call().dtype).eps))
+    return rounded_once(accuracy, kernels.pinv, eps=float(jnp.finfo(jax_call().dtype).eps))
 
 
 @public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.matrix_power, "a")
 def matrix_power(a: ArrayLike, n: int, *, accuracy: Accuracy = "high") -> jax.Array:
-    """`jax.numpy.linalg.matrix_power`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy)
+    """`jax.numpy.linalg.matrix_power`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy)
 
 
 @public("safenum.numpy.linalg")

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 
 from safenum._api.like_jax import like_jax
 from safenum._api.linalg import solvers
-from safenum._api.linalg.factorizations import rounded_from_float64
+from safenum._api.linalg.factorizations import rounded_once
 from safenum._api.public import public
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels
@@ -122,8 +122,8 @@ def cholesky(
     *,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    """`jax.scipy.linalg.cholesky`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy, kernels.cholesky, factor=stock.cholesky)
+    """`jax.scipy.linalg.cholesky`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy, kernels.cholesky, factor=stock.cholesky)
 
 
 @public("safenum.scipy.linalg")
@@ -148,7 +148,7 @@ def cho_solve(
     *,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    """`jax.scipy.linalg.cho_solve`, in float64 and rounded once. For float64 it is JAX's.
+    """`jax.scipy.linalg.cho_solve`, rounded once; for float64 only at "highest".
 
     It solves for the factor as given, which has been rounded. `solve` is more accurate.
     """
@@ -159,7 +159,7 @@ def cho_solve(
 @_taking_lists
 @like_jax(lambda c, b, lower: stock.cho_solve((c, lower), b), "c", "b")
 def _cho_solve(c: Any, b: Any, lower: bool, accuracy: Accuracy = "high") -> jax.Array:
-    return rounded_from_float64(accuracy)
+    return rounded_once(accuracy)
 
 
 @public("safenum.scipy.linalg")
@@ -172,8 +172,8 @@ def lu_factor(
     *,
     accuracy: Accuracy = "high",
 ) -> tuple[jax.Array, jax.Array]:
-    """`jax.scipy.linalg.lu_factor`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy)
+    """`jax.scipy.linalg.lu_factor`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy)
 
 
 @public("safenum.scipy.linalg")
@@ -186,7 +186,7 @@ def lu_solve(
     *,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    """`jax.scipy.linalg.lu_solve`, in float64 and rounded once. For float64 it is JAX's.
+    """`jax.scipy.linalg.lu_solve`, rounded once; for float64 only at "highest".
 
     It solves for the factors as given, which have been rounded. `solve` is more accurate.
     """
@@ -202,7 +202,7 @@ vars(lu_solve).update({n: getattr(_staged, n) for n in ("lower", "trace", "eval_
 @_taking_lists
 @like_jax(lambda lu, pivots, b, trans: stock.lu_solve((lu, pivots), b, trans), "lu", "pivots", "b")
 def _lu_solve(lu: Any, pivots: Any, b: Any, trans: int, accuracy: Accuracy = "high") -> jax.Array:
-    return rounded_from_float64(accuracy)
+    return rounded_once(accuracy)
 
 
 @public("safenum.scipy.linalg")
@@ -220,8 +220,8 @@ def solve_triangular(
     *,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    """`jax.scipy.linalg.solve_triangular`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy)
+    """`jax.scipy.linalg.solve_triangular`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy)
 
 
 @public("safenum.scipy.linalg")
@@ -241,8 +241,8 @@ def eigh(
     *,
     accuracy: Accuracy = "high",
 ) -> Any:
-    """`jax.scipy.linalg.eigh`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy, kernels.eigh, factor=stock.eigh)
+    """`jax.scipy.linalg.eigh`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy, kernels.eigh, factor=stock.eigh)
 
 
 @public("safenum.scipy.linalg")
@@ -258,8 +258,8 @@ def svd(
     *,
     accuracy: Accuracy = "high",
 ) -> Any:
-    """`jax.scipy.linalg.svd`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy, kernels.svd, factor=stock.svd)
+    """`jax.scipy.linalg.svd`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy, kernels.svd, factor=stock.svd)
 
 
 @public("safenum.scipy.linalg")
@@ -275,8 +275,8 @@ def qr(
     *,
     accuracy: Accuracy = "high",
 ) -> Any:
-    """`jax.scipy.linalg.qr`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy)
+    """`jax.scipy.linalg.qr`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy)
 
 
 @public("safenum.scipy.linalg")
@@ -288,5 +288,5 @@ def expm(
     max_squarings: int = 16,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    """`jax.scipy.linalg.expm`, in float64 and rounded once. For float64 it is JAX's."""
-    return rounded_from_float64(accuracy, kernels.expm)
+    """`jax.scipy.linalg.expm`, rounded once; for float64 only at `"highest"`."""
+    return rounded_once(accuracy, kernels.expm)

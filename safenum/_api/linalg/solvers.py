@@ -65,15 +65,15 @@ def inv(a: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Array:
 @public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.det, "a")
 def det(a: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Array:
-    """`jax.numpy.linalg.det`, in float64 and rounded once. For float64 it is JAX's."""
-    return by_formula(levels.up_to_float64(accuracy, jax_call().dtype))
+    """`jax.numpy.linalg.det`, rounded once; for float64 only at `"highest"`."""
+    return by_formula(levels.for_factors(accuracy, jax_call().dtype))
 
 
 @public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.slogdet, "a")
 def slogdet(a: ArrayLike, *, method: str | None = None, accuracy: Accuracy = "high") -> Any:
-    """`jax.numpy.linalg.slogdet`, in float64 and rounded once. For float64 it is JAX's."""
-    return by_formula(levels.up_to_float64(accuracy, jax_call().dtype))
+    """`jax.numpy.linalg.slogdet`, rounded once; for float64 only at `"highest"`."""
+    return by_formula(levels.for_factors(accuracy, jax_call().dtype))
 
 
 @public("safenum.numpy.linalg")

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._arithmetic.formulas.one_word import in_one_word
+from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.formulas.triangular import column, indices, row, swapped
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import varying_with

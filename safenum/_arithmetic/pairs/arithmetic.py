@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
-from safenum._arithmetic.formulas.one_word import is_marked_for_one_word
+from safenum._arithmetic.formulas.marks import is_a_scaling, is_in_one_word
 from safenum._arithmetic.native.arithmetic import AsWritten, as_written
 from safenum._arithmetic.pairs import elementwise
 from safenum._arithmetic.pairs.by_formula import FORMULAS
@@ -23,17 +23,17 @@ from safenum._arithmetic.pairs.fourier import fft
 from safenum._arithmetic.pairs.functions import FUNCTIONS, or_else
 from safenum._arithmetic.pairs.one_word import OneWord
 from safenum._arithmetic.pairs.reductions import Reductions
-from safenum._arithmetic.pairs.values import each, high_words, is_number, lifted, normalised
+from safenum._arithmetic.pairs.values import each, high_words, is_number, lifted, normalised, parts
 from safenum._arithmetic.sums import lanes
-from safenum._compat.jaxprs import Program, opened, trace
-from safenum._compat.sharding import partitioned_by_compiler, result_sharding
-from safenum._compat.source import frames_of, jax_module_of, place_of
+from safenum._compat.jaxprs import Program, bind_again, opened, trace
+from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
+from safenum._compat.source import frames_of, place_of
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy.pair import LazyPair
 from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Arithmetic, Rule
-from safenum._tracing.dtypes import FLOAT64, is_double, with_parts
+from safenum._tracing.dtypes import FLOAT64, holds_doubles, is_double, with_parts
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, implementation
@@ -97,6 +97,13 @@ class Pairs(Arithmetic[Any]):
     def carried(self, x: Any, in_loop: bool = False) -> Any:
         return each(lambda part: part.normalised().dense(), x)
 
+    def stepped(self, values: list[Any]) -> list[Any]:
+        """The scalars come from one kernel."""
+        scalars = {i: x for i, x in enumerate(values) if is_number(x) and not parts(x).real.hi.ndim}
+        types = {aval_of(word).update(weak_type=False) for word in jax.tree.leaves(scalars)}
+        stored = self.store(scalars) if len(types) == 1 else {}  # in `shard_map` they may differ
+        return [stored.get(i, x) for i, x in enumerate(values)]
+
     def store(self, x: Any, normalises: bool = True) -> Any:
         x = normalised(x) if normalises else x
         return lanes.materialize(x) if self.stores and len(jax.tree.leaves(x)) > 1 else x
@@ -110,7 +117,8 @@ class Pairs(Arithmetic[Any]):
         with equation.ctx.manager:
             results = self._results(walker.inside(equation), equation, operands)
         results = results if type(results) is list else [results]
-        pairs = zip(results, equation.outvars, strict=False)  # a formula may give more
+        pairs = list(zip(results, equation.outvars, strict=True))
+        assert all(w.shape==v.aval.shape for y,v in pairs for w in jax.tree.leaves(y)), (equation.primitive, results) #DBG
         return [
             self.store(y, self.cuts[v]) if is_number(y) and v in self.cuts else y for y, v in pairs
         ]
@@ -119,18 +127,28 @@ class Pairs(Arithmetic[Any]):
         name = equation.primitive.name
         if name in MOVES or _cost(equation) is not None or _sets_elements(equation):
             return self.cheap_rules.get(name, move)(equation, *operands)
-        if is_marked_for_one_word(equation):
+        if is_in_one_word(equation):
             return self._in_one_word(equation, *operands)
         operands = normalised(operands)
-        if scales_by_bits(equation):
+        if is_a_scaling(equation):
             return self._scale(equation, *operands)
         if name == "safenum_kernel":
             return self._kernel(walker, equation, operands)
         if (rule := self._rule(walker, equation)) is None:
             return self._without_rule(walker, equation, operands)
         results, avals = ([x.aval for x in side] for side in (equation.outvars, equation.invars))
-        sharding = result_sharding(results, avals)
-        return partitioned_by_compiler(partial(_as_list, rule, equation), sharding)(*operands)
+        if (sharding := result_sharding(results, avals)) is None:
+            return rule(equation, *operands)
+        return partitioned_by_compiler(partial(self._anew, walker, equation), sharding)(*operands)
+
+    def _anew(self, walker: Walker[Any], equation: JaxprEqn, *operands: Any) -> list[Any]:
+        """The operation on operands that have no sharding in their types."""
+        words = (aval_of(jax.tree.leaves(x)[0]) for x in operands)
+        atoms: list[Any] = equation.invars
+        avals = (word.update(dtype=x.aval.dtype) for word, x in zip(words, atoms, strict=True))
+        changes = dict.fromkeys(equation.params.keys() & {"out_sharding", "sharding"})
+        program = trace(lambda *xs: bind_again(equation, xs, **changes), *avals)
+        return self.run(program, operands, walker)
 
     def _rule(self, walker: Walker[Any], equation: JaxprEqn) -> Rule | None:
         name, is_complex = equation.primitive.name, _is_complex(equation)
@@ -184,11 +202,15 @@ class Pairs(Arithmetic[Any]):
         return list(lanes.reduced(values[:half], values[half:], combine, axes))
 
     def _scale(self, equation: JaxprEqn, x: LazyPair, *power: Any) -> list[Any]:
+        (hi, *exponent), (lo, *low_exponent) = (
+            [high_words(y) for y in self.run(equation.params["jaxpr"], [LazyPair(word), *power])]
+            for word in (x.hi, x.low)
+        )
         if power:
-            return [LazyPair(*(jnp.ldexp(word, *power) for word in (x.hi, x.low)), False)]
-        fraction, exponent = jnp.frexp(x.hi)
-        exponent -= ((abs(fraction) == 0.5) & (x.low * fraction < 0)).astype(exponent.dtype)
-        return [*self._scale(equation, x, -exponent), exponent]
+            return [LazyPair(hi, lo, False)]
+        halves = ((abs(hi) == 0.5) & (lo * hi < 0)).astype(exponent[0].dtype)
+        lo = jnp.ldexp(lo, low_exponent[0] - exponent[0])
+        return [LazyPair(hi, lo).scaled(halves), exponent[0] - halves]
 
     def _in_one_word(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
         results = Walker(self.one_word).equation(equation, list(map(high_words, operands)))
@@ -246,18 +268,12 @@ class _Inlined(AsWritten):
         return _is_whole(equation)
 
 
-def scales_by_bits(equation: JaxprEqn) -> bool:
-    """Whether it is a call of JAX's `frexp` or `ldexp`, whose bits would be those of one word."""
-    is_named = equation.params.get("name") in ("frexp", "ldexp") and bool(jax_module_of(equation))
-    return is_named and _holds_doubles(equation.invars[0])
-
-
 def _is_whole(equation: JaxprEqn) -> bool:
-    return is_marked_for_one_word(equation) or scales_by_bits(equation)
+    return is_in_one_word(equation) or is_a_scaling(equation)
 
 
 def _holds_doubles(atom: Any) -> bool:
-    return is_double(getattr(atom.aval, "dtype", None) or np.dtype(bool))
+    return holds_doubles(atom.aval)
 
 
 def _is_complex(equation: JaxprEqn) -> bool:
@@ -280,7 +296,3 @@ def _cost(equation: JaxprEqn) -> int | None:
     if _is_complex(equation):
         return None if name in complex_formulas.FUNCTIONS else 4
     return 1
-
-
-def _as_list(rule: Rule, equation: JaxprEqn, *operands: Any) -> list[Any]:
-    return results if type(results := rule(equation, *operands)) is list else [results]

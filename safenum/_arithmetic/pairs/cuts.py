@@ -7,10 +7,10 @@ take ever longer over a long chain.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from safenum._compat.jaxprs import Program, opened
 from safenum._tracing.control_flow import STAGED
@@ -19,33 +19,45 @@ from safenum._tracing.walk import programs_in
 _MOST_OPERATIONS = 64
 _MOST_UNNORMALISED = 24  # steps in a row. The low word grows with each, and so does its error
 
+CostOf = Callable[[JaxprEqn], int | None]
 
-def cuts(program: Program, cost_of: Callable[[JaxprEqn], int | None]) -> dict[Any, bool]:
-    """The variables that several operations use, that leave elementwise code, or that end a long
-    chain; and for each, whether to normalise it too.
+
+def cuts(program: Program, cost_of: CostOf) -> dict[Any, bool]:
+    """The variables to store, and for each whether to normalise it too.
 
     The program has no calls. The cost of an operation that is not elementwise is None.
     """
-    found = {}
+    found: dict[Any, bool] = {}
     for inner in programs_in(program, lambda equation: equation.primitive.name not in STAGED):
-        jaxpr, costs, depths = opened(inner)[0], dict[int, int](), dict[int, int]()
-        users: dict[int, list[Any]] = defaultdict(list)
-        for equation in jaxpr.eqns:
-            for name in set(map(id, equation.invars)):
-                users[name].append(equation)
-        results = set() if inner is program else set(map(id, jaxpr.outvars))
-        for equation in jaxpr.eqns:
-            if (own := cost_of(equation)) is None:
-                continue
-            y: Any = equation.outvars[0]
-            cost = own + sum(costs.get(name, 0) for name in set(map(id, equation.invars)))
-            leaves = id(y) in results or any(
-                cost_of(user) is None or user.outvars[0].aval.shape != y.aval.shape
-                for user in users[id(y)]
-            )
-            depth = own + max(depths.get(id(x), 0) for x in equation.invars)
-            ends = leaves or depth > _MOST_UNNORMALISED
-            if cost and (ends or len(users[id(y)]) > 1 or cost > _MOST_OPERATIONS):
-                found[y], cost = ends, 0
-            costs[id(y)], depths[id(y)] = cost, 0 if ends else depth
+        found.update(_cuts_in(opened(inner)[0], cost_of, inner is not program))
     return found
+
+
+def _cuts_in(jaxpr: Jaxpr, cost_of: CostOf, is_body: bool) -> Iterator[tuple[Any, bool]]:
+    """At a value that leaves elementwise code, ends a long chain, or has several users.
+
+    For scalars a kernel costs more than its work. They are shared, and a loop stores them as one.
+    """
+    users: dict[int, list[Any]] = defaultdict(list)
+    for equation in jaxpr.eqns:
+        for name in set(map(id, equation.invars)):
+            users[name].append(equation)
+    results = set(map(id, jaxpr.outvars if is_body else ()))
+    pending: dict[int, tuple[dict[int, int], int]] = {}  # the costs since a cut, and the depth
+    for equation in jaxpr.eqns:
+        if (own := cost_of(equation)) is None:
+            continue
+        y: Any = equation.outvars[0]
+        earlier = [pending.get(id(x), ({}, 0)) for x in equation.invars]
+        costs = {id(y): own} | {k: cost for costs, _ in earlier for k, cost in costs.items()}
+        depth, cost = own + max(depth for _, depth in earlier), sum(costs.values())
+        normalises = (y.aval.ndim and id(y) in results) or depth > _MOST_UNNORMALISED
+        normalises |= any(
+            cost_of(user) is None or user.outvars[0].aval.shape != y.aval.shape
+            for user in users[id(y)]
+        )
+        is_shared = y.aval.ndim and len(users[id(y)]) > 1
+        is_cut = cost and (normalises or is_shared or cost > _MOST_OPERATIONS)
+        pending[id(y)] = {} if is_cut else costs, 0 if normalises else depth
+        if is_cut:
+            yield y, bool(normalises)

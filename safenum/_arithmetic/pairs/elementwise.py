@@ -37,6 +37,11 @@ def move(equation: JaxprEqn, *operands: Any) -> list[Any]:
     return [LazyPair(hi, lo, is_normalised) if is_double(a.dtype) else hi for hi, lo, a in results]
 
 
+def _complex(_: JaxprEqn, x: LazyPair, y: LazyPair) -> Complex:
+    shape = jnp.broadcast_shapes(x.hi.shape, y.hi.shape)
+    return jax.tree.map(lambda word: jnp.broadcast_to(word, shape), Complex(x, y))
+
+
 def multiply(x: Any, y: Any) -> Any:
     return x.times(y) if isinstance(x, Complex) else x * y
 
@@ -170,7 +175,7 @@ FREE_RULES: dict[str, Rule] = {
     "real": lambda _, z: z.real,
     "imag": lambda _, z: z.imag,
     "conj": lambda _, z: Complex(parts(z).real, -parts(z).imag),
-    "complex": lambda _, x, y: Complex(x, y),
+    "complex": _complex,
 }
 
 ELEMENTWISE_RULES: dict[str, Rule] = {

@@ -1,0 +1,48 @@
+"""The calls that an arithmetic of pairs does not enter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.extend.core import JaxprEqn
+
+from safenum._compat.source import jax_module_of
+from safenum._tracing.dtypes import holds_doubles
+
+R = TypeVar("R")
+
+_ONE_WORD, _SCALING = "safenum_one_word", "safenum_scaling"
+# Which of their operands and results are doubles. Their derivatives have the same names.
+_SIGNATURES = {"frexp": [True, True, False], "ldexp": [True, False, True]}
+
+
+def in_one_word(fun: Callable[..., R], *operands: Any) -> R:
+    """Mark `fun(*operands)` as work for plain floats."""
+    return _call(_ONE_WORD, fun, operands)
+
+
+def as_a_scaling(fun: Callable[..., R], *operands: Any) -> R:
+    return _call(_SCALING, fun, operands)
+
+
+def is_in_one_word(equation: JaxprEqn) -> bool:
+    return equation.params.get("name") == _ONE_WORD
+
+
+def is_a_scaling(equation: JaxprEqn) -> bool:
+    """Whether it is JAX's `frexp` or `ldexp`, which work on bits, and so on one word at a time."""
+    name = equation.params.get("name")
+    if name not in _SIGNATURES or not jax_module_of(equation):
+        return name == _SCALING
+    return _SIGNATURES[name] == [holds_doubles(x.aval) for x in equation.invars + equation.outvars]
+
+
+def _call(name: str, fun: Callable[..., R], operands: Any) -> R:
+    def call(*operands: Any) -> R:
+        return fun(*operands)
+
+    call.__name__ = name
+    with jax.disable_jit(False):
+        return jax.jit(call)(*operands)
