@@ -11,6 +11,7 @@ nav:
   - accuracy.md
   - functions.md
   - accurate.md
+  - pairs.md
   - accurate-recipes.md
   - diagnose.md
   - examples.md

@@ -23,6 +23,7 @@ from safenum.report import (
     numerics,
     plots,
     probes,
+    pairs,
     programs,
     reductions,
     rounding,
@@ -40,6 +41,7 @@ FAMILIES = {
     "rounding": rounding.checks,
     "samplers": samplers.checks,
     "programs": programs.checks,
+    "pairs": pairs.checks,
     "probes": probes.checks,
 }
 JSON_FORMAT = 1

@@ -15,7 +15,7 @@ import safenum
 from safenum._numbers.divide import divide
 from tests.families import AT_THE_DEFAULT, FAMILIES, family_operands
 from tests.gpu_code.compiler import HAS_PLUGIN, compile_for_h100
-from tests.support import slow
+from tests.support import slow, standard_promotion
 
 pytestmark = pytest.mark.skipif(not HAS_PLUGIN, reason="needs JAX's CUDA plugin and ptxas")
 
@@ -171,3 +171,18 @@ def test_the_host_never_waits_at_the_default_accuracy(name, dtype):
 def test_controls_for_waits(x64_on):
     assert compile_for_h100(partial(safenum.sum, accuracy="highest"), LONG).waits
     assert compile_for_h100(partial(safenum.matmul, accuracy="highest"), SQUARE, SQUARE).waits
+
+
+IN_PAIRS = {
+    "functions": lambda x: jax.scipy.special.erfc(x) * jnp.log(x) ** jnp.sin(x),
+    "sums": lambda x: x.sum() + x.cumsum(1) + x.prod(0) + x.at[np.arange(9) % 2].add(x[:9]),
+    "products": lambda x: jnp.convolve((x @ x)[0], jnp.sort(x[1])),
+    "ffts": lambda x: jnp.fft.rfft(x),
+    "factors": lambda x: jnp.linalg.solve(jnp.linalg.cholesky(x), jnp.linalg.qr(x)[0]),
+}
+
+
+@pytest.mark.parametrize("name", IN_PAIRS)
+def test_the_host_never_waits_for_pairs(name, x64_on):
+    with standard_promotion():
+        assert not compile_for_h100(safenum.accurate(IN_PAIRS[name]), spec(134, 134)).waits

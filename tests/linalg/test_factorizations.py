@@ -1,10 +1,13 @@
 """The bounds of docs/factorizations.md, and what a wider type could break."""
 
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
+import jax.scipy.signal
+import mpmath
 import numpy as np
 import pytest
 
@@ -12,7 +15,7 @@ import safenum
 from safenum import reference
 from safenum.numpy import linalg
 from safenum.scipy import linalg as scipy_linalg
-from safenum.testing import assert_max_ulp, normwise_error
+from safenum.testing import assert_max_ulp, in_mpmath, normwise_error
 from tests.support import ON_CPU, assert_all_same, assert_same, draw, standard_promotion, x64
 
 exhaustive = pytest.mark.exhaustive
@@ -31,7 +34,7 @@ def definite(rng, n, dtype, condition):
 
 
 def with_b(name, factors):
-    return lambda a: getattr(scipy_linalg, name)(factors(np.triu(a)), a[0])
+    return lambda a, **k: getattr(scipy_linalg, name)(factors(np.triu(a)), a[0], **k)
 
 
 def upper_solve(a):
@@ -41,14 +44,14 @@ def upper_solve(a):
 # Of a positive definite matrix. Magnitudes stand for results whose signs are free.
 CASES = {
     "cholesky": (linalg.cholesky, reference.cholesky),
-    "eigh": (lambda a: linalg.eigh(a).eigenvectors, lambda a: reference.eigh(a)[1]),
+    "eigh": (lambda a, **k: linalg.eigh(a, **k).eigenvectors, lambda a: reference.eigh(a)[1]),
     "eigvalsh": (linalg.eigvalsh, lambda a: reference.eigh(a)[0]),
-    "svd": (lambda a: linalg.svd(a).U, lambda a: reference.svd(a)[0]),
+    "svd": (lambda a, **k: linalg.svd(a, **k).U, lambda a: reference.svd(a)[0]),
     "svdvals": (linalg.svdvals, lambda a: reference.svd(a)[1]),
-    "qr": (lambda a: linalg.qr(a).Q, lambda a: reference.qr(a)[0]),
-    "pinv": (lambda a: linalg.pinv(a, 1e-9), reference.pinv),
-    "matrix_power": (lambda a: linalg.matrix_power(a, -1), lambda a: reference.matrix_power(a, -1)),
-    "lu_factor": (lambda a: scipy_linalg.lu_factor(a)[0], lambda a: reference.lu_factor(a)[0]),
+    "qr": (lambda a, **k: linalg.qr(a, **k).Q, lambda a: reference.qr(a)[0]),
+    "pinv": (partial(linalg.pinv, rtol=1e-14), reference.pinv),
+    "matrix_power": (partial(linalg.matrix_power, n=-1), lambda a: reference.matrix_power(a, -1)),
+    "lu_factor": (lambda a, **k: scipy_linalg.lu_factor(a, **k)[0], lambda a: reference.lu_factor(a)[0]),
     "solve_triangular": (with_b("solve_triangular", lambda u: u), upper_solve),
     "lu_solve": (with_b("lu_solve", lambda u: (u, np.arange(len(u), dtype="i4"))), upper_solve),
     "cho_solve": (
@@ -71,11 +74,43 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_bound_at_the_limit_of_condition(name, n, dtype, rng):
     a, (ours, exact) = definite(rng, n, dtype, 1e6), CASES[name]
-    actual, expected = np.asarray(ours(a)), exact(a)
+    assert_near_up_to_phases(name, ours(a), exact(a))
+
+
+def assert_near_up_to_phases(name, actual, expected):
+    actual = np.asarray(actual)
     if name in ("eigh", "svd", "qr"):
-        phases = (actual * expected.conj()).sum(0)
-        expected = expected * (phases / abs(phases))
+        with mpmath.workprec(256):
+            phases = (actual * expected.conj()).sum(0)
+            expected = expected * (phases / abs(phases))
     assert_rounded_once(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=exhaustive)])
+@pytest.mark.parametrize(
+    "name", [n if n == "lu_factor" else pytest.param(n, marks=exhaustive) for n in CASES]
+)
+def test_float64_at_highest_at_the_limit_of_condition(name, dtype, rng):
+    a, (ours, exact) = definite(rng, 6, dtype, 1e12), CASES[name]
+    assert_near_up_to_phases(name, ours(a, accuracy="highest"), exact(a))
+
+
+@pytest.mark.slow
+def test_float64_at_highest_of_other_functions(x64_on, rng):
+    a, x = definite(rng, 5, "float64", 1e12), 1e6 + draw(rng, (64,), "float64")
+    turn = np.array([[0, 7.5], [-7.5, 0]])
+    assert_rounded_once(scipy_linalg.expm(turn, accuracy="highest"), reference.expm(turn))
+    with standard_promotion():
+        for ours, stock, operand in [
+            (linalg.det, jnp.linalg.det, a),
+            (safenum.scipy.signal.welch, jax.scipy.signal.welch, x),
+        ]:
+            options = {"nperseg": 16} if operand is x else {}
+            exact = jax.tree.leaves(in_mpmath(partial(stock, **options))(operand))[-1]
+            got = jax.tree.leaves(ours(operand, **options, accuracy="highest"))[-1]
+            assert_rounded_once(got, exact)
+        gradient = jax.grad(lambda a: linalg.slogdet(a, accuracy="highest")[1])(a)
+    assert_rounded_once(gradient, reference.inv(a))
 
 
 @pytest.mark.parametrize("angle", [0, 0.01, 7.5, 10.7, 31.4, 43790, 5e5])

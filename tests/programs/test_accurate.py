@@ -17,6 +17,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 import safenum
 from safenum import accurate, as_written
 from safenum._tracing.target import forms_for
+from tests.programs.transformations import TRANSFORMATIONS, in_shard_map
 from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
 from tests.support import (
     JAX_VERSION,
@@ -64,31 +65,12 @@ def with_vjp(x):
 with_vjp.defvjp(lambda x: (versine(x), x), lambda x, g: (0.3 * versine(x) * g,))
 
 
-def in_shard_map(fun, out=("d",)):
-    return shard_map(fun, mesh=mesh(), in_specs=PartitionSpec("d"), out_specs=PartitionSpec(*out))
-
-
 def symbolic(fun):
     def run(x):
         spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), x.dtype)
         return export(lambda x: fun(x) / x.shape[0], spec).call(x) * x.shape[0]
 
     return run
-
-
-TRANSFORMATIONS = {
-    "plain": lambda f: f,
-    "jit": jax.jit,
-    "vmap": lambda f: lambda x: jax.vmap(f)(x.reshape(2, 4)),
-    "jacrev": jax.jacrev,
-    "jvp": lambda f: lambda x: jax.jvp(f, (x,), (x,)),
-    "hessian": jax.hessian,
-    "scan": lambda f: lambda x: lax.map(f, x.reshape(2, 4)),
-    "checkpoint": lambda f: jax.jacrev(jax.checkpoint(f)),
-    "sharded": lambda f: lambda x: f(jax.device_put(x, NamedSharding(mesh(), PartitionSpec("d")))),
-    "shard_map": in_shard_map,
-    "gradient of shard_map": lambda f: jax.jacrev(in_shard_map(f)),
-}
 
 
 @pytest.mark.parametrize("either_x64", [False, *slow(True)], indirect=True)

@@ -7,8 +7,9 @@ import pytest
 import scipy.linalg
 
 from safenum import accurate, diagnose
+from safenum.testing import in_mpmath, normwise_error
 from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
-from tests.support import draw, standard_promotion
+from tests.support import draw, standard_promotion, x64
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_as_the_libraries_expect")]
 
@@ -46,22 +47,43 @@ def test_an_equinox_model(rng):
     assert_rounded_once(accurate(model)(x[0]), in_float64(lambda m, x: m(x), model, x[0]))
 
 
+def lorenz(t, y, _):
+    return jnp.stack([10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]])
+
+
 def test_a_diffrax_solve_and_its_gradient():
     diffrax = pytest.importorskip("diffrax")
 
     def solve(y):
-        def field(t, y, _):
-            return jnp.stack(
-                [10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]]
-            )
-
-        term = diffrax.ODETerm(field)
+        term = diffrax.ODETerm(lorenz)
         return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0.0, 4.0, 2.0**-7, y).ys[0, 0]
 
     y = np.ones(3, "f4")
     exact = in_float64(jax.value_and_grad(solve), y)
     assert_rounded_once(jax.value_and_grad(accurate(solve))(y), exact)
     assert roundoffs(jax.grad(solve)(y), exact[1]) > 10
+
+
+def test_a_diffrax_solve_and_its_gradient_in_pairs(x64_on):
+    """The oracle takes the steps of diffrax's own table, written out."""
+    diffrax = pytest.importorskip("diffrax")
+    h, steps, table = 2.0**-5, 256, diffrax.Tsit5.tableau
+
+    def solve(y):
+        term = diffrax.ODETerm(lorenz)
+        return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0.0, h * steps, h, y).ys[0, 0]
+
+    def step(_, y):
+        slopes = h * lorenz(0, y, None)[None]
+        for weights in table.a_lower[:-1]:
+            slopes = jnp.vstack([slopes, h * lorenz(0, y + weights @ slopes, None)])
+        return y + table.a_lower[-1] @ slopes
+
+    y = np.array([-6.0, -9.0, 20.0])
+    exact = in_mpmath(jax.value_and_grad(lambda y: jax.lax.fori_loop(0, steps, step, y)[0]))(y)
+    for got, want in zip(accurate(jax.value_and_grad(solve))(y), exact, strict=True):
+        assert normwise_error(got, want) <= 2.0**-53
+    assert normwise_error(jax.grad(solve)(y), exact[1]) > 10 * 2.0**-53
 
 
 def test_a_lineax_solve_which_holds_its_types_in_its_parameters(rng):
@@ -74,3 +96,7 @@ def test_a_lineax_solve_which_holds_its_types_in_its_parameters(rng):
     exact = in_float64(jax.value_and_grad(solve), b, hilbert)
     assert roundoffs(jax.value_and_grad(accurate(solve))(b, hilbert), exact) <= 1
     assert diagnose(solve)(b, hilbert).error > 1e-5
+    with x64(True):
+        b, hilbert = b.astype("f8"), scipy.linalg.hilbert(5)
+        exact = in_mpmath(jax.grad(lambda b: jnp.linalg.solve(hilbert, b)[0]))(b)
+        assert normwise_error(jax.grad(accurate(solve))(b, hilbert), exact) <= 2.0**-53

@@ -194,6 +194,8 @@ def in_pairs(calls, word):
     found = {}
     for name, (fun, operands) in calls.items():
         operands = {name: [x.astype(word) for x in operands]}
+        if FREE_SIGNS.search(name):
+            fun = partial(lambda f, *xs: jax.tree.map(jnp.square, f(*xs)), fun)
         with warnings.catch_warnings(record=True) as caught, pairs_of(word):
             warnings.simplefilter("always")
             both = with_gradient(together({name: (fun, operands[name])}))
@@ -209,12 +211,12 @@ def in_pairs(calls, word):
             found[name] = "it holds float64"
         elif unexpected := [m for m in messages if m.split()[1] not in WITHOUT_RULES]:
             found[name] = unexpected[0]
-        elif fault := far_from_exact(both, operands, got, plain if messages else None, name):
+        elif fault := far_from_exact(both, operands, got, plain if messages else None):
             found[name] = fault
     return found
 
 
-def far_from_exact(fun, operands, got, plain, name):
+def far_from_exact(fun, operands, got, plain):
     """Within 1 roundoff of mpmath. Without a rule or an oracle, near the plain result."""
     try:
         exact, slack = (in_mpmath(fun)(operands), 1) if plain is None else (plain, 2**10)
@@ -223,8 +225,6 @@ def far_from_exact(fun, operands, got, plain, name):
     for part, ours, theirs in zip(("value", "gradient"), got, exact, strict=True):
         pairs = zip(*map(jax.tree.leaves, (ours, theirs)), strict=True)
         ours, theirs = zip(*[(y, z) for y, z in pairs if y.dtype != jax.dtypes.float0] or [(0, 0)])
-        if FREE_SIGNS.search(name):
-            ours, theirs = ([abs(y) for y in side] for side in (ours, theirs))
         ours, theirs = ([np.asarray(y) for y in side] for side in (ours, theirs))
         found = bits(ours, list(map(np.zeros_like, ours)), theirs)
         floats = [jnp.finfo(y.dtype).nmant + 1 for y in ours if is_float(y)]
