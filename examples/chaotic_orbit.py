@@ -54,7 +54,9 @@ def main() -> None:
     for name, fun in (("float64", jax.jit(orbit)), ("accurate", safenum.accurate(orbit))):
         errors[name] = safenum.testing.normwise_error(fun(start), exact, axis=-1)
         ends[name] = [STEP * np.append(errors[name] > e, True).argmax() for e in (2.0**-53, 0.1)]
-        print("{}: all digits are right until t = {:.0f}, one until {:.0f}".format(name, *ends[name]))
+        print(
+            "{}: all digits are right until t = {:.0f}, one until {:.0f}".format(name, *ends[name])
+        )
     if output:
         plot(errors, output)
     assert ends["accurate"][0] > 30

@@ -28,7 +28,9 @@ FAMILIES = {
     "truncated_normal": lambda key, x: safenum.random.truncated_normal(
         key, x, x + 1, dtype=x.dtype
     ),
-    "pairs": lambda key, x: safenum.accurate(lambda x: x / (x @ x.T).sum(), dtype=safenum.DoubleWord)(x),
+    "pairs": lambda key, x: safenum.accurate(
+        lambda x: x / (x @ x.T).sum(), dtype=safenum.DoubleWord
+    )(x),
     "categorical": lambda key, x: safenum.random.categorical(key, x),
 }
 

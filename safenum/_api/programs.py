@@ -32,7 +32,9 @@ R = TypeVar("R")
 
 
 @public("safenum")
-def accurate(fun: Callable[P, R], *, dtype: DTypeLike | type[DoubleWord] | None = None) -> Callable[P, R]:
+def accurate(
+    fun: Callable[P, R], *, dtype: DTypeLike | type[DoubleWord] | None = None
+) -> Callable[P, R]:
     """`fun`, with its floats carried in a wider type, and results and derivatives rounded once.
 
     It has `fun`'s signature, shapes and dtypes, and works with x64 off. It compiles `fun` as `jit`

@@ -64,7 +64,9 @@ def pinv(a: jax.Array, eps: float, **options: Any) -> jax.Array:
     """
     if not options.keys() & {"rtol", "rcond"}:
         longer_side = jnp.maximum(*a.shape[-2:])
-        options["rtol"] = jnp.maximum(10 * min(eps, float(jnp.finfo(FLOAT32).eps)) * longer_side, eps)
+        options["rtol"] = jnp.maximum(
+            10 * min(eps, float(jnp.finfo(FLOAT32).eps)) * longer_side, eps
+        )
     return jnp.linalg.pinv(a, **options)
 
 

@@ -21,9 +21,9 @@ import safenum
 from safenum.report import (
     error_free,
     numerics,
+    pairs,
     plots,
     probes,
-    pairs,
     programs,
     reductions,
     rounding,

@@ -77,4 +77,6 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
     for name, fun, operands in programs:
         exact = _exact_legendre if fun is _legendre else in_mpmath(fun)
         ours = safenum.accurate(fun)
-        yield Check(f"{name}, float64", NORMWISE, 2.0**-53, (*operands,), exact, fun, ours, x64=True)
+        yield Check(
+            f"{name}, float64", NORMWISE, 2.0**-53, (*operands,), exact, fun, ours, x64=True
+        )

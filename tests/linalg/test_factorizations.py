@@ -51,7 +51,10 @@ CASES = {
     "qr": (lambda a, **k: linalg.qr(a, **k).Q, lambda a: reference.qr(a)[0]),
     "pinv": (partial(linalg.pinv, rtol=1e-14), reference.pinv),
     "matrix_power": (partial(linalg.matrix_power, n=-1), lambda a: reference.matrix_power(a, -1)),
-    "lu_factor": (lambda a, **k: scipy_linalg.lu_factor(a, **k)[0], lambda a: reference.lu_factor(a)[0]),
+    "lu_factor": (
+        lambda a, **k: scipy_linalg.lu_factor(a, **k)[0],
+        lambda a: reference.lu_factor(a)[0],
+    ),
     "solve_triangular": (with_b("solve_triangular", lambda u: u), upper_solve),
     "lu_solve": (with_b("lu_solve", lambda u: (u, np.arange(len(u), dtype="i4"))), upper_solve),
     "cho_solve": (

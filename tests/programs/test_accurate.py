@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.extend.core import Primitive
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import PartitionSpec
 
 import safenum
 from safenum import accurate, as_written
@@ -27,7 +27,6 @@ from tests.support import (
     export,
     mesh,
     needs_explicit_sharding,
-    shard_map,
     slow,
     standard_promotion,
 )
@@ -214,9 +213,7 @@ def test_16_bits_in_float32(dtype, rng):
     assert_rounded_once(accurate(fun, dtype="float32")(x), in_float64(fun, x))
     with forms_for("tpu"):
         assert "f64" not in jax.jit(accurate(fun, dtype="float32")).lower(x).as_text()
-        with pytest.raises(
-            ValueError, match=r"accurate: fun .*'tpu' lacks. Leave out dtype"
-        ):
+        with pytest.raises(ValueError, match=r"accurate: fun .*'tpu' lacks. Leave out dtype"):
             accurate(fun, dtype="float64")(x)
 
 

@@ -160,14 +160,15 @@ def test_collectives(word):
 def with_a_batch(w, x):
     """Sums, products, a factorization, an FFT and a loop, along and across the first axis."""
     y = jnp.tanh(x @ w)
-    factors = jnp.linalg.cholesky(jnp.eye(2) + 0.1 * y[:, :2, None] * y[:, None, :2])
+    factors = jnp.linalg.cholesky(jnp.eye(2)[None] + 0.1 * y[:, :2, None] * y[:, None, :2])
     y = lax.fori_loop(0, 2, lambda _, y: y * 0.9, y)
     return jnp.cumsum(y, 1).max(1).sum() + factors.sum() + jnp.fft.rfft(y).real.sum()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "how", ["automatic", "shard_map", "export", pytest.param("explicit", marks=needs_explicit_sharding)]
+    "how",
+    ["automatic", "shard_map", "export", pytest.param("explicit", marks=needs_explicit_sharding)],
 )
 @pytest.mark.parametrize("word", ["float64", pytest.param("float32", marks=pytest.mark.exhaustive)])
 def test_the_rules_under_sharding_and_with_a_symbolic_batch(how, word, rng):
@@ -190,7 +191,9 @@ def test_the_rules_under_sharding_and_with_a_symbolic_batch(how, word, rng):
 
 def test_only_a_platform_that_has_float64_gets_it():
     def text(x, *platforms):
-        return export(jax.grad(accurate(lambda x: cancels(x).sum())), x, platforms=platforms).mlir_module()
+        return export(
+            jax.grad(accurate(lambda x: cancels(x).sum())), x, platforms=platforms
+        ).mlir_module()
 
     assert "f64>" not in text(X.astype("f4"), "tpu")
     assert "f64>" not in text(X.astype("bfloat16"), "mlx")

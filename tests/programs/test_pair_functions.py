@@ -108,7 +108,12 @@ def edges(word):
     info = np.finfo(word)
     sizes = [0, 1, 2, 0.5, 2.5, 3, 100, 1000, np.inf, 1 / info.eps**2, info.max, info.max / 3]
     sizes += [info.tiny * f for f in (1, 2.7, 1.1e3, 1.3e6, 1.7e9)] + [np.sqrt(info.max) * 1.7]
-    sizes += [np.sqrt(info.tiny) * 1.3, np.log(info.max) - 0.1, np.log(info.max) + 0.3, 0.37 / info.eps]
+    sizes += [
+        np.sqrt(info.tiny) * 1.3,
+        np.log(info.max) - 0.1,
+        np.log(info.max) + 0.3,
+        0.37 / info.eps,
+    ]
     return np.array([*sizes, *np.negative(sizes), np.nan], word)
 
 
@@ -127,7 +132,9 @@ def test_special_values_are_plain_and_extreme_ones_no_worse(names, word):
     faults = []
     for name in names:
         got, usual = np.asarray(ours[name]), np.asarray(plain[name])
-        is_same = ((got == usual) & (np.signbit(got) == np.signbit(usual))) | np.isnan(got + usual) & (np.isnan(got) == np.isnan(usual))
+        is_same = ((got == usual) & (np.signbit(got) == np.signbit(usual))) | np.isnan(
+            got + usual
+        ) & (np.isnan(got) == np.isnan(usual))
         for i in np.flatnonzero(~is_same):
             xs = [y[i] for y in operands[name]]
             exact = in_mpmath(REAL[name], prec=1200)(*xs)[()]

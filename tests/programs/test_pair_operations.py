@@ -103,6 +103,11 @@ EITHER = {
         "cholesky": (lambda a: jnp.linalg.cholesky(definite(a)), (2, 9, 9)),
         "indefinite": (lambda a: jnp.linalg.cholesky(-definite(a)), (3, 3)),
         "solves": (solves, (7, 7), (7, 5)),
+        "tridiagonal": (
+            lambda a, b: lax.linalg.tridiagonal_solve(a[0], a[1] + 9, a[2], b),
+            (3, 6),
+            (6, 2),
+        ),
         "lu": (lambda a: [lax.linalg.lu(x) for x in (a, a.T, a[:7])], (11, 7)),
     },
     "qr": {
@@ -130,6 +135,25 @@ ONLY_REAL = {
     },
     "bits": {"scaled": (lambda x: (jnp.frexp(x), jnp.ldexp(x, 5), jnp.copysign(x, -x)), (9,))},
 }
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(not hasattr(lax.linalg, "ormqr"), reason="this JAX has no ormqr")
+def test_q_from_either_side_and_pivoted_columns(word, rng):
+    def run(a, x):
+        reflectors, taus = jnp.linalg.qr(a, "raw")
+        times_q = partial(lax.linalg.ormqr, reflectors.T, taus, x)
+        sides = [times_q(left=left, transpose=t) for left in (True, False) for t in (False, True)]
+        return *sides, lax.linalg.qr(a, pivoting=True)[1]
+
+    def expected(a, x):
+        q = jnp.linalg.qr(a, "complete")[0]
+        return q @ x, adjoint(q) @ x, x @ q, x @ adjoint(q), lax.linalg.qr(a, pivoting=True)[1]
+
+    operands = [draw(rng, shape, np.result_type(word, 1j)) for shape in ((5, 3), (5, 5))]
+    with pairs_of(word):
+        found = bits(*in_two_words(run)(*operands), in_mpmath(expected)(*operands))
+    assert_bits({"all": found}, BITS[word])
 
 
 def assert_family(family, word, kind, rng):

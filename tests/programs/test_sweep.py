@@ -17,7 +17,14 @@ import pytest
 from safenum import accurate
 from safenum.testing import in_mpmath
 from tests.contract import ROWS
-from tests.programs.jax_calls import EXCEPTIONS, FUNCTIONS, NOT_ON_THE_CPU, TAKE_NO_FLOATS, WITHOUT_RULES, call_of
+from tests.programs.jax_calls import (
+    EXCEPTIONS,
+    FUNCTIONS,
+    NOT_ON_THE_CPU,
+    TAKE_NO_FLOATS,
+    WITHOUT_RULES,
+    call_of,
+)
 from tests.programs.twins import in_float64
 from tests.programs.words import BITS, bits, is_float, pairs_of
 from tests.support import JAX_VERSION, ON_CPU, standard_promotion
@@ -197,6 +204,7 @@ def in_pairs(calls, word):
         if FREE_SIGNS.search(name):
             fun = partial(lambda f, *xs: jax.tree.map(jnp.square, f(*xs)), fun)
         with warnings.catch_warnings(record=True) as caught, pairs_of(word):
+            jax.clear_caches()  # or a table that was traced before would come in float32
             warnings.simplefilter("always")
             both = with_gradient(together({name: (fun, operands[name])}))
             try:
@@ -236,6 +244,7 @@ def far_from_exact(fun, operands, got, plain):
 @pytest.mark.parametrize("word", BITS)
 @pytest.mark.parametrize("names", batches(OTHERS, 24))
 def test_in_pairs_they_are_exact_ones_rounded(names, word):
+    names = [name for name in names if name != "lax.reduce_precision"]  # which mpmath skips
     assert_none(in_pairs(calls_of(names), word))
 
 

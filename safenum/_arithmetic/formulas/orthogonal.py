@@ -61,20 +61,30 @@ def householder(a: Array, pivoting: bool = False, **_: Any) -> tuple[Array, Arra
         tau = (beta - head) / _nonzero(beta)
         x = jnp.where(rows > j, x / _nonzero(head - beta), column(a, j))
         x = jnp.where((rows == j) & ~is_done, beta * size, x)
-        a = jnp.where(columns > j, _reflected(a, x, j, jnp.conj(tau)), jnp.where(columns == j, x, a))
+        a = jnp.where(
+            columns > j, _reflected(a, x, j, jnp.conj(tau)), jnp.where(columns == j, x, a)
+        )
         return a, lax.dynamic_update_slice_in_dim(taus, tau[0], j, 0), order
 
     start = a, jnp.zeros_like(a.diagonal()), varying_with(a, columns.ravel())
     return repeat(start[1].shape[0], step, start)
 
 
-def householder_product(a: Array, taus: Array, width: Any = None, **_: Any) -> Array:
-    def step(i: Array, q: Array) -> Array:
-        j = taus.shape[0] - 1 - i
-        return _reflected(q, column(a, j), j, taus[j])
+def times_q(a: Array, taus: Array, x: Array, left: bool, transpose: bool, **_: Any) -> Array:
+    """The product of `x` and the reflectors' Q or its adjoint, which is on the `left` or not."""
+    if not left:
+        return _adjoint(times_q(a, taus, _adjoint(x), True, not transpose))
 
+    def step(i: Array, x: Array) -> Array:
+        j = i if transpose else taus.shape[0] - 1 - i
+        return _reflected(x, column(a, j), j, jnp.conj(taus[j]) if transpose else taus[j])
+
+    return repeat(taus.shape[0], step, varying_with(a, x))
+
+
+def householder_product(a: Array, taus: Array, width: Any = None, **_: Any) -> Array:
     identity = jnp.eye(a.shape[0], a.shape[1] if width is None else width, dtype=a.dtype)
-    return repeat(taus.shape[0], step, varying_with(a, identity))
+    return times_q(a, taus, identity, True, False)
 
 
 def qr(a: Array, *, full_matrices: bool, pivoting: bool = False, **_: Any) -> list[Array]:

@@ -12,11 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import varying_with
 
 _WIDEST_BLOCK = 64
 _FEW_COLUMNS = 4
+_REFINEMENTS = 3  # each gains the bits of a word, less those of the condition number
 
 
 def indices(a: Array) -> tuple[Array, Array]:
@@ -81,6 +83,21 @@ def solve(a: Array, b: Array, *, left_side: bool, lower: bool, **params: Any) ->
     x = _forward(a, varying_with(a, b), params["unit_diagonal"])
     x = x if lower else x[::-1]
     return x if left_side else x.T
+
+
+def tridiagonal_solve(*operands: Array, **_: Any) -> Array:
+    """The backend's solution, refined. It takes a batch."""
+    *diagonals, b = operands
+    below, middle, above = (x[..., None] for x in diagonals)
+    rows = lax.broadcasted_iota(np.int32, middle.shape, b.ndim - 2)
+
+    def step(_: Array, x: Array) -> Array:
+        rest = b - middle * x - jnp.where(rows > 0, below * jnp.roll(x, 1, -2), 0)
+        rest -= jnp.where(rows < b.shape[-2] - 1, above * jnp.roll(x, -1, -2), 0)
+        change = in_one_word(lax.linalg.tridiagonal_solve, *diagonals, rest)
+        return jnp.where(jnp.isfinite(x), x + change, x)
+
+    return repeat(_REFINEMENTS, step, in_one_word(lax.linalg.tridiagonal_solve, *operands))
 
 
 def cholesky(a: Array, **_: Any) -> Array:

@@ -118,7 +118,6 @@ class Pairs(Arithmetic[Any]):
             results = self._results(walker.inside(equation), equation, operands)
         results = results if type(results) is list else [results]
         pairs = list(zip(results, equation.outvars, strict=True))
-        assert all(w.shape==v.aval.shape for y,v in pairs for w in jax.tree.leaves(y)), (equation.primitive, results) #DBG
         return [
             self.store(y, self.cuts[v]) if is_number(y) and v in self.cuts else y for y, v in pairs
         ]

@@ -32,6 +32,10 @@ def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
     return functools.reduce(lambda y, c: y * x + c, coefficients[::-1]) * jnp.ones_like(x)
 
 
+def _iota(*, shape: Any, dimension: int, dtype: np.dtype, **_: Any) -> Array:
+    return lax.broadcasted_iota(np.int64, shape, dimension).astype(dtype)
+
+
 def _cumsum(x: Array, **params: Any) -> Array:
     return windows.running(operator.add, jnp.where(x == 0, 0, x), **params)  # it starts from +0
 
@@ -50,7 +54,9 @@ def _reduce_scatter(x: Array, *, axis_name: Any, scatter_dimension: int, **param
     return pieces.sum(axis).reshape(params["result"].shape)
 
 
-def _scatter(start: Array, indices: Array, x: Array, *, update_jaxpr: Jaxpr, **params: Any) -> Array:
+def _scatter(
+    start: Array, indices: Array, x: Array, *, update_jaxpr: Jaxpr, **params: Any
+) -> Array:
     """With any way to combine. Each turn takes one more of the updates that meet at an element."""
     options = {name: params[name] for name in ("dimension_numbers", "mode")}
     numbers = lax.iota(np.int32, x.size).reshape(x.shape)
@@ -78,7 +84,7 @@ FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("scatter", "scatter-mul", "scatter_mul"), _scatter),
     "round": lambda x, rounding_method, **_: real.rounded(x, rounding_method),
     "integer_pow": lambda x, y, **_: 1 / lax.integer_pow(x, -y) if y else jnp.ones_like(x),
-    "iota": lambda shape, dimension, **_: lax.broadcasted_iota(np.int64, shape, dimension) * 1.0,
+    "iota": _iota,
     "polynomial": _polynomial,
     "top_k": _top_k,
     "reduce_scatter": _reduce_scatter,
@@ -87,10 +93,12 @@ FORMULAS: dict[str, Formula] = {
     "select_and_gather_add": windows.select_and_gather_add,
     "select_and_scatter_add": windows.select_and_scatter_add,
     "triangular_solve": _of_matrices(triangular.solve),
+    "tridiagonal_solve": triangular.tridiagonal_solve,
     "cholesky": _of_matrices(triangular.cholesky),
     "lu": _of_matrices(triangular.lu),
     "geqrf": _of_matrices(orthogonal.householder),
     "householder_product": _of_matrices(orthogonal.householder_product),
+    "ormqr": _of_matrices(orthogonal.times_q),
     "qr": _of_matrices(orthogonal.qr),
     "eigh": _of_matrices(orthogonal.eigh),
     "svd": _of_matrices(orthogonal.svd),

@@ -49,7 +49,7 @@ def multiply(x: Any, y: Any) -> Any:
 def _product(equation: JaxprEqn, *factors: Any) -> Any:
     """A literal power of two is exact."""
     for atom, factor, x in zip(equation.invars, factors, factors[::-1], strict=True):
-        is_literal = isinstance(atom, Literal) and np.isrealobj(atom.val) and not np.ndim(atom.val)
+        is_literal = isinstance(atom, Literal) and isinstance(x, LazyPair) and not np.ndim(atom.val)
         if is_literal and abs(math.frexp(atom.val)[0]) == 0.5:  # type: ignore[union-attr]
             y = x.map(functools.partial(lax.mul, factor.hi))
             return LazyPair(y.hi, y.lo, y.lo is None)
@@ -161,13 +161,44 @@ def _of_bits(bits: jax.Array) -> LazyPair:
     return where(bits < 0, -x, x)
 
 
-MOVES = (
-    "all_gather all_gather_invariant all_to_all broadcast_in_dim concatenate copy device_put "
-    "dynamic_slice dynamic_update_slice gather layout_constraint mesh_cast name "
-    "optimization_barrier pad pbroadcast ppermute preduced pvary reduced_vary_cast relayout "
-    "reshape reshard rev sharding_constraint slice split squeeze stack stage stop_gradient tile "
-    "transpose unstack with_memory_space_constraint xla_metadata_value"
-).split()
+MOVES = [
+    "all_gather",
+    "all_gather_invariant",
+    "all_to_all",
+    "broadcast_in_dim",
+    "concatenate",
+    "copy",
+    "device_put",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "gather",
+    "layout_constraint",
+    "mesh_cast",
+    "name",
+    "optimization_barrier",
+    "pad",
+    "pbroadcast",
+    "ppermute",
+    "preduced",
+    "pvary",
+    "reduced_vary_cast",
+    "relayout",
+    "reshape",
+    "reshard",
+    "rev",
+    "sharding_constraint",
+    "slice",
+    "split",
+    "squeeze",
+    "stack",
+    "stage",
+    "stop_gradient",
+    "tile",
+    "transpose",
+    "unstack",
+    "with_memory_space_constraint",
+    "xla_metadata_value",
+]
 
 # These leave the high word as it is, and XLA can repeat them at no cost.
 FREE_RULES: dict[str, Rule] = {

@@ -104,7 +104,9 @@ def _unpacked(z: Complex, n: int, count: int) -> Complex:
 
 
 def _real_at_the_ends(z: Complex, n: int) -> Complex:
-    return Complex(z.real, where(_along_last(2 * np.arange(n // 2 + 1) % n == 0, z.real), 0, z.imag))
+    return Complex(
+        z.real, where(_along_last(2 * np.arange(n // 2 + 1) % n == 0, z.real), 0, z.imag)
+    )
 
 
 def _along_last(table: Any, like: LazyPair) -> Any:

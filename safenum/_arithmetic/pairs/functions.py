@@ -21,7 +21,9 @@ def _power(x: LazyPair, y: LazyPair) -> LazyPair:
         return compare(lax.eq, z.floor(), z)
 
     size = elementary.power(abs(x), y)
-    signed = where(is_whole(y.map(lambda word: word * 0.5)), size, where(is_whole(y), -size, np.nan))
+    signed = where(
+        is_whole(y.map(lambda word: word * 0.5)), size, where(is_whole(y), -size, np.nan)
+    )
     return where(x.hi < 0, signed, size)
 
 

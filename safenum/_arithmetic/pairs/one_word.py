@@ -37,7 +37,12 @@ class OneWord(AsWritten):
             avals = [aval.update(dtype=self.type_for(aval.dtype)) for aval in avals]
             return traced_like(program, lambda *xs: Walker(self).run(program, xs), avals)
 
-        is_same = self.word == FLOAT64 or equation.primitive.name in ("safenum_sealed", "pallas_call")
+        is_same = self.word == FLOAT64 or equation.primitive.name in (
+            "safenum_sealed",
+            "pallas_call",
+        )
         params = {} if is_same else map_programs(retraced, equation.params)
         with equation.ctx.manager:
-            return bind_again(equation, operands, **{k: self.type_for(v) for k, v in params.items()})
+            return bind_again(
+                equation, operands, **{k: self.type_for(v) for k, v in params.items()}
+            )

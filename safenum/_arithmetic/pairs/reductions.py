@@ -47,7 +47,9 @@ class Reductions:
             **dict.fromkeys(("argmax", "argmin"), _place_of_extreme),
             **dict.fromkeys(("psum", "psum2", "psum_invariant"), linear(_across_devices)),
             **{f"scatter{dash}{name}": linear(_scatter_add) for dash in "-_" for name in _SIGNS},
-            **{f"scatter{dash}{name}": _scatter_extreme for dash in "-_" for name in ("min", "max")},
+            **{
+                f"scatter{dash}{name}": _scatter_extreme for dash in "-_" for name in ("min", "max")
+            },
             "sort": _sort,
         }
 
