@@ -54,25 +54,11 @@ EXCEPTIONS = {
 
 # The operations that have no rule for pairs. The manual shows this list too.
 WITHOUT_RULES = [
-    "approx_top_k",
-    "bessel_i0e",
-    "bessel_i1e",
-    "cholesky_update",
-    "eig",
-    "geqp3",
-    "hessenberg",
-    "igamma",
-    "igamma_grad_a",
-    "igammac",
-    "polygamma",
-    "ragged_dot_general",
-    "regularized_incomplete_beta",
-    "scaled_matmul",
-    "schur",
-    "symmetric_product",
-    "tridiagonal",
+    "approx_top_k", "bessel_i0e", "bessel_i1e", "cholesky_update", "eig", "geqp3", "hessenberg",
+    "igamma", "igamma_grad_a", "igammac", "polygamma", "ragged_dot_general",
+    "regularized_incomplete_beta", "scaled_matmul", "schur", "symmetric_product", "tridiagonal",
     "zeta",
-]
+]  # fmt: skip
 
 # They compute nothing from a traced float: they take integers, types, shapes, files or host arrays.
 TAKE_NO_FLOATS = _names("numpy", """

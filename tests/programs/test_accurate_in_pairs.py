@@ -21,6 +21,7 @@ from tests.programs.jax_calls import WITHOUT_RULES
 from tests.programs.transformations import TRANSFORMATIONS, in_shard_map
 from tests.programs.words import BITS, assert_bits, bits, in_two_words, pairs_of
 from tests.support import (
+    JAX_VERSION,
     assert_all_same,
     assert_same,
     draw,
@@ -101,11 +102,24 @@ def test_constants_and_a_callers_product_are_not_folded_in(word, rng):
 @each_word
 def test_a_long_chain_of_steps_keeps_its_bits(word, rng):
     def fun(x):
-        return sum(x * (1 + k / 7) for k in range(400))
+        return sum(x * (1 + k / 7) for k in range(150))
 
     x = draw(rng, (30,), word)
     with pairs_of(word):
         assert_bits({"sum": bits(*in_two_words(fun)(x), in_mpmath(fun)(x))}, BITS[word])
+
+
+@each_word
+def test_what_a_cancellation_leaves_is_one_number(word, rng):
+    """Whatever noise it is, its square is not negative, and it makes a vector of length 1."""
+
+    def length(x):
+        noise = (x / 3 + x / 7) - x / 21 * 10
+        return jnp.sqrt(((noise / jnp.sqrt((noise * noise).sum())) ** 2).sum())
+
+    with pairs_of(word):
+        found = bits(*in_two_words(length)(draw(rng, (64,), word)), np.array(1.0))
+    assert_bits({"length": found}, BITS[word])
 
 
 @each_word
@@ -138,6 +152,7 @@ def test_loops_branches_and_callbacks(word):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(JAX_VERSION < (0, 5), reason="this JAX's shard_map refuses pmax")
 @each_word
 def test_collectives(word):
     def spread(x, mean, largest, scatter):

@@ -104,7 +104,9 @@ EITHER = {
         "indefinite": (lambda a: jnp.linalg.cholesky(-definite(a)), (3, 3)),
         "solves": (solves, (7, 7), (7, 5)),
         "tridiagonal": (
-            lambda a, b: lax.linalg.tridiagonal_solve(a[0], a[1] + 9, a[2], b),
+            lambda a, b: lax.linalg.tridiagonal_solve(
+                a[0].at[0].set(0), a[1] + 9, a[2].at[5].set(0), b
+            ),
             (3, 6),
             (6, 2),
         ),
@@ -230,7 +232,7 @@ def test_a_badly_scaled_product(word, rng):
 @pytest.mark.slow
 def test_special_values_in_sums_and_products(word, rng):
     a, info = rng.integers(-3, 4, (48, 48)).astype(word), np.finfo(word)
-    a[0, 0], a[1, 1], a[2, 2], a[3], a[4] = np.inf, -np.inf, np.nan, -0.0, info.tiny * 4
+    a[0, 0], a[1, 1], a[2, 2], a[3], a[6] = np.inf, -np.inf, np.nan, -0.0, info.tiny * 4
     b = rng.integers(-3, 4, (48, 48)).astype(word)
     a[5], b[:, 0] = 2.0 ** (info.maxexp - 9), 100
 

@@ -232,8 +232,8 @@ def far_from_exact(fun, operands, got, plain):
         exact, slack = in_x64(lambda x: fun(x)[0], operands), 2**10
     for part, ours, theirs in zip(("value", "gradient"), got, exact, strict=True):
         pairs = zip(*map(jax.tree.leaves, (ours, theirs)), strict=True)
-        ours, theirs = zip(*[(y, z) for y, z in pairs if y.dtype != jax.dtypes.float0] or [(0, 0)])
-        ours, theirs = ([np.asarray(y) for y in side] for side in (ours, theirs))
+        pairs = [(y, np.asarray(z)) for y, z in pairs if y.dtype != jax.dtypes.float0]
+        ours, theirs = [y for y, _ in pairs], [z for _, z in pairs]
         found = bits(ours, list(map(np.zeros_like, ours)), theirs)
         floats = [jnp.finfo(y.dtype).nmant + 1 for y in ours if is_float(y)]
         if not found >= min(floats, default=np.inf) - np.log2(slack):

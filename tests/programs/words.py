@@ -14,7 +14,7 @@ from tests.support import standard_promotion, x64
 
 BITS = {"float64": 100, "float32": 44}
 
-rounded = as_written(lambda y: y)
+negated_in_one_word = as_written(jnp.negative)
 
 
 @contextlib.contextmanager
@@ -34,7 +34,7 @@ def in_two_words(fun):
 
     def both(*operands):
         ys = jax.tree.map(jnp.asarray, fun(*operands))
-        return ys, jax.tree.map(lambda y: y - rounded(y) if is_float(y) else 0 * y, ys)
+        return ys, jax.tree.map(lambda y: y + negated_in_one_word(y) if is_float(y) else 0 * y, ys)
 
     return accurate(both, dtype=DoubleWord)
 

@@ -23,14 +23,22 @@ from safenum._arithmetic.pairs.fourier import fft
 from safenum._arithmetic.pairs.functions import FUNCTIONS, or_else
 from safenum._arithmetic.pairs.one_word import OneWord
 from safenum._arithmetic.pairs.reductions import Reductions
-from safenum._arithmetic.pairs.values import each, high_words, is_number, lifted, normalised, parts
+from safenum._arithmetic.pairs.values import (
+    each,
+    high_words,
+    is_complex,
+    is_number,
+    lifted,
+    normalised,
+    parts,
+)
 from safenum._arithmetic.sums import lanes
 from safenum._compat.jaxprs import Program, bind_again, opened, trace
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._compat.source import frames_of, place_of
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.lazy.pair import LazyPair
+from safenum._numbers.lazy.pair import LazyPair, Overlap
 from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Arithmetic, Rule
 from safenum._tracing.dtypes import FLOAT64, holds_doubles, is_double, with_parts
@@ -150,9 +158,9 @@ class Pairs(Arithmetic[Any]):
         return self.run(program, operands, walker)
 
     def _rule(self, walker: Walker[Any], equation: JaxprEqn) -> Rule | None:
-        name, is_complex = equation.primitive.name, _is_complex(equation)
-        formulas = (complex_formulas if is_complex else real_formulas).FUNCTIONS
-        if name in formulas or (name in FUNCTIONS and not is_complex):
+        name, has_parts = equation.primitive.name, _is_complex(equation)
+        formulas = (complex_formulas if has_parts else real_formulas).FUNCTIONS
+        if name in formulas or (name in FUNCTIONS and not has_parts):
             key = name, *(atom.aval for atom in equation.invars)
             function = partial(self._function, walker, equation, formulas.get(name))
             compiled = self.compiled.setdefault(key, jax.jit(function))  # traced once for a shape
@@ -160,7 +168,7 @@ class Pairs(Arithmetic[Any]):
         if name in FORMULAS:
             return partial(self._formula, walker)
         is_ordered = name.endswith(("max", "min"))
-        return None if is_complex and is_ordered else self.rules.get(name)
+        return None if has_parts and is_ordered else self.rules.get(name)
 
     def _function(self, walker: Walker[Any], equation: JaxprEqn, formula: Any, *xs: Any) -> Any:
         if formula is None:
@@ -206,7 +214,7 @@ class Pairs(Arithmetic[Any]):
             for word in (x.hi, x.low)
         )
         if power:
-            return [LazyPair(hi, lo, False)]
+            return [LazyPair(hi, lo, Overlap.ANY)]
         halves = ((abs(hi) == 0.5) & (lo * hi < 0)).astype(exponent[0].dtype)
         lo = jnp.ldexp(lo, low_exponent[0] - exponent[0])
         return [LazyPair(hi, lo).scaled(halves), exponent[0] - halves]
@@ -276,7 +284,7 @@ def _holds_doubles(atom: Any) -> bool:
 
 
 def _is_complex(equation: JaxprEqn) -> bool:
-    return any(np.iscomplexobj(atom.aval) for atom in equation.invars)
+    return any(map(is_complex, equation.invars))
 
 
 def _sets_elements(equation: JaxprEqn) -> bool:

@@ -74,8 +74,12 @@ def _scatter(
     return lax.while_loop(lambda state: (state[1] < x.size).any(), turn, (start, numbers))[0]
 
 
-_POOLS = {"sum": (jnp.sum, 0.0), "max": (jnp.max, -np.inf), "min": (jnp.min, np.inf)}
-_PREFIXES = {"max": lax.max, "min": lax.min, "logsumexp": jnp.logaddexp}
+_POOLS: dict[str, Any] = {
+    "sum": (jnp.sum, 0.0),
+    "max": (jnp.max, -np.inf),
+    "min": (jnp.min, np.inf),
+}
+_PREFIXES: dict[str, Formula] = {"max": lax.max, "min": lax.min, "logsumexp": jnp.logaddexp}
 
 FORMULAS: dict[str, Formula] = {
     **{f"reduce_window_{name}": partial(windows.pool, *how) for name, how in _POOLS.items()},

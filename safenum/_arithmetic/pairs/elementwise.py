@@ -17,7 +17,7 @@ from safenum._arithmetic.pairs.values import Number, each, is_number, lifted, li
 from safenum._compat.jaxprs import bind_again
 from safenum._guards.pin import to_bits
 from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._numbers.lazy.pair import LazyPair, Overlap, where
 from safenum._numbers.scaling import power_of_two
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import FLOAT32, FLOAT64, is_double
@@ -32,9 +32,9 @@ def move(equation: JaxprEqn, *operands: Any) -> list[Any]:
     if any(x.lo is not None for x in numbers):
         changes = {"fill_value": 0} if "fill_value" in equation.params else {}
         lows = bind_again(equation, [x.low if is_number(x) else x for x in operands], **changes)
-    is_normalised = all(x.is_normalised for x in numbers)
+    overlap = max((x.overlap for x in numbers), default=Overlap.NONE)
     results = zip(highs, lows, list[Any](y.aval for y in equation.outvars), strict=True)
-    return [LazyPair(hi, lo, is_normalised) if is_double(a.dtype) else hi for hi, lo, a in results]
+    return [LazyPair(hi, lo, overlap) if is_double(a.dtype) else hi for hi, lo, a in results]
 
 
 def _complex(_: JaxprEqn, x: LazyPair, y: LazyPair) -> Complex:
@@ -51,8 +51,7 @@ def _product(equation: JaxprEqn, *factors: Any) -> Any:
     for atom, factor, x in zip(equation.invars, factors, factors[::-1], strict=True):
         is_literal = isinstance(atom, Literal) and isinstance(x, LazyPair) and not np.ndim(atom.val)
         if is_literal and abs(math.frexp(atom.val)[0]) == 0.5:  # type: ignore[union-attr]
-            y = x.map(functools.partial(lax.mul, factor.hi))
-            return LazyPair(y.hi, y.lo, y.lo is None)
+            return x.map(functools.partial(lax.mul, factor.hi)).unchecked()
     return multiply(*factors)
 
 
@@ -155,50 +154,20 @@ def _bits_of_double(x: LazyPair) -> jax.Array:
 def _of_bits(bits: jax.Array) -> LazyPair:
     exponent, fraction = (bits >> 52 & 2047).astype(np.int32) - 1023, bits & 2**52 - 1
     head, tail = (fraction >> 29) + 2**23, fraction & 2**29 - 1
-    x = LazyPair(head.astype(FLOAT32) * 2.0**-23, tail.astype(FLOAT32) * 2.0**-52, False)
+    x = LazyPair(head.astype(FLOAT32) * 2.0**-23, tail.astype(FLOAT32) * 2.0**-52, Overlap.ANY)
     scale = power_of_two(jnp.clip(exponent, -127, 128), FLOAT32)  # from 0 to Inf
     x = where((exponent == 1024) & (fraction != 0), np.nan, x.map(lambda word: word * scale))
     return where(bits < 0, -x, x)
 
 
-MOVES = [
-    "all_gather",
-    "all_gather_invariant",
-    "all_to_all",
-    "broadcast_in_dim",
-    "concatenate",
-    "copy",
-    "device_put",
-    "dynamic_slice",
-    "dynamic_update_slice",
-    "gather",
-    "layout_constraint",
-    "mesh_cast",
-    "name",
-    "optimization_barrier",
-    "pad",
-    "pbroadcast",
-    "ppermute",
-    "preduced",
-    "pvary",
-    "reduced_vary_cast",
-    "relayout",
-    "reshape",
-    "reshard",
-    "rev",
-    "sharding_constraint",
-    "slice",
-    "split",
-    "squeeze",
-    "stack",
-    "stage",
-    "stop_gradient",
-    "tile",
-    "transpose",
-    "unstack",
-    "with_memory_space_constraint",
-    "xla_metadata_value",
-]
+_MOVES = """
+    all_gather all_gather_invariant all_to_all broadcast_in_dim concatenate copy device_put
+    dynamic_slice dynamic_update_slice gather layout_constraint mesh_cast name optimization_barrier
+    pad pbroadcast ppermute preduced pvary reduced_vary_cast relayout reshape reshard rev
+    sharding_constraint slice split squeeze stack stage stop_gradient tile transpose unstack
+    with_memory_space_constraint xla_metadata_value
+"""
+MOVES = frozenset(_MOVES.split())
 
 # These leave the high word as it is, and XLA can repeat them at no cost.
 FREE_RULES: dict[str, Rule] = {

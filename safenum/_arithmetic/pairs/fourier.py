@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from operator import add, sub
+from operator import add, itemgetter, sub
 from typing import Any
 
 import jax
@@ -80,7 +80,7 @@ def _of_real(x: LazyPair, store: Store) -> Complex:
     if n % 2:
         z = jax.tree.map(lambda word: word[..., : n // 2 + 1], dft(parts(x), store))
     else:
-        z = dft(Complex(*(x.map(lambda word, i=i: word[..., i::2]) for i in (0, 1))), store)
+        z = dft(Complex(*(x.map(itemgetter(np.s_[..., i::2])) for i in (0, 1))), store)
         z = jax.tree.map(lambda word: word * 0.5, _unpacked(z, n, n // 2 + 1))
     return store(_real_at_the_ends(z, n))
 
@@ -138,7 +138,7 @@ def _stages(n: int) -> list[tuple[int, int]]:
 
 
 def _pease(z: Complex, store: Store) -> Complex:
-    shape, done, digits = z.real.hi.shape, 1, []
+    shape, done, digits = z.real.hi.shape, 1, list[int]()
     n = shape[-1]
 
     def stage(radix: int, _: Any, state: tuple[Complex, Any]) -> tuple[Complex, Any]:

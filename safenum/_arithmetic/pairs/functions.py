@@ -20,15 +20,12 @@ def _power(x: LazyPair, y: LazyPair) -> LazyPair:
     def is_whole(z: LazyPair) -> Any:
         return compare(lax.eq, z.floor(), z)
 
-    size = elementary.power(abs(x), y)
-    signed = where(
-        is_whole(y.map(lambda word: word * 0.5)), size, where(is_whole(y), -size, np.nan)
-    )
-    return where(x.hi < 0, signed, size)
+    size, is_even = elementary.power(abs(x), y), is_whole(y.map(lambda word: word * 0.5))
+    return where(x.hi < 0, where(is_whole(y), where(is_even, size, -size), np.nan), size)
 
 
 def _remainder(x: LazyPair, y: LazyPair) -> LazyPair:
-    """The backend's remainder is exact. It takes off the high word, and then what was the low one."""
+    """The backend's remainder is exact. It reduces the high word, and then the low one."""
     rest, size = abs(x), abs(y)
     for _ in range(2):
         head = lax.rem(rest.hi, size.hi)

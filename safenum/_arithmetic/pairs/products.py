@@ -17,7 +17,7 @@ from jax import lax
 
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
-from safenum._numbers.lazy.pair import LazyPair, is_near_underflow, where
+from safenum._numbers.lazy.pair import LazyPair, Overlap, is_near_underflow, where
 from safenum._numbers.scaling import exponent_of, power_of_two
 
 _SHORTEST_RUN = 512
@@ -80,7 +80,7 @@ def _sliced(a: LazyPair, b: LazyPair) -> LazyPair:
         return sums + LazyPair(_dot(left(i), right(i)))
 
     zeros = zeros_like(a.hi[:, :, :1] + b.hi[:, None, :, 0])
-    return repeat(len(ends), add, LazyPair(zeros, zeros, False))
+    return repeat(len(ends), add, LazyPair(zeros, zeros, Overlap.ANY))
 
 
 def _plan(left: int, right: int, depth: int) -> list[tuple[tuple[int, int], ...]]:

@@ -23,14 +23,12 @@ from safenum._arithmetic.scaled_pairs.reductions import scatter_options, scatter
 from safenum._arithmetic.sums import digits, lanes, sum2
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._numbers.lazy.pair import LazyPair, Overlap, where
 from safenum._numbers.products import has_fma
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.target import Target
 
 _TERMS_PER_ELEMENT = 12  # up to which exact products are faster than slices
-
-Extreme = Callable[[jax.Array], jax.Array]
 
 
 @dataclass(frozen=True)
@@ -60,14 +58,15 @@ class Reductions:
             return functools.reduce(operator.add, terms)
         words: lanes.Arrays = x.hi, x.low
         of_products = 8 if has_fma(x.hi.dtype) else 4  # as many as the CPU's compiler unrolls
-        fan_in = (lanes.FAN_IN if x.is_normalised else of_products) if self.target.is_cpu else 256
+        fan_in = (of_products if x.overlap else lanes.FAN_IN) if self.target.is_cpu else 256
         while isinstance(n := math.prod(words[0].shape[a] for a in axes), int) and n > 2 * fan_in:
             if (fewer := lanes.shortened(words, axes, fan_in, sum2.reduce, 0)) is words:
                 break
             words, fan_in = fewer, max(fan_in, lanes.FAN_IN)
-        return LazyPair(*sum2.reduce(words, axes), False)
+        hi, lo = sum2.reduce(words, axes)
+        return LazyPair(hi, lo, Overlap.ANY)
 
-    def _contract(self, equation: JaxprEqn, a: Number, b: Number) -> Number:
+    def _contract(self, equation: JaxprEqn, a: Any, b: Any) -> Number:
         layout = Layout(equation)
         sizes = [math.prod(shape) for shape in (*layout.shapes, layout.result_shape)]
         terms = sizes[2] * math.prod(layout.shapes[0][axis] for axis in layout.groups[0][2])
@@ -105,7 +104,7 @@ def _extreme(equation: JaxprEqn, x: LazyPair) -> LazyPair:
     if x.lo is None:
         return LazyPair(hi)
     best = jnp.expand_dims(hi, _own_axes(equation))
-    return LazyPair(hi, reduce(_tied_low_words(equation, x, best)), False)
+    return LazyPair(hi, reduce(_tied_low_words(equation, x, best)), Overlap.ANY)
 
 
 def _own_axes(equation: JaxprEqn) -> list[int]:
@@ -126,10 +125,10 @@ def _scatter_extreme(equation: JaxprEqn, start: LazyPair, indices: Any, x: LazyP
     hi = scatter(start.hi, indices, x.hi, **options)
     old = _tied_low_words(equation, start.dense(), hi)
     new = _tied_low_words(equation, x.dense(), spread(hi, indices, x.hi, options))
-    return LazyPair(hi, scatter(old, indices, new, **options), False)
+    return LazyPair(hi, scatter(old, indices, new, **options), Overlap.ANY)
 
 
-_SIGNS = {"add": operator.pos, "sub": operator.neg}
+_SIGNS: dict[str, Callable[[Any], Any]] = {"add": operator.pos, "sub": operator.neg}
 
 
 def _scatter_add(equation: JaxprEqn, start: LazyPair, indices: Any, x: LazyPair) -> LazyPair:
@@ -148,7 +147,10 @@ def _across_devices(equation: JaxprEqn, *operands: LazyPair) -> list[LazyPair]:
     axes, options = equation.params["axes"], {}
     if members := equation.params.get("axis_index_groups"):
         options = {"axis_index_groups": members}
-    total, largest = (partial(op, axis_name=axes, **options) for op in (lax.psum, lax.pmax))
+    total, largest = (
+        partial(lax.psum, axis_name=axes, **options),
+        partial(lax.pmax, axis_name=axes, **options),
+    )
     own = _own_axes(equation)
     devices = lax.psum(1, [axis for axis in axes if axis not in own])
 

@@ -25,6 +25,10 @@ def is_number(x: Any) -> bool:
     return isinstance(x, Number)
 
 
+def is_complex(atom: Any) -> bool:
+    return np.iscomplexobj(atom.aval)
+
+
 def lifted(x: jax.Array, word: np.dtype) -> Number:
     """An array of any numeric type, exactly."""
     if x.dtype.kind == "c":
@@ -73,8 +77,8 @@ def linear(rule: Rule) -> Rule:
         )
         if not isinstance(real, list):
             return Complex(real, imag)
-        kinds = zip(real, imag, (y.aval for y in equation.outvars), strict=True)
-        return [Complex(x, y) if np.iscomplexobj(aval) else x for x, y, aval in kinds]
+        results = zip(real, imag, equation.outvars, strict=True)
+        return [Complex(x, y) if is_complex(variable) else x for x, y, variable in results]
 
     return part_by_part
 

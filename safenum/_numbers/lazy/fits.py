@@ -14,7 +14,7 @@ from numpy.polynomial import chebyshev
 from safenum._compat.compiler import FMA, end_of_chain, repeat
 from safenum._guards.pin import pin
 from safenum._numbers import bare
-from safenum._numbers.lazy.pair import LazyPair, words_of
+from safenum._numbers.lazy.pair import LazyPair, Overlap, words_of
 from safenum._numbers.pair import Pair
 from safenum._numbers.products import has_fma
 from safenum._numbers.tables import precise
@@ -35,9 +35,9 @@ class Fit:
         """By Horner's rule, which needs only one word for the terms below a roundoff."""
         t = t.normalised()
         head, tail, falls_fast = _coefficients(self, t.hi.dtype)
-        step = _quick_step if falls_fast else lambda y, t, c: y * t + c
+        step = _quick_step if falls_fast else _step
         rest = functools.reduce(lambda y, c: y * t.hi + c, tail[::-1], jnp.zeros_like(t.hi))
-        y = LazyPair(jnp.full_like(t.hi, head[0, 0]), rest * t.hi + head[0, 1], False)
+        y = LazyPair(jnp.full_like(t.hi, head[0, 0]), rest * t.hi + head[0, 1], Overlap.SLIGHT)
 
         def steps(y: LazyPair, rows: Any) -> LazyPair:
             return functools.reduce(lambda y, c: step(y, t, LazyPair(*c)), rows, y)
@@ -49,16 +49,24 @@ class Fit:
         return repeat(count, lambda i, y: steps(y, blocks[i]), steps(y, head[1 : 1 + first]))
 
 
+def _step(y: LazyPair, t: LazyPair, c: LazyPair) -> LazyPair:
+    return (y * t + c).overlapping(Overlap.SLIGHT)  # the error that counts is the absolute one
+
+
 def _quick_step(y: LazyPair, t: LazyPair, c: LazyPair) -> LazyPair:
     """y t + c, where that is within a factor of 2 of c, so that their difference is exact."""
     if not has_fma(t.hi.dtype):
         product = bare.multiply(Pair(y.hi, y.lo), Pair(t.hi, t.lo))
         hi = pin(c.hi + product.hi)
-        return end_of_chain(LazyPair(hi, (c.hi - hi + product.hi) + (product.lo + c.lo), False))
+        return end_of_chain(
+            LazyPair(hi, (c.hi - hi + product.hi) + (product.lo + c.lo), Overlap.SLIGHT)
+        )
     fma: Any = FMA
     hi = fma(y.hi, t.hi, c.hi)
     lo = fma(y.hi, t.hi, c.hi - hi) + c.lo
-    return LazyPair(hi, fma(y.lo, t.hi, lo if t.lo is None else fma(y.hi, t.lo, lo)), False)
+    return LazyPair(
+        hi, fma(y.lo, t.hi, lo if t.lo is None else fma(y.hi, t.lo, lo)), Overlap.SLIGHT
+    )
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Pairs that are normalised only where an operation needs it, which makes them 3 times as fast.
+"""Pairs that are normalised only where an operation needs it.
 
 As in `bare.py`, the high word alone holds Inf, NaN and the sign of zero, and errors are a few u^2
 of the operands. Until it is normalised, the high word is what plain arithmetic would give.
@@ -6,6 +6,7 @@ of the operands. Until it is normalised, the high word is what plain arithmetic 
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 import operator
@@ -27,8 +28,16 @@ from safenum._numbers.products import has_fma, product_and_error
 from safenum._numbers.scaling import power_of_two
 
 
+class Overlap(enum.IntEnum):
+    """How far the low word may reach into the high one."""
+
+    NONE = 0  # the pair is normalised
+    SLIGHT = 1  # by a few bits, as after a product
+    ANY = 2  # as after a sum
+
+
 @functools.partial(
-    jax.tree_util.register_dataclass, data_fields=["hi", "lo"], meta_fields=["is_normalised"]
+    jax.tree_util.register_dataclass, data_fields=["hi", "lo"], meta_fields=["overlap"]
 )
 @dataclass(frozen=True, eq=False)
 class LazyPair:
@@ -39,11 +48,14 @@ class LazyPair:
 
     hi: Any
     lo: Any = None  # a zero that costs nothing
-    is_normalised: bool = True
+    overlap: Overlap = Overlap.NONE
 
     @classmethod
     def of_bare(cls, x: Pair) -> LazyPair:
-        return cls(x.hi, x.lo, x.lo is None)
+        return cls(x.hi, x.lo).overlapping(Overlap.ANY)
+
+    def overlapping(self, overlap: Overlap) -> LazyPair:
+        return LazyPair(self.hi, self.lo, Overlap.NONE if self.lo is None else overlap)
 
     def like(self, number: Any) -> LazyPair:
         """A constant in words of this type."""
@@ -57,17 +69,25 @@ class LazyPair:
         return zeros_like(self.hi) if self.lo is None else self.lo
 
     def dense(self) -> LazyPair:
-        return LazyPair(self.hi, self.low, self.is_normalised)
+        return LazyPair(self.hi, self.low, self.overlap)
 
     def normalised(self) -> LazyPair:
         """A low word that Inf, NaN or an overflow has spoilt is dropped."""
-        if self.is_normalised:
+        if not self.overlap:
             return self
         total = _rounded(lax.add(self.hi, self.lo))
         rest = lax.sub(self.lo, lax.sub(total, self.hi))
         counts = lax.is_finite(rest) & (self.lo != 0)
         hi, lo = lax.select(counts, total, self.hi), lax.select(counts, rest, zeros_like(rest))
         return end_of_chain(LazyPair(hi, lo))
+
+    def _as_a_factor(self) -> LazyPair:
+        """After a cancellation, each use of the number would see another one."""
+        return self.normalised() if self.overlap == Overlap.ANY else self
+
+    def unchecked(self) -> LazyPair:
+        """For a pair whose high word may have overflowed."""
+        return self.overlapping(max(self.overlap, Overlap.SLIGHT))
 
     def rounded(self, dtype: np.dtype) -> jax.Array:
         """The nearest float. On the way to a narrower type, the high word is rounded to odd."""
@@ -90,8 +110,7 @@ class LazyPair:
         """Times 2^exponent, in two steps, since that power may be out of range."""
         half = exponent >> 1
         first, second = (power_of_two(e, self.hi.dtype) for e in (half, exponent - half))
-        x = self.map(lambda word: _rounded(word * first) * second)
-        return LazyPair(x.hi, x.lo, x.lo is None)
+        return self.map(lambda word: _rounded(word * first) * second).unchecked()
 
     def __neg__(self) -> LazyPair:
         return self.map(lax.neg)
@@ -107,22 +126,22 @@ class LazyPair:
         virtual = _rounded(lax.sub(total, a))
         error = lax.add(lax.sub(a, lax.sub(total, virtual)), lax.sub(b, virtual))
         lows = [z.lo for z in (self, y) if z.lo is not None]
-        return end_of_chain(LazyPair(total, _total([*lows, error]), False))
+        return end_of_chain(LazyPair(total, _total([*lows, error]), Overlap.ANY))
 
     def __mul__(self, other: Any) -> LazyPair:
-        x, y = self, self.like(other)
+        x, y = self._as_a_factor(), self.like(other)._as_a_factor()
         product, error = product_and_error(x.hi, y.hi)
         if not has_fma(product.dtype):
             error = jnp.where(is_near_underflow(x.hi, y.hi, product), 0, error)
         terms = [error] if y.lo is None else [error, lax.mul(x.hi, y.lo)]
-        if x.lo is not None:  # if both have cancelled, the product of the low words counts
-            terms += [lax.mul(x.lo, y.hi if x.is_normalised or y.is_normalised else y.hi + y.lo)]
-        return end_of_chain(LazyPair(product, _total(terms), False))
+        if x.lo is not None:  # after many squarings, the product of the low words counts
+            terms += [lax.mul(x.lo, y.hi + y.lo if x.overlap and y.overlap else y.hi)]
+        return end_of_chain(LazyPair(product, _total(terms), Overlap.SLIGHT))
 
     def __truediv__(self, other: Any) -> LazyPair:
-        y = self.like(other).normalised()
-        hi = divide(jnp.asarray(self.hi), jnp.asarray(y.hi))
-        return self._corrected(hi, LazyPair(hi) * y, y.hi)
+        x, y = self._as_a_factor(), self.like(other).normalised()
+        hi = divide(jnp.asarray(x.hi), jnp.asarray(y.hi))
+        return x._corrected(hi, LazyPair(hi) * y, y.hi)
 
     def over(self, y: LazyPair) -> LazyPair:
         """The quotient by a positive number in the middle of the range, with no division.
@@ -130,15 +149,15 @@ class LazyPair:
         At a division the CPU's compiler would end its kernel, and repeat all the work before it.
         The reciprocal starts from the bits of y, within 1/8, and each Newton step doubles its own.
         """
-        info, y = jnp.finfo(y.hi.dtype), y.normalised()
+        info, x, y = jnp.finfo(y.hi.dtype), self._as_a_factor(), y.normalised()
         bits = to_bits(y.hi)
         twice_one = bits.dtype.type(2 * (info.maxexp - 1) << info.nmant)
         inverse = lax.bitcast_convert_type(twice_one - bits, y.hi.dtype)
         for _ in range(math.ceil(math.log2((info.nmant + 1) / 3))):
             inverse += inverse * (1 - y.hi * inverse)
-        back = LazyPair(hi := pin(self.hi * inverse)) * y
-        rest = _rounded(self.hi - back.hi) - back.lo
-        return LazyPair(hi, (rest if self.lo is None else rest + self.lo) * inverse, False)
+        back = LazyPair(hi := pin(x.hi * inverse)) * y
+        rest = _rounded(x.hi - back.hi) - back.lo
+        return LazyPair(hi, (rest if x.lo is None else rest + x.lo) * inverse, Overlap.SLIGHT)
 
     def sqrt(self) -> LazyPair:
         x = self.normalised()
@@ -152,14 +171,14 @@ class LazyPair:
             rest = jnp.where(is_near_underflow(hi, slope), 0, rest)
         rest = jnp.where(is_near_underflow(back.hi), 0, rest)
         step = (rest if self.lo is None else rest + self.lo) * (1 / slope)
-        return end_of_chain(LazyPair(hi, jnp.where(lax.is_finite(step), step, 0), False))
+        return end_of_chain(LazyPair(hi, jnp.where(lax.is_finite(step), step, 0), Overlap.SLIGHT))
 
     def floor(self) -> LazyPair:
         x = self.normalised()
         whole = lax.floor(x.hi)
         if x.lo is None:
             return LazyPair(whole)
-        return LazyPair(whole, jnp.where(whole == x.hi, lax.floor(x.lo), 0), False)
+        return LazyPair(whole, jnp.where(whole == x.hi, lax.floor(x.lo), 0), Overlap.SLIGHT)
 
     def __sub__(self, other: Any) -> LazyPair:
         return self + -self.like(other)
@@ -176,10 +195,10 @@ class LazyPair:
 def where(test: jax.Array, x: Any, y: Any) -> LazyPair:
     """One of the two may be a constant."""
     x, y = (x, x.like(y)) if isinstance(x, LazyPair) else (y.like(x), y)
-    lows = [np.zeros((), z.hi.dtype) if z.lo is None else z.lo for z in (x, y)]
+    a, b = (np.zeros((), z.hi.dtype) if z.lo is None else z.lo for z in (x, y))
     hi = jnp.where(test, x.hi, y.hi)
-    lo = None if x.lo is y.lo is None else jnp.broadcast_to(jnp.where(test, *lows), hi.shape)
-    return LazyPair(hi, lo, x.is_normalised and y.is_normalised)
+    lo = None if x.lo is y.lo is None else jnp.broadcast_to(jnp.where(test, a, b), hi.shape)
+    return LazyPair(hi, lo, max(x.overlap, y.overlap))
 
 
 def words_of(number: Any, dtype: np.dtype, count: int) -> list[Any]:
