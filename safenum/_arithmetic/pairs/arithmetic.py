@@ -33,7 +33,7 @@ from safenum._arithmetic.pairs.values import (
     parts,
 )
 from safenum._arithmetic.sums import lanes
-from safenum._compat.jaxprs import Program, bind_again, opened, trace
+from safenum._compat.jaxprs import Program, bind_again, inner_programs, opened, trace
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._compat.source import frames_of, place_of
 from safenum._guards.pin import pin
@@ -145,8 +145,14 @@ class Pairs(Arithmetic[Any]):
             return self._without_rule(walker, equation, operands)
         results, avals = ([x.aval for x in side] for side in (equation.outvars, equation.invars))
         if (sharding := result_sharding(results, avals)) is None:
-            return rule(equation, *operands)
+            return self._traced_once(rule, equation)(*operands)
         return partitioned_by_compiler(partial(self._anew, walker, equation), sharding)(*operands)
+
+    def _traced_once(self, rule: Rule, equation: JaxprEqn) -> Callable[..., Any]:
+        """One function for all the equations that are alike."""
+        own = id(equation) if list(inner_programs(equation)) else repr(equation.params)
+        key = equation.primitive, own, *(atom.aval for atom in equation.invars)
+        return self.compiled.setdefault(key, jax.jit(partial(rule, equation)))
 
     def _anew(self, walker: Walker[Any], equation: JaxprEqn, *operands: Any) -> list[Any]:
         """The operation on operands that have no sharding in their types."""
@@ -161,16 +167,13 @@ class Pairs(Arithmetic[Any]):
         name, has_parts = equation.primitive.name, _is_complex(equation)
         formulas = (complex_formulas if has_parts else real_formulas).FUNCTIONS
         if name in formulas or (name in FUNCTIONS and not has_parts):
-            key = name, *(atom.aval for atom in equation.invars)
-            function = partial(self._function, walker, equation, formulas.get(name))
-            compiled = self.compiled.setdefault(key, jax.jit(function))  # traced once for a shape
-            return lambda _, *operands: compiled(*operands)
+            return partial(self._function, walker, formulas.get(name))
         if name in FORMULAS:
             return partial(self._formula, walker)
         is_ordered = name.endswith(("max", "min"))
         return None if has_parts and is_ordered else self.rules.get(name)
 
-    def _function(self, walker: Walker[Any], equation: JaxprEqn, formula: Any, *xs: Any) -> Any:
+    def _function(self, walker: Walker[Any], formula: Any, equation: JaxprEqn, *xs: Any) -> Any:
         if formula is None:
             y = FUNCTIONS[equation.primitive.name](
                 *(x if is_number(x) else lifted(x, self.word) for x in xs)  # type: ignore[arg-type]

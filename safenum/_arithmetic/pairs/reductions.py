@@ -144,13 +144,10 @@ def _scatter_add(equation: JaxprEqn, start: LazyPair, indices: Any, x: LazyPair)
 
 
 def _across_devices(equation: JaxprEqn, *operands: LazyPair) -> list[LazyPair]:
-    axes, options = equation.params["axes"], {}
-    if members := equation.params.get("axis_index_groups"):
-        options = {"axis_index_groups": members}
-    total, largest = (
-        partial(lax.psum, axis_name=axes, **options),
-        partial(lax.pmax, axis_name=axes, **options),
-    )
+    axes, members = equation.params["axes"], equation.params.get("axis_index_groups")
+    options: dict[str, Any] = {"axis_name": axes, "axis_index_groups": members}
+    total: Any = partial(lax.psum, **options)
+    largest = partial(lax.pmax, **options)
     own = _own_axes(equation)
     devices = lax.psum(1, [axis for axis in axes if axis not in own])
 

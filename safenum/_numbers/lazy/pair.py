@@ -75,15 +75,19 @@ class LazyPair:
         """A low word that Inf, NaN or an overflow has spoilt is dropped."""
         if not self.overlap:
             return self
-        total = _rounded(lax.add(self.hi, self.lo))
-        rest = lax.sub(self.lo, lax.sub(total, self.hi))
-        counts = lax.is_finite(rest) & (self.lo != 0)
-        hi, lo = lax.select(counts, total, self.hi), lax.select(counts, rest, zeros_like(rest))
-        return end_of_chain(LazyPair(hi, lo))
+        x = self._summed()
+        return LazyPair(x.hi, lax.select(lax.is_finite(x.lo), x.lo, zeros_like(x.lo)))
 
     def _as_a_factor(self) -> LazyPair:
         """After a cancellation, each use of the number would see another one."""
-        return self.normalised() if self.overlap == Overlap.ANY else self
+        return self._summed() if self.overlap == Overlap.ANY else self
+
+    def _summed(self) -> LazyPair:
+        """Dekker's two-sum of the words. Inf and the sign of a zero stay, and so does junk."""
+        total = _rounded(lax.add(self.hi, self.lo))
+        step = lax.sub(total, self.hi)
+        hi = lax.select(lax.abs(step) > 0, total, self.hi)
+        return end_of_chain(LazyPair(hi, lax.sub(self.lo, step)))
 
     def unchecked(self) -> LazyPair:
         """For a pair whose high word may have overflowed."""
@@ -126,13 +130,15 @@ class LazyPair:
         virtual = _rounded(lax.sub(total, a))
         error = lax.add(lax.sub(a, lax.sub(total, virtual)), lax.sub(b, virtual))
         lows = [z.lo for z in (self, y) if z.lo is not None]
-        return end_of_chain(LazyPair(total, _total([*lows, error]), Overlap.ANY))
+        overlap = Overlap.ANY if lows else Overlap.SLIGHT
+        return end_of_chain(LazyPair(total, _total([*lows, error]), overlap))
 
     def __mul__(self, other: Any) -> LazyPair:
         x, y = self._as_a_factor(), self.like(other)._as_a_factor()
         product, error = product_and_error(x.hi, y.hi)
         if not has_fma(product.dtype):
-            error = jnp.where(is_near_underflow(x.hi, y.hi, product), 0, error)
+            is_spoilt = is_near_underflow(x.hi, y.hi, product) | ~lax.is_finite(error)
+            error = jnp.where(is_spoilt, 0, error)
         terms = [error] if y.lo is None else [error, lax.mul(x.hi, y.lo)]
         if x.lo is not None:  # after many squarings, the product of the low words counts
             terms += [lax.mul(x.lo, y.hi + y.lo if x.overlap and y.overlap else y.hi)]
