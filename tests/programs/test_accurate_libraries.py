@@ -9,6 +9,7 @@ import scipy.linalg
 from safenum import accurate, diagnose
 from safenum.testing import in_mpmath, normwise_error
 from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
+from tests.programs.words import BITS, pairs_of
 from tests.support import draw, standard_promotion, x64
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_as_the_libraries_expect")]
@@ -84,6 +85,22 @@ def test_a_diffrax_solve_and_its_gradient_in_pairs(x64_on):
     for got, want in zip(accurate(jax.value_and_grad(solve))(y), exact, strict=True):
         assert normwise_error(got, want) <= 2.0**-53
     assert normwise_error(jax.grad(solve)(y), exact[1]) > 10 * 2.0**-53
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("word", BITS)
+def test_an_adaptive_implicit_solve_runs_in_pairs_with_no_warning(word):
+    diffrax = pytest.importorskip("diffrax")
+
+    def solve(y):
+        term, steps = diffrax.ODETerm(lambda t, y, _: -y * y), diffrax.PIDController(1e-5, 1e-7)
+        solver = diffrax.Kvaerno3()
+        return diffrax.diffeqsolve(term, solver, 0.0, 1.0, None, y, stepsize_controller=steps).ys
+
+    with pairs_of(word):
+        lowered = jax.jit(accurate(solve)).lower(y := np.ones(2, word))
+        assert abs(lowered.compile()(y) - 0.5).max() < 1e-4
+    assert ("f64>" in lowered.as_text()) == (word == "float64")
 
 
 def test_a_lineax_solve_which_holds_its_types_in_its_parameters(rng):

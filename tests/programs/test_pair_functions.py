@@ -17,7 +17,10 @@ from safenum.testing import in_mpmath
 from tests.programs.words import BITS, assert_bits, bits, bits_of, in_two_words, pairs_of, two_words
 from tests.support import assert_same, slow
 
-pytestmark = pytest.mark.parametrize("word", ["float64", *slow("float32")])
+each_word = pytest.mark.parametrize("word", ["float64", *slow("float32")])
+float32_weekly = pytest.mark.parametrize(
+    "word", ["float64", pytest.param("float32", marks=pytest.mark.exhaustive)]
+)
 
 ANY, UNIT, POSITIVE = [(-6, 6)], [(-1, 1)], [(0, 30)]
 DOMAINS = {
@@ -52,7 +55,7 @@ def of_sums(fun):
     return lambda *pairs: fun(*(hi + lo for hi, lo in pairs))
 
 
-def test_each_function_is_in_these_tests(word):
+def test_each_function_is_in_these_tests():
     tested_below = {"real", "imag", "conj", "complex", "select_n", "is_finite", "integer_pow"}
     tested_below |= {"add_any", "eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to"}
     names = {*ELEMENTWISE_RULES, *FUNCTIONS, *real_formulas.FUNCTIONS, *complex_formulas.FUNCTIONS}
@@ -61,6 +64,7 @@ def test_each_function_is_in_these_tests(word):
 
 @pytest.mark.one_in(8)
 @pytest.mark.parametrize("names", groups(REAL, 8))
+@each_word
 def test_real_functions_of_two_words(names, word, rng):
     operands = {
         name: [two_words(rng.uniform(*span, 60).astype(word), rng) for span in DOMAINS[name]]
@@ -72,6 +76,7 @@ def test_real_functions_of_two_words(names, word, rng):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", [name for name in REAL if len(DOMAINS[name]) == 1])
+@each_word
 def test_each_binade_of_a_function(name, word, rng):
     """Normwise, the large results would hide the others."""
     (low, high), info = DOMAINS[name][0], np.finfo(word)
@@ -94,6 +99,7 @@ def test_each_binade_of_a_function(name, word, rng):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("names", groups(COMPLEX, 8))
+@float32_weekly
 def test_complex_functions(names, word, rng):
     def draw():
         z = rng.uniform(-2, 2, 40) + 1j * rng.uniform(-2, 2, 40)
@@ -119,6 +125,7 @@ def edges(word):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("names", groups((n for n in REAL if len(DOMAINS[n]) < 3), 12))
+@float32_weekly
 def test_special_values_are_plain_and_extreme_ones_no_worse(names, word):
     info, x = np.finfo(word), edges(word)
     grids = {1: [x], 2: [y.ravel() for y in np.meshgrid(x, x)]}
@@ -145,6 +152,7 @@ def test_special_values_are_plain_and_extreme_ones_no_worse(names, word):
     assert not faults
 
 
+@each_word
 def test_comparisons_rounding_and_casts_see_the_low_word(word):
     tiny = float(np.finfo(word).eps) ** 1.5
     wholes = [0, 1, 0.5, 1.5, 2.5, 2**31, 2**24, 2**53, 2**63, 2**64, 1e30]
@@ -166,6 +174,7 @@ def test_comparisons_rounding_and_casts_see_the_low_word(word):
         assert_bits(bits_of({"all": run}, {"all": (hi, lo)}), np.inf)
 
 
+@each_word
 def test_a_narrower_result_is_rounded_once(word):
     """Its high word alone would be a tie."""
     tie, tiny = np.array([1 + 2.0**-8, 1 + 3 * 2.0**-8], word), np.array([1, -1], word) * 2.0**-70

@@ -75,7 +75,7 @@ EITHER = {
         "unique": (lambda x: x.at[::2].add(x[1::2]).at[1].set(x[0]), (10,)),
         "multiply": (lambda x, y: x.at[PLACES].multiply(y), (10,), (7,)),
         "fill": (lambda x: x.at[PLACES].get(mode="fill", fill_value=3), (10,)),
-        "sort": (jnp.sort, (4, 9)),
+        "ordered": (lambda x: (jnp.sort(x), x.max(1), x[0].at[PLACES].min(x[1, :7])), (4, 10)),
     },
     "convolutions": {
         "taps": (jnp.convolve, (40,), (7,)),

@@ -95,6 +95,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "sign": lambda z: _over(z, abs(z)),
     "max": lambda z, w: jnp.where(_is_less(z, w), w, z),
     "min": lambda z, w: jnp.where(_is_less(z, w), z, w),
+    "clamp": lambda low, z, high: lax.min(lax.max(z, low), high),
     "sqrt": _sqrt,
     "rsqrt": lambda z: 1 / jnp.sqrt(z),
     "exp": _exp,

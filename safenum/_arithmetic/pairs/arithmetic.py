@@ -16,7 +16,7 @@ from safenum._arithmetic.formulas import complex as complex_formulas, real as re
 from safenum._arithmetic.formulas.marks import is_a_scaling, is_in_one_word
 from safenum._arithmetic.native.arithmetic import AsWritten, as_written
 from safenum._arithmetic.pairs import elementwise
-from safenum._arithmetic.pairs.by_formula import FORMULAS
+from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
 from safenum._arithmetic.pairs.cuts import cuts
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES, MOVES, move
 from safenum._arithmetic.pairs.fourier import fft
@@ -47,7 +47,8 @@ from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, implementation
 
 # Their results are exact in one word, or are meant to have no more.
-_IN_ONE_WORD = ("dce_sink", "empty", "empty2", "nextafter", "reduce_precision", "zeros_like")
+_IN_ONE_WORD = ["dce_sink", "empty", "empty2", "nextafter", "reduce_precision", "zeros_like"]
+_IN_ONE_WORD += ["pure_callback", "io_callback", "debug_callback", "debug_print"]
 
 
 class Pairs(Arithmetic[Any]):
@@ -132,6 +133,8 @@ class Pairs(Arithmetic[Any]):
 
     def _results(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
         name = equation.primitive.name
+        if name == "mul":  # which may take integers, with `out_dtype`
+            operands = [lifted(x, self.word) for x in operands]
         if name in MOVES or _cost(equation) is not None or _sets_elements(equation):
             return self.cheap_rules.get(name, move)(equation, *operands)
         if is_in_one_word(equation):
@@ -168,27 +171,25 @@ class Pairs(Arithmetic[Any]):
         formulas = (complex_formulas if has_parts else real_formulas).FUNCTIONS
         if name in formulas or (name in FUNCTIONS and not has_parts):
             return partial(self._function, walker, formulas.get(name))
-        if name in FORMULAS:
-            return partial(self._formula, walker)
-        is_ordered = name.endswith(("max", "min"))
-        return None if has_parts and is_ordered else self.rules.get(name)
+        if formula := (COMPLEX_FORMULAS if has_parts else FORMULAS).get(name):
+            return partial(self._formula, walker, formula)
+        return self.rules.get(name)
 
     def _function(self, walker: Walker[Any], formula: Any, equation: JaxprEqn, *xs: Any) -> Any:
         if formula is None:
-            y = FUNCTIONS[equation.primitive.name](
-                *(x if is_number(x) else lifted(x, self.word) for x in xs)  # type: ignore[arg-type]
-            )
+            y = FUNCTIONS[equation.primitive.name](*(lifted(x, self.word) for x in xs))
         else:
             (y,) = self.run(trace(formula, *(x.aval for x in equation.invars)), xs, walker)
         (plain,) = self._in_one_word(equation, *xs)
         return self.store(on_parts(partial(or_else, xs), y, plain))
 
-    def _formula(self, walker: Walker[Any], equation: JaxprEqn, *operands: Any) -> list[Any]:
+    def _formula(
+        self, walker: Walker[Any], formula: Any, equation: JaxprEqn, *operands: Any
+    ) -> Any:
         avals: list[Any] = [atom.aval for atom in equation.invars]
         if any(0 in aval.shape for aval in avals):
             return self._in_one_word(equation, *operands)
         roundoff, result = float(jnp.finfo(self.word).epsneg) ** 2, equation.outvars[0].aval
-        formula = FORMULAS[equation.primitive.name]
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
             program = trace(
                 partial(formula, **equation.params, result=result, roundoff=roundoff), *avals

@@ -40,6 +40,10 @@ def _cumsum(x: Array, **params: Any) -> Array:
     return windows.running(operator.add, jnp.where(x == 0, 0, x), **params)  # it starts from +0
 
 
+def _reduce(combine: Formula, start: float, x: Array, *, axes: Any, **_: Any) -> Array:
+    return lax.reduce(x, np.array(complex(start, start)), lambda a, b: combine(a, b), axes)
+
+
 def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> list[Array]:
     axis %= x.ndim
     values, places = lax.sort((x, -lax.broadcasted_iota(np.int32, x.shape, axis)), axis, num_keys=2)
@@ -87,7 +91,7 @@ FORMULAS: dict[str, Formula] = {
     "cumsum": _cumsum,
     **dict.fromkeys(("scatter", "scatter-mul", "scatter_mul"), _scatter),
     "round": lambda x, rounding_method, **_: real.rounded(x, rounding_method),
-    "integer_pow": lambda x, y, **_: 1 / lax.integer_pow(x, -y) if y else jnp.ones_like(x),
+    "integer_pow": lambda x, y, **_: lax.integer_pow(1 / x, -y) if y else jnp.ones_like(x),
     "iota": _iota,
     "polynomial": _polynomial,
     "top_k": _top_k,
@@ -106,4 +110,10 @@ FORMULAS: dict[str, Formula] = {
     "qr": _of_matrices(orthogonal.qr),
     "eigh": _of_matrices(orthogonal.eigh),
     "svd": _of_matrices(orthogonal.svd),
+}
+COMPLEX_FORMULAS: dict[str, Formula] = {
+    **FORMULAS,
+    **dict.fromkeys(("scatter-max", "scatter_max", "scatter-min", "scatter_min"), _scatter),
+    "reduce_max": partial(_reduce, lax.max, -np.inf),
+    "reduce_min": partial(_reduce, lax.min, np.inf),
 }

@@ -98,7 +98,7 @@ _smaller = functools.partial(_extreme, lax.min, lax.lt)
 
 def convert(word: np.dtype, equation: JaxprEqn, x: Any) -> Any:
     dtype = np.dtype(equation.params["new_dtype"])
-    x = x if is_number(x) else lifted(x, word)
+    x = lifted(x, word)
     if dtype.kind == "b":
         return functools.reduce(operator.or_, (z.normalised().hi != 0 for z in parts(x)))
     x = parts(x) if dtype.kind == "c" else x.real if isinstance(x, Complex) else x

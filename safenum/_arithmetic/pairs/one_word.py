@@ -23,6 +23,11 @@ class OneWord(AsWritten):
     word: np.dtype
 
     def type_for(self, dtype: Any) -> Any:
+        """For a dtype, or the abstract values of a callback's results. Others stay."""
+        if type(dtype) is tuple:
+            return tuple(map(self.type_for, dtype))
+        if isinstance(dtype, jax.core.ShapedArray):
+            return dtype.update(dtype=self.type_for(dtype.dtype))
         is_type = isinstance(dtype, np.dtype)
         return with_parts(dtype, self.word) if is_type and is_double(dtype) else dtype
 
@@ -33,8 +38,7 @@ class OneWord(AsWritten):
 
     def without_rule(self, equation: JaxprEqn, operands: list[jax.Array]) -> list[jax.Array]:
         def retraced(program: Program) -> Program:  # such as the combiner of a reduction
-            avals: list[Any] = [variable.aval for variable in opened(program)[0].invars]
-            avals = [aval.update(dtype=self.type_for(aval.dtype)) for aval in avals]
+            avals = [self.type_for(variable.aval) for variable in opened(program)[0].invars]
             return traced_like(program, lambda *xs: Walker(self).run(program, xs), avals)
 
         is_same = self.word == FLOAT64 or equation.primitive.name in (

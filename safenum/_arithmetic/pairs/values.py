@@ -29,8 +29,10 @@ def is_complex(atom: Any) -> bool:
     return np.iscomplexobj(atom.aval)
 
 
-def lifted(x: jax.Array, word: np.dtype) -> Number:
-    """An array of any numeric type, exactly."""
+def lifted(x: Any, word: np.dtype) -> Any:
+    """An array of any numeric type as a number, exactly. A number stays as it is."""
+    if is_number(x):
+        return x
     if x.dtype.kind == "c":
         return Complex(lifted(lax.real(x), word), lifted(lax.imag(x), word))
     pair = Pair.exactly(x, word)
