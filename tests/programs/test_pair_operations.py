@@ -234,7 +234,7 @@ def test_special_values_in_sums_and_products(word, rng):
     a, info = rng.integers(-3, 4, (48, 48)).astype(word), np.finfo(word)
     a[0, 0], a[1, 1], a[2, 2], a[3], a[6] = np.inf, -np.inf, np.nan, -0.0, info.tiny * 4
     b = rng.integers(-3, 4, (48, 48)).astype(word)
-    a[5], b[:, 0] = 2.0 ** (info.maxexp - 9), 100
+    a[5], a[7], b[:, 0] = 2.0 ** (info.maxexp - 9), info.tiny * 2.0 ** (info.nmant + 9), 100
 
     def run(a, b):
         scattered = a.at[PLACES].add(a[::-1][:7])

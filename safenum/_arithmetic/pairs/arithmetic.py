@@ -83,7 +83,7 @@ class Pairs(Arithmetic[Any]):
         return (around or Walker(self)).run(program, operands)
 
     def lift(self, x: jax.Array) -> Any:
-        """It is pinned, since it may be a caller's product."""
+        """It is pinned, or the caller's last operation could be merged with our first."""
         return lifted(pin(x), self.word) if is_double(x.dtype) else x
 
     def round(self, x: Any, dtype: Any) -> jax.Array:
