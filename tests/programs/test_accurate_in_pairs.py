@@ -89,11 +89,11 @@ def test_constants_and_a_callers_operations_are_not_folded_in(word, rng):
         return (0.3 + x + 0.7 + 3) * 3 * 0.7 / 0.1 - (5 - x) / 3
 
     a, b = draw(rng, (2, 64), word)
-    exact, total = in_mpmath(fun)(a * b), in_mpmath(lambda x: x + 0.7)(a + a.dtype.type(0.3))
+    exact, third = in_mpmath(fun)(a * b), in_mpmath(lambda x: x / 3)(a * b)
     with pairs_of(word):
         found = {
             "product": bits(*jax.jit(lambda a, b: in_two_words(fun)(a * b))(a, b), exact),
-            "sum": bits(*jax.jit(lambda a: in_two_words(lambda x: x + 0.7)(a + 0.3))(a), total),
+            "third": bits(*jax.jit(lambda a, b: in_two_words(lambda x: x / 3)(a * b))(a, b), third),
             "constant": bits(*jax.jit(lambda: in_two_words(fun)(jnp.asarray(a * b)))(), exact),
         }
     assert_bits(found, BITS[word])

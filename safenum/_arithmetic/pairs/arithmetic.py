@@ -70,7 +70,7 @@ class Pairs(Arithmetic[Any]):
         self.rules = {
             **Reductions(target).rules(),
             **dict.fromkeys(_IN_ONE_WORD, self._in_one_word),
-            "fft": partial(fft, self.store),
+            "fft": partial(fft, partial(self.store, normalises=False)),
             "reduce": self._reduce,
         }
 

@@ -22,7 +22,7 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic.pairs.values import Number, normalised, parts
 from safenum._compat.compiler import repeat
 from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._numbers.lazy.pair import LazyPair, Overlap, where
 from safenum._numbers.pair import Pair
 from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.table_cache import cached
@@ -62,7 +62,7 @@ def pair_dft(x: Pair) -> Pair:
     There the backend's FFT is too coarse to convolve integers of any useful size exactly.
     """
     z = Complex(*(LazyPair(part(x.hi), part(x.dense().lo)) for part in (lax.real, lax.imag)))
-    real, imag = dft(z, normalised)
+    real, imag = normalised(dft(z, lambda z: z))
     return Pair(lax.complex(real.hi, imag.hi), lax.complex(real.low, imag.low))
 
 
@@ -114,7 +114,7 @@ def _along_last(table: Any, like: LazyPair) -> Any:
 
 
 def dft(z: Complex, store: Store) -> Complex:
-    """The forward, unscaled DFT along the last axis. `store` normalises a pytree of numbers."""
+    """The forward, unscaled DFT along the last axis. `store` keeps a pytree of numbers in memory."""
     z, n = on_parts(lambda part: part.normalised().dense(), z), z.real.hi.shape[-1]
     if math.prod(radix**count for radix, count in _stages(n)) == n:
         return _pease(z, store)
@@ -146,14 +146,20 @@ def _pease(z: Complex, store: Store) -> Complex:
         pieces = [jax.tree.map(lambda w, i=i: w[..., i : i + m], z) for i in range(0, n, m)]
         index = lax.div(lax.iota(np.int32, m), done) * done
         roots = _constant(_roots(n, (radix - 1) * m), z.real)
-        first, *others = _butterfly(pieces)
-        ys = store([first, *(y.times(_take(roots, j * index)) for j, y in enumerate(others, 1))])
+        first, *others = map(_as_it_is, _butterfly(pieces))
+        turned = (_as_it_is(y.times(_take(roots, j * index))) for j, y in enumerate(others, 1))
+        ys = store([first, *turned])
         return jax.tree.map(lambda *words: jnp.stack(words, -1).reshape(shape), *ys), done * radix
 
     for radix, count in _stages(n):
-        z, _ = repeat(count, functools.partial(stage, radix), (z, jnp.int32(done)))
+        z, _ = repeat(count, functools.partial(stage, radix), (_as_it_is(z), jnp.int32(done)))
         done, digits = done * radix**count, digits + [radix] * count
     return _take(z, np.arange(n).reshape(digits).T.ravel())
+
+
+def _as_it_is(z: Complex) -> Complex:
+    """Marked as fit to be a factor. A cancellation in a stage does no harm to a normwise error."""
+    return on_parts(lambda part: part.overlapping(Overlap.SLIGHT), z)
 
 
 def _butterfly(xs: list[Complex]) -> list[Complex]:
@@ -169,7 +175,7 @@ def _butterfly(xs: list[Complex]) -> list[Complex]:
 
     def weighted(terms: list[Complex], weight: Any, j: int) -> list[Complex]:
         angles = (precise().mpf(2 * j * k) / radix for k in half)
-        pairs = zip(terms, map(weight, angles), strict=True)
+        pairs = zip(map(_as_it_is, terms), map(weight, angles), strict=True)
         return [Complex(z.real * w, z.imag * w) for z, w in pairs]
 
     ys = {0: total([first, *sums])}
