@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from safenum._compat.jaxprs import Program, trace
 from safenum._compat.sharding import aval_of
 from safenum._numbers.complex import Complex
+from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Arithmetic
-from safenum._tracing.dtypes import with_parts
+from safenum._tracing.dtypes import FLOAT64, with_parts
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker
@@ -52,3 +54,16 @@ def run_in(
     count = kernel.index_operand_count
     values = [*operands[:count], *map(arithmetic.lift, operands[count:])]
     return arithmetic.round(Walker(arithmetic).run(program, values)[0], dtype)
+
+
+def program_for_pairs(kernel: Kernel, dtype: np.dtype, operands: Sequence[Any]) -> Program:
+    """The kernel in doubles, between casts from its operands and to `dtype`."""
+
+    def run(*operands: jax.Array) -> jax.Array:
+        count = kernel.index_operand_count
+        numbers = (x.astype(with_parts(x.dtype, FLOAT64)) for x in operands[count:])
+        y = kernel(*operands[:count], *numbers)
+        return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
+
+    with for_pairs():
+        return trace(run, *operands)

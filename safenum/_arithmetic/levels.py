@@ -12,11 +12,12 @@ from typing import Literal
 import jax
 import numpy as np
 
-from safenum._arithmetic.kernels import SelfExtending, program_of, run_in
+from safenum._arithmetic.formulas.marks import inlined
+from safenum._arithmetic.kernels import SelfExtending, program_for_pairs, program_of, run_in
 from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned
 from safenum._arithmetic.native.rules import exact_quotients, for_narrower_operands
 from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
-from safenum._arithmetic.pairs.arithmetic import in_pairs, inlined, program_for_pairs
+from safenum._arithmetic.pairs.running import in_pairs
 from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
 from safenum._arithmetic.scaled_pairs.compensated import Compensated
 from safenum._arithmetic.scaled_pairs.last_steps import is_one_step, last_steps

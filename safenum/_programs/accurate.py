@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from safenum._arithmetic.pairs.arithmetic import in_pairs
+from safenum._arithmetic.pairs.running import in_pairs
 from safenum._compat.jaxprs import Program, expanded, is_ref, opened, trace
 from safenum._compat.sharding import aval_of, is_marked
 from safenum._compat.source import frames_of, own_tracebacks, place_of, site_of

@@ -1,5 +1,7 @@
 """Functions that JAX traces as one high-level primitive, and expands only when it lowers them."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,3 +87,9 @@ def scan3():
 def test_a_loop_that_declares_no_effect_still_runs(dtype, scan3):
     assert safenum.polyval(np.ones(20, dtype), 2.0) == 2**20 - 1
     assert safenum.polyval(np.array([1, 2, 3], dtype), 2.0) == 11
+
+
+@pytest.mark.slow
+def test_so_does_one_in_pairs(scan3, x64_on):
+    turn = np.array([[0, 7.5], [-7.5, 0]])
+    assert safenum.scipy.linalg.expm(turn, accuracy="highest")[0, 0] == math.cos(7.5)

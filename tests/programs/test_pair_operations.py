@@ -59,7 +59,15 @@ EITHER = {
         "long": (lambda x: (x * x).sum(), (30_011,)),
         "short": (lambda x: x.sum(1), (9, 3)),
         "axes": (lambda x: x.sum((0, 2)), (50, 3, 41)),
-        "empty": (lambda x: (x[:0].sum(0), x[:0].T @ x[:0], jnp.cumsum(x[:0])), (2, 3)),
+        "empty": (
+            lambda x: (
+                x[:0].sum(0),
+                x[:0].T @ x[:0],
+                jnp.cumsum(x[:0]),
+                x.at[PLACES[:0]].multiply(2),
+            ),
+            (2, 3),
+        ),
         "prefixes": (lambda x: (lax.cumsum(x * x), lax.cumsum(x, 1, True)), (700, 2)),
         "products": (lambda x: (x.prod(0), lax.cumprod(x, 0, True)), (40, 2)),
     },

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import jax
 import pytest
 
 from tests.released import public_objects
@@ -31,6 +32,8 @@ def libraries(name):
 def test_code_block(name):
     for library in libraries(name):
         pytest.importorskip(library, exc_type=ImportError)  # NNX fails to import on the newest JAX
+    if "jax.enable_x64" in BLOCKS[name] and not hasattr(jax, "enable_x64"):
+        pytest.skip("this JAX has it in jax.experimental")
     with standard_promotion():
         exec(compile(BLOCKS[name], name, "exec"), {})
 

@@ -8,8 +8,11 @@ from typing import Any, TypeVar
 import jax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.native.arithmetic import AsWritten
+from safenum._compat.jaxprs import Program, opened, trace
 from safenum._compat.source import jax_module_of
 from safenum._tracing.dtypes import holds_doubles
+from safenum._tracing.walk import Walker
 
 R = TypeVar("R")
 
@@ -37,6 +40,21 @@ def is_a_scaling(equation: JaxprEqn) -> bool:
     if name not in _SIGNATURES or not jax_module_of(equation):
         return name == _SCALING
     return _SIGNATURES[name] == [holds_doubles(x.aval) for x in equation.invars + equation.outvars]
+
+
+def inlined(program: Program) -> Program:
+    """With no other calls."""
+    avals = (variable.aval for variable in opened(program)[0].invars)
+    return trace(lambda *operands: Walker(_Inlined({})).run(program, operands), *avals)
+
+
+class _Inlined(AsWritten):
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        return is_marked(equation)
+
+
+def is_marked(equation: JaxprEqn) -> bool:
+    return is_in_one_word(equation) or is_a_scaling(equation)
 
 
 def _call(name: str, fun: Callable[..., R], operands: Any) -> R:

@@ -13,12 +13,18 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
-from safenum._arithmetic.formulas.marks import is_a_scaling, is_in_one_word
-from safenum._arithmetic.native.arithmetic import AsWritten, as_written
+from safenum._arithmetic.formulas.marks import inlined, is_a_scaling, is_in_one_word, is_marked
+from safenum._arithmetic.kernels import program_for_pairs
+from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs import elementwise
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
-from safenum._arithmetic.pairs.cuts import cuts
-from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES, MOVES, move
+from safenum._arithmetic.pairs.cuts import cost_of, cuts
+from safenum._arithmetic.pairs.elementwise import (
+    ELEMENTWISE_RULES,
+    MOVES,
+    move,
+    on_refs,
+)
 from safenum._arithmetic.pairs.fourier import fft
 from safenum._arithmetic.pairs.functions import FUNCTIONS, or_else
 from safenum._arithmetic.pairs.one_word import OneWord
@@ -26,23 +32,22 @@ from safenum._arithmetic.pairs.reductions import Reductions
 from safenum._arithmetic.pairs.values import (
     each,
     high_words,
-    is_complex,
     is_number,
+    is_of_doubles,
     lifted,
     normalised,
     parts,
+    takes_complex,
 )
 from safenum._arithmetic.sums import lanes
-from safenum._compat.jaxprs import Program, bind_again, inner_programs, opened, trace
+from safenum._compat.jaxprs import Program, bind_again, inner_programs, trace
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._compat.source import frames_of, place_of
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy.pair import LazyPair, Overlap
-from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Arithmetic, Rule
-from safenum._tracing.dtypes import FLOAT64, holds_doubles, is_double, with_parts
-from safenum._tracing.kernel import Kernel
+from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, implementation
 
@@ -79,7 +84,7 @@ class Pairs(Arithmetic[Any]):
         return self.run_flat(inlined(program), operands, around)
 
     def run_flat(self, program: Program, operands: Sequence[Any], around: Any = None) -> list[Any]:
-        self.cuts |= cuts(program, _cost)
+        self.cuts |= cuts(program)
         return (around or Walker(self)).run(program, operands)
 
     def lift(self, x: jax.Array) -> Any:
@@ -92,8 +97,8 @@ class Pairs(Arithmetic[Any]):
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> Any:
         if not is_double(dtype):
             return self.one_word.constant(value, dtype, user)
-        if isinstance(value, jax.core.Tracer):
-            return self.lift(value)
+        if isinstance(value, jax.Array) and self.word == FLOAT64:
+            return lifted(value, self.word)
 
         def split(x: np.ndarray) -> LazyPair:
             hi = x.astype(self.word)
@@ -118,15 +123,15 @@ class Pairs(Arithmetic[Any]):
         return lanes.materialize(x) if self.stores and len(jax.tree.leaves(x)) > 1 else x
 
     def is_whole(self, equation: JaxprEqn) -> bool:
-        return _is_whole(equation)
+        return is_marked(equation)
 
     def apply(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        if not any(map(is_number, operands)) and not any(map(_holds_doubles, equation.outvars)):
+        if not any(map(is_number, operands)) and not any(map(is_of_doubles, equation.outvars)):
             return as_written(equation, *operands)
         with equation.ctx.manager:
             results = self._results(walker.inside(equation), equation, operands)
         results = results if type(results) is list else [results]
-        pairs = list(zip(results, equation.outvars, strict=True))
+        pairs = zip(results, equation.outvars, strict=True)
         return [
             self.store(y, self.cuts[v]) if is_number(y) and v in self.cuts else y for y, v in pairs
         ]
@@ -135,8 +140,10 @@ class Pairs(Arithmetic[Any]):
         name = equation.primitive.name
         if name == "mul":  # which may take integers, with `out_dtype`
             operands = [lifted(x, self.word) for x in operands]
-        if name in MOVES or _cost(equation) is not None or _sets_elements(equation):
+        if name in MOVES or cost_of(equation) is not None or _sets_elements(equation):
             return self.cheap_rules.get(name, move)(equation, *operands)
+        if name in ("new_ref", "get", "swap"):
+            return on_refs(equation, *map(self.carried, operands))
         if is_in_one_word(equation):
             return self._in_one_word(equation, *operands)
         operands = normalised(operands)
@@ -167,7 +174,7 @@ class Pairs(Arithmetic[Any]):
         return self.run(program, operands, walker)
 
     def _rule(self, walker: Walker[Any], equation: JaxprEqn) -> Rule | None:
-        name, has_parts = equation.primitive.name, _is_complex(equation)
+        name, has_parts = equation.primitive.name, takes_complex(equation)
         formulas = (complex_formulas if has_parts else real_formulas).FUNCTIONS
         if name in formulas or (name in FUNCTIONS and not has_parts):
             return partial(self._function, walker, formulas.get(name))
@@ -226,7 +233,7 @@ class Pairs(Arithmetic[Any]):
     def _in_one_word(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
         results = Walker(self.one_word).equation(equation, list(map(high_words, operands)))
         pairs = zip(results, equation.outvars, strict=True)
-        return [lifted(pin(y), self.word) if _holds_doubles(v) else y for y, v in pairs]
+        return [lifted(pin(y), self.word) if is_of_doubles(v) else y for y, v in pairs]
 
     def _without_rule(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
         """A library's primitive may be written in other operations."""
@@ -241,69 +248,7 @@ class Pairs(Arithmetic[Any]):
         return self._in_one_word(equation, *operands)
 
 
-def in_pairs(program: Program, operands: Sequence[jax.Array], target: Target) -> list[jax.Array]:
-    """The results of a program that has no calls, from pairs of the target's widest float."""
-    pairs = Pairs(target)
-
-    def run(*operands: jax.Array) -> list[jax.Array]:
-        results = pairs.run_flat(program, list(map(pairs.lift, operands)))
-        avals: list[Any] = [atom.aval for atom in opened(program)[0].outvars]
-        return [pairs.round(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
-
-    if target.word == FLOAT64:
-        return run(*operands)
-    # With x64 on, the Python floats in the rules are doubles.
-    return Walker(pairs.one_word).run(trace(run, *operands), operands)
-
-
-def program_for_pairs(kernel: Kernel, dtype: np.dtype, operands: Sequence[Any]) -> Program:
-    """The kernel in doubles, between casts from its operands and to `dtype`."""
-
-    def run(*operands: jax.Array) -> jax.Array:
-        count = kernel.index_operand_count
-        numbers = (x.astype(with_parts(x.dtype, FLOAT64)) for x in operands[count:])
-        y = kernel(*operands[:count], *numbers)
-        return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
-
-    with for_pairs():
-        return trace(run, *operands)
-
-
-def inlined(program: Program) -> Program:
-    avals = (variable.aval for variable in opened(program)[0].invars)
-    return trace(lambda *operands: Walker(_Inlined({})).run(program, operands), *avals)
-
-
-class _Inlined(AsWritten):
-    def is_whole(self, equation: JaxprEqn) -> bool:
-        return _is_whole(equation)
-
-
-def _is_whole(equation: JaxprEqn) -> bool:
-    return is_in_one_word(equation) or is_a_scaling(equation)
-
-
-def _holds_doubles(atom: Any) -> bool:
-    return holds_doubles(atom.aval)
-
-
-def _is_complex(equation: JaxprEqn) -> bool:
-    return any(map(is_complex, equation.invars))
-
-
 def _sets_elements(equation: JaxprEqn) -> bool:
-    return equation.primitive.name == "scatter" and equation.params["update_jaxpr"] is None
-
-
-def _cost(equation: JaxprEqn) -> int | None:
-    """For an operation that is done at once on each element, about how many products it costs."""
-    name = equation.primitive.name
-    if name in FREE_RULES or name in ("convert_element_type", "bitcast_convert_type"):
-        return 0
-    if name not in ELEMENTWISE_RULES or equation.params.get("y", 1) < 1:
-        return None
-    if not any(map(_holds_doubles, equation.invars)):
-        return 0
-    if _is_complex(equation):
-        return None if name in complex_formulas.FUNCTIONS else 4
-    return 1
+    """Whether it is a scatter that combines nothing."""
+    updates: Any = equation.invars[-1].aval if "update_jaxpr" in equation.params else None
+    return updates is not None and (not equation.params["update_jaxpr"] or 0 in updates.shape)

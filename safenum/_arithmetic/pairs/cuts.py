@@ -7,11 +7,14 @@ take ever longer over a long chain.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from jax.extend.core import Jaxpr, JaxprEqn
 
+from safenum._arithmetic.formulas import complex as complex_formulas
+from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES
+from safenum._arithmetic.pairs.values import is_of_doubles, takes_complex
 from safenum._compat.jaxprs import Program, opened
 from safenum._tracing.control_flow import STAGED
 from safenum._tracing.walk import programs_in
@@ -19,21 +22,16 @@ from safenum._tracing.walk import programs_in
 _MOST_OPERATIONS = 64
 _MOST_UNNORMALISED = 24  # steps in a row. The low word grows with each, and so does its error
 
-CostOf = Callable[[JaxprEqn], int | None]
 
-
-def cuts(program: Program, cost_of: CostOf) -> dict[Any, bool]:
-    """The variables to store, and for each whether to normalise it too.
-
-    The program has no calls. The cost of an operation that is not elementwise is None.
-    """
+def cuts(program: Program) -> dict[Any, bool]:
+    """The variables to store, and whether to normalise each too. The program has no calls."""
     found: dict[Any, bool] = {}
     for inner in programs_in(program, lambda equation: equation.primitive.name not in STAGED):
-        found.update(_cuts_in(opened(inner)[0], cost_of, inner is not program))
+        found.update(_cuts_in(opened(inner)[0], inner is not program))
     return found
 
 
-def _cuts_in(jaxpr: Jaxpr, cost_of: CostOf, is_body: bool) -> Iterator[tuple[Any, bool]]:
+def _cuts_in(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, bool]]:
     """At a value that leaves elementwise code, ends a long chain, or has several users.
 
     For scalars a kernel costs more than its work. They are shared, and a loop stores them as one.
@@ -61,3 +59,17 @@ def _cuts_in(jaxpr: Jaxpr, cost_of: CostOf, is_body: bool) -> Iterator[tuple[Any
         pending[id(y)] = {} if is_cut else costs, 0 if normalises else depth
         if is_cut:
             yield y, bool(normalises)
+
+
+def cost_of(equation: JaxprEqn) -> int | None:
+    """About how many products a cheap elementwise operation costs. For any other, None."""
+    name = equation.primitive.name
+    if name in FREE_RULES or name in ("convert_element_type", "bitcast_convert_type"):
+        return 0
+    if name not in ELEMENTWISE_RULES or equation.params.get("y", 1) < 1:
+        return None
+    if not any(map(is_of_doubles, equation.invars)):
+        return 0
+    if takes_complex(equation):
+        return None if name in complex_formulas.FUNCTIONS else 4
+    return 1

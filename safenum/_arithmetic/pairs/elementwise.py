@@ -37,6 +37,13 @@ def move(equation: JaxprEqn, *operands: Any) -> list[Any]:
     return [LazyPair(hi, lo, overlap) if is_double(a.dtype) else hi for hi, lo, a in results]
 
 
+def on_refs(equation: JaxprEqn, *operands: Any) -> Any:
+    """A Ref for each word. Under `jax_scan3`, a loop keeps its state in Refs."""
+    numbers = list(filter(is_number, operands))
+    indices = operands[len(numbers) :]
+    return jax.tree.map(lambda *words: bind_again(equation, [*words, *indices])[0], *numbers)
+
+
 def _complex(_: JaxprEqn, x: LazyPair, y: LazyPair) -> Complex:
     shape = jnp.broadcast_shapes(x.hi.shape, y.hi.shape)
     return jax.tree.map(lambda word: jnp.broadcast_to(word, shape), Complex(x, y))

@@ -114,7 +114,7 @@ def _along_last(table: Any, like: LazyPair) -> Any:
 
 
 def dft(z: Complex, store: Store) -> Complex:
-    """The forward, unscaled DFT along the last axis. `store` keeps a pytree of numbers in memory."""
+    """The forward, unscaled DFT along the last axis. `store` keeps numbers in memory."""
     z, n = on_parts(lambda part: part.normalised().dense(), z), z.real.hi.shape[-1]
     if math.prod(radix**count for radix, count in _stages(n)) == n:
         return _pease(z, store)

@@ -17,6 +17,7 @@ from safenum._numbers.lazy.pair import LazyPair
 from safenum._numbers.pair import Pair
 from safenum._numbers.scaled_pair import ScaledPair
 from safenum._tracing.arithmetic import Rule
+from safenum._tracing.dtypes import holds_doubles
 
 Number = LazyPair | Complex
 
@@ -27,6 +28,14 @@ def is_number(x: Any) -> bool:
 
 def is_complex(atom: Any) -> bool:
     return np.iscomplexobj(atom.aval)
+
+
+def is_of_doubles(atom: Any) -> bool:
+    return holds_doubles(atom.aval)
+
+
+def takes_complex(equation: JaxprEqn) -> bool:
+    return any(map(is_complex, equation.invars))
 
 
 def lifted(x: Any, word: np.dtype) -> Any:
