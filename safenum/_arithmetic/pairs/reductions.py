@@ -22,6 +22,7 @@ from safenum._arithmetic.pairs.values import Number, is_number, linear, scaled, 
 from safenum._arithmetic.scaled_pairs.reductions import scatter_options, scattered, spread
 from safenum._arithmetic.sums import digits, lanes, sum2
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
+from safenum._compat.jaxprs import bind_again
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy.pair import LazyPair, Overlap, where
 from safenum._numbers.products import has_fma
@@ -98,13 +99,20 @@ def _tied_low_words(equation: JaxprEqn, x: LazyPair, best: jax.Array) -> jax.Arr
     return jnp.where(x.hi == best, x.lo, jnp.where(x.hi != x.hi, -worst, worst))
 
 
-def _extreme(equation: JaxprEqn, x: LazyPair) -> LazyPair:
-    reduce = partial(equation.primitive.bind, **equation.params)
-    hi = reduce(x.hi)
-    if x.lo is None:
-        return LazyPair(hi)
-    best = jnp.expand_dims(hi, _own_axes(equation))
-    return LazyPair(hi, reduce(_tied_low_words(equation, x, best)), Overlap.ANY)
+def _extreme(equation: JaxprEqn, *operands: Any) -> list[Any]:
+    """A collective has several operands on an older JAX."""
+
+    def reduce(x: jax.Array) -> jax.Array:
+        return bind_again(equation, [x])[0]
+
+    def best(x: LazyPair) -> LazyPair:
+        hi = reduce(x.hi)
+        if x.lo is None:
+            return LazyPair(hi)
+        tied = _tied_low_words(equation, x, jnp.expand_dims(hi, _own_axes(equation)))
+        return LazyPair(hi, reduce(tied), Overlap.ANY)
+
+    return [best(x) if is_number(x) else reduce(x) for x in operands]
 
 
 def _own_axes(equation: JaxprEqn) -> list[int]:
