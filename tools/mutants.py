@@ -46,7 +46,7 @@ MUTANTS = [
     Mutant("no float64 on unknown platforms", "_tracing/target.py",
            "platform in _PLATFORMS_WITH_FLOAT64", 'platform != "tpu"',
            "devices/test_without_float64.py only_known"),
-    Mutant("a form for each platform", "_tracing/primitive.py",
+    Mutant("a form for each platform", "_tracing/target.py",
            '(None, "cpu", *GPUS)', '(None, "cpu")', "devices/test_without_float64.py own_form"),
     Mutant("divide, on approximate hardware", "_numbers/divide.py",
            "is_plain and not target.has_float64", "False",

@@ -175,7 +175,12 @@ def test_controls_for_waits(x64_on):
 
 IN_PAIRS = {
     "functions": lambda x: jax.scipy.special.erfc(x) * jnp.log(x) ** jnp.sin(x),
-    "sums": lambda x: x.sum() + x.cumsum(1) + x.prod(0) + x.at[np.arange(9) % 2].add(x[:9]),
+    "sums": lambda x: (
+        x.sum()
+        + x.cumsum(1)
+        + x.at[np.arange(9) % 2].mul(x[:9]).prod(0)
+        + x.at[np.arange(9) % 2].add(x[:9])
+    ),
     "products": lambda x: jnp.convolve((x @ x)[0], jnp.sort(x[1])),
     "ffts": lambda x: jnp.fft.rfft(x),
     "factors": lambda x: jnp.linalg.solve(jnp.linalg.cholesky(x), jnp.linalg.qr(x)[0]),

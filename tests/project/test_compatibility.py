@@ -16,11 +16,15 @@ every_release = pytest.mark.parametrize(
     "release", sorted(released.DATA.glob("release-*.json")), ids=lambda path: path.stem
 )
 
+# The changelog gives the upgrade step for each.
+NEW_DEFAULTS = {"safenum.accurate": ("<class 'numpy.float64'>", "None")}
+
 
 @every_release
 def test_signatures_only_gain_optional_parameters(release):
     today = released.public_objects()
     for name, text in json.loads(release.read_text())["signatures"].items():
+        text = text.replace(*NEW_DEFAULTS.get(name, ("", "")))
         old, new = text.split(", ") if text else [], ", ".join(released.parameters(today[name]))
         kept = [p for p in old if "KEYWORD_ONLY" not in p]
         assert new.startswith(", ".join(kept)), name

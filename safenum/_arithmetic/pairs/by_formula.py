@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Jaxpr
 
-from safenum._arithmetic.formulas import orthogonal, real, triangular, windows
+from safenum._arithmetic.formulas import orthogonal, real, scatters, triangular, windows
 
 # It also gets the first `result`'s abstract value, and the `roundoff` of the arithmetic.
 Formula = Callable[..., Any]
@@ -58,26 +57,6 @@ def _reduce_scatter(x: Array, *, axis_name: Any, scatter_dimension: int, **param
     return pieces.sum(axis).reshape(params["result"].shape)
 
 
-def _scatter(
-    start: Array, indices: Array, x: Array, *, update_jaxpr: Jaxpr, **params: Any
-) -> Array:
-    """With any way to combine. Each turn takes one more of the updates that meet at an element."""
-    options = {name: params[name] for name in ("dimension_numbers", "mode")}
-    numbers = lax.iota(np.int32, x.size).reshape(x.shape)
-    combine = jax.vmap(partial(jax.core.eval_jaxpr, update_jaxpr, params["update_consts"]))
-
-    def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        y, waiting = state
-        first = lax.scatter_min(jnp.full_like(y, x.size, np.int32), indices, waiting, **options)
-        first = first.ravel()
-        new = combine(y.ravel(), x.ravel().at[first].get(mode="clip"))[0]
-        y = jnp.where(first < x.size, new, y.ravel()).reshape(y.shape)
-        waiting = waiting.ravel().at[first].set(x.size, mode="drop").reshape(x.shape)
-        return y, jnp.where((first < x.size).any(), waiting, x.size)
-
-    return lax.while_loop(lambda state: (state[1] < x.size).any(), turn, (start, numbers))[0]
-
-
 _POOLS: dict[str, Any] = {
     "sum": (jnp.sum, 0.0),
     "max": (jnp.max, -np.inf),
@@ -89,7 +68,8 @@ FORMULAS: dict[str, Formula] = {
     **{f"reduce_window_{name}": partial(windows.pool, *how) for name, how in _POOLS.items()},
     **{f"cum{name}": partial(windows.running, how) for name, how in _PREFIXES.items()},
     "cumsum": _cumsum,
-    **dict.fromkeys(("scatter", "scatter-mul", "scatter_mul"), _scatter),
+    **{f"scatter{dash}mul": partial(scatters.combined, lax.mul) for dash in "-_"},
+    "scatter": scatters.applied,
     "round": lambda x, rounding_method, **_: real.rounded(x, rounding_method),
     "integer_pow": lambda x, y, **_: lax.integer_pow(1 / x, -y) if y else jnp.ones_like(x),
     "iota": _iota,
@@ -113,7 +93,8 @@ FORMULAS: dict[str, Formula] = {
 }
 COMPLEX_FORMULAS: dict[str, Formula] = {
     **FORMULAS,
-    **dict.fromkeys(("scatter-max", "scatter_max", "scatter-min", "scatter_min"), _scatter),
+    **{f"scatter{dash}max": partial(scatters.combined, lax.max) for dash in "-_"},
+    **{f"scatter{dash}min": partial(scatters.combined, lax.min) for dash in "-_"},
     "reduce_max": partial(_reduce, lax.max, -np.inf),
     "reduce_min": partial(_reduce, lax.min, np.inf),
 }
