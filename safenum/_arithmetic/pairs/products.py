@@ -22,6 +22,7 @@ from safenum._numbers.scaling import exponent_of, power_of_two
 
 _SHORTEST_RUN = 512
 _END = 0
+_DEPTHS = {32: 27, 64: 52}  # of the exact products, for 44 and 100 bits
 
 Total = Callable[[LazyPair, tuple[int, ...]], LazyPair]
 
@@ -72,7 +73,7 @@ def _in_runs(a: LazyPair, b: LazyPair, total: Total) -> LazyPair:
 def _sliced(a: LazyPair, b: LazyPair) -> LazyPair:
     info = jnp.finfo(a.hi.dtype)
     exact_bits = info.nmant + 1 - (a.hi.shape[2] - 1).bit_length()
-    plans = (_plan(bits, exact_bits - bits, info.nmant) for bits in range(1, exact_bits))
+    plans = (_plan(bits, exact_bits - bits, _DEPTHS[info.bits]) for bits in range(1, exact_bits))
     ends = np.array(min(plans, key=len), np.int32)
     left, right = (_pieces(x, ends[:, i]) for i, x in enumerate((a, b)))
 

@@ -59,12 +59,13 @@ class Reductions:
             return functools.reduce(operator.add, terms)
         words: lanes.Arrays = x.hi, x.low
         of_products = 8 if has_fma(x.hi.dtype) else 4  # as many as the CPU's compiler unrolls
-        fan_in = (of_products if x.overlap else lanes.FAN_IN) if self.target.is_cpu else 256
+        fan_in = of_products if x.overlap and self.target.is_cpu else lanes.FAN_IN
+        reduce = sum2.reduce if self.target.is_cpu else _normalising_reduce
         while isinstance(n := math.prod(words[0].shape[a] for a in axes), int) and n > 2 * fan_in:
-            if (fewer := lanes.shortened(words, axes, fan_in, sum2.reduce, 0)) is words:
+            if (fewer := lanes.shortened(words, axes, fan_in, reduce, 0)) is words:
                 break
             words, fan_in = fewer, max(fan_in, lanes.FAN_IN)
-        hi, lo = sum2.reduce(words, axes)
+        hi, lo = reduce(words, axes)
         return LazyPair(hi, lo, Overlap.ANY)
 
     def _contract(self, equation: JaxprEqn, a: Any, b: Any) -> Number:
@@ -86,6 +87,16 @@ class Reductions:
     def _product(self, equation: JaxprEqn, x: Number) -> Number:
         y = long_products.total(on_parts(scaled, x), equation.params["axes"], True, self.target)
         return on_parts(unscaled, y)
+
+
+def _normalising_reduce(words: lanes.Arrays, axes: tuple[int, ...]) -> lanes.Arrays:
+    """It has two more bits, which float32 words need. An accelerator has the time."""
+
+    def add(a: lanes.Arrays, b: lanes.Arrays) -> lanes.Arrays:
+        total = (LazyPair(a[0], a[1]) + LazyPair(b[0], b[1])).normalised()
+        return total.hi, total.lo
+
+    return lanes.reduced(words, (np.zeros((), words[0].dtype),) * 2, add, axes)
 
 
 def _running_product(equation: JaxprEqn, x: Number) -> Number:
