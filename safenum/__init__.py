@@ -26,8 +26,8 @@ from safenum._api.rounding import (
     stochastic_round as stochastic_round,
     stochastic_round_bits as stochastic_round_bits,
 )
-from safenum._programs.findings import Finding as Finding
-from safenum._programs.report import Report as Report
+from safenum._programs.diagnose.findings import Finding as Finding
+from safenum._programs.diagnose.report import Report as Report
 
 __version__ = "0.3.0"
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import numbers
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,9 +24,9 @@ from safenum._programs.calls import (
     on_arrays,
     write_back,
 )
-from safenum._programs.diagnosis import diagnosis
+from safenum._programs.diagnose.diagnosis import diagnosis
+from safenum._programs.diagnose.report import Report
 from safenum._programs.kinds import AS_WRITTEN
-from safenum._programs.report import Report
 from safenum._tracing.dtypes import FLOAT32, FLOAT64, is_double
 
 P = ParamSpec("P")
@@ -76,10 +78,16 @@ def as_written(fun: Callable[P, R]) -> Callable[P, R]:
 
 
 @public("safenum")
-def diagnose(fun: Callable[P, Any]) -> Callable[P, Report]:
-    """A function that runs `fun` beside a float64 shadow, and reports the lines that lose digits.
+def diagnose(fun: Callable[P, Any], *, threshold: float = 8) -> Callable[P, Report]:
+    """A function that runs `fun` beside a wider shadow, and reports the lines that lose digits.
 
-    `fun` is a 16-bit or float32 program. Call the result on values, outside `jit`, and print it.
+    Call it on values, outside `jit`, and print what it returns. That gives the rounding error of
+    each result, the lines behind it or behind a NaN, and a remedy that has been tried.
+
+    Args:
+        fun: A function of pytrees. Its state, such as an NNX module's, is left as it was.
+        threshold: The error from which there are findings, in roundoffs of the result's type.
+            With 0 it reports whatever there is.
 
     Examples:
         >>> import jax.numpy as jnp, safenum
@@ -88,11 +96,13 @@ def diagnose(fun: Callable[P, Any]) -> Callable[P, Report]:
         ('cancellation', 0.05)
     """
     _check_callable(fun)
+    if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) < math.inf:
+        raise ValueError(f"threshold must be a number of roundoffs, 0 or more, got {threshold!r}.")
 
     @functools.wraps(fun, updated=())
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Report:
         with errors_of("safenum.diagnose"):
-            return diagnosis(*StaticArguments.of((as_a_tree(fun), args, kwargs)))
+            return diagnosis(float(threshold), *StaticArguments.of((as_a_tree(fun), args, kwargs)))
 
     return wrapper
 

@@ -1,7 +1,7 @@
 """Faults of the compiler that only some versions have."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 from jax import lax
@@ -23,6 +23,17 @@ def unfolded(x: jax.Array) -> jax.Array:
     """
     folds_wrongly = (0, 5) <= jax.__version_info__ < (0, 8, 2)
     return lax.optimization_barrier(x) if folds_wrongly else x
+
+
+def quick_jit(fun: Callable[..., T]) -> Callable[..., T]:
+    """`jax.jit` that optimises little, on the versions where it can be told to."""
+    options: Any = {"compiler_options": {"xla_backend_optimization_level": 0}}
+    return jax.jit(fun, **options) if jax.__version_info__ >= (0, 5) else jax.jit(fun)
+
+
+def barrier(x: T) -> T:
+    """`lax.optimization_barrier`, on the versions that have it."""
+    return getattr(lax, "optimization_barrier", lambda x: x)(x)
 
 
 def end_of_chain(arrays: T) -> T:

@@ -55,7 +55,7 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
         )
     tracers = [x for x in opened(narrow)[1] if isinstance(x, jax.core.Tracer)]
     tables, wide = cached_tables(call, narrow), None
-    avals = _avals_in(expanded(narrow))
+    avals = avals_in(expanded(narrow))
     has_narrower = any(is_narrower(aval, dtype) for aval in avals)
     if pairs == "without float64" and _has_doubles(narrow.out_avals if has_narrower else avals):
         pairs = "always"
@@ -81,7 +81,7 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
     return jax.tree.unflatten(jax.tree.structure(outcome), show_nans(results))
 
 
-def _avals_in(program: Program) -> list[Any]:
+def avals_in(program: Program) -> list[Any]:
     for equation in opened(program)[0].eqns:
         if any(is_ref(atom.aval) for atom in (*equation.invars, *equation.outvars)):
             raise NotImplementedError(
@@ -149,7 +149,7 @@ class Widened(Lowering):
         def run(*operands: jax.Array) -> list[jax.Array]:
             if self.pairs == "never" or (self.pairs != "always" and target.has_float64):
                 return widened(self.widener, *operands)
-            asked = [*ctx.avals_in, *_avals_in(traced.plain)]
+            asked = [*ctx.avals_in, *avals_in(traced.plain)]
             asked = [*ctx.avals_out, *(a for a in asked if not getattr(a, "weak_type", False))]
             words = target._replace(has_float64=target.has_float64 or _has_doubles(asked))
             program = trace(partial(widened, ForPairs(**vars(self.widener))), *operands)

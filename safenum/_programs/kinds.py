@@ -29,8 +29,8 @@ OUT_OF_REACH = ("call_exported", "call_tf", "custom_partitioning", "scaled_dot")
 # They read a number's bits, or run code that is written for one type.
 _BOUND_TO_A_TYPE = frozenset((*CALLBACKS, *OUT_OF_REACH, "ffi_call", "pallas_call", "spsolve"))
 _BOUND_TO_A_TYPE |= {"bitcast_convert_type", "nextafter", "rng_uniform", "check"}
-# JAX's functions whose thresholds are about the precision or range of the data.
-_ABOUT_THE_DATA = {"pinv", "lstsq", "matrix_rank", "polyfit", "nan_to_num"}
+# JAX's functions whose cut-offs are about the precision of the data.
+_DECIDE_A_RANK = {"pinv", "lstsq", "matrix_rank", "polyfit"}
 
 
 def marked(scope: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -90,11 +90,18 @@ def is_explicit_bitcast(equation: JaxprEqn) -> bool:
 
 def keeps_its_thresholds(equation: JaxprEqn) -> bool:
     """Whether it is to be widened from its narrow trace, which has the data's cut-offs."""
-    if equation.primitive.name == "safenum_sealed" or DROP_IN in scopes_of(equation):
-        return True
+    is_ours = equation.primitive.name == "safenum_sealed" or DROP_IN in scopes_of(equation)
+    return is_ours or _is_in(equation, {*_DECIDE_A_RANK, "nan_to_num"})
+
+
+def decides_a_rank(equation: JaxprEqn) -> bool:
+    return _is_in(equation, _DECIDE_A_RANK)
+
+
+def _is_in(equation: JaxprEqn, functions: set[str]) -> bool:
     names = [f.code.co_name for f in frames_of(equation) if f.is_jaxs]
     names += [equation.params["name"]] if jax_module_of(equation) else []
-    return any(name.lstrip("_") in _ABOUT_THE_DATA for name in names)
+    return any(name.lstrip("_") in functions for name in names)
 
 
 def is_narrower(x: Any, dtype: np.dtype | None) -> bool:

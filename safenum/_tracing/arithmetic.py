@@ -63,10 +63,3 @@ class Arithmetic(Generic[V]):
     def stepped(self, values: list[V]) -> list[V]:
         """What a step of a loop gives, once each value is `carried`."""
         return values
-
-    def rows(self, x: V) -> Sequence[V]:
-        """The slices along its first axis, for a loop that Python runs."""
-        raise NotImplementedError
-
-    def stack(self, rows: Sequence[V]) -> V:
-        raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Loops, branches and the like for any arithmetic: staged for the compiler, or run by Python."""
+"""Loops, branches and the like for any arithmetic."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ def _copies(values: list[Any]) -> list[Any]:
     return list(jax.tree.map(lambda word: word, values))
 
 
-def _scan(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    """`run` is `lax.scan`, or its like in Python."""
+def scan_by(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """`run` is `lax.scan`, or its like."""
     fixed, start, rows = scan_operands(equation, operands)
     length, reverse, unroll = (equation.params[name] for name in ("length", "reverse", "unroll"))
     is_loop = not isinstance(length, int) or length > unroll
@@ -43,18 +43,8 @@ def _scan(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]
     return [*state, *stacked]
 
 
-def _scan_in_python(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    def run(step: Any, state: Any, arrays: Any, length: int, reverse: bool, _: int) -> Any:
-        rows, outputs = list(map(walker.arithmetic.rows, arrays)), [()] * length
-        for i in reversed(range(length)) if reverse else range(length):
-            state, outputs[i] = step(state, [row[i] for row in rows])
-        return state, map(walker.arithmetic.stack, zip(*outputs, strict=True))
-
-    return _scan(run, walker, equation, operands)
-
-
-def _while(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    """`run` is `lax.while_loop`, or its like in Python."""
+def while_by(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """`run` is `lax.while_loop`, or its like."""
     params, carried = equation.params, partial(walker.arithmetic.carried, in_loop=True)
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     (test_aval,), avals = params["cond_jaxpr"].out_avals, [v.aval for v in equation.outvars]
@@ -80,20 +70,9 @@ def _where_going(going: jax.Array, following: list[Any], state: list[Any]) -> li
     ]
 
 
-def _while_in_python(test: Any, step: Any, state: list[Any]) -> list[Any]:
-    while test(state):
-        state = step(state)
-    return state
-
-
 def _cond(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
     index = walker.arithmetic.round(operands[0], np.int32)
     return _bound_again(walker, equation, "branches", [index], operands[1:])
-
-
-def _cond_in_python(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    index = int(walker.arithmetic.round(operands[0], np.int32))
-    return walker.run(equation.params["branches"][index], operands[1:])
 
 
 def _bound_again(
@@ -136,20 +115,13 @@ def _linear_solve(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) 
     return walker.run(equation.params["jaxprs"].solve, [*own, *operands[sum(counts) :]])
 
 
-_REMATS = ("remat2", "checkpoint")
+REMATS = ("remat2", "checkpoint")
 
-STAGED: dict[str, Flow] = {
-    "scan": partial(_scan, lax.scan),
-    "while": partial(_while, lax.while_loop),
+FLOWS: dict[str, Flow] = {
+    "scan": partial(scan_by, lax.scan),
+    "while": partial(while_by, lax.while_loop),
     "cond": _cond,
     "shard_map": _shard_map,
     "custom_linear_solve": _linear_solve,
-    **dict.fromkeys(_REMATS, lambda walker, e, xs: _bound_again(walker, e, "jaxpr", [], xs)),
-}
-IN_PYTHON: dict[str, Flow] = {
-    "scan": _scan_in_python,
-    "while": partial(_while, _while_in_python),
-    "cond": _cond_in_python,
-    "custom_linear_solve": _linear_solve,
-    **dict.fromkeys(_REMATS, lambda walker, e, xs: walker.run(e.params["jaxpr"], xs)),
+    **dict.fromkeys(REMATS, lambda walker, e, xs: _bound_again(walker, e, "jaxpr", [], xs)),
 }

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple
 
@@ -13,7 +13,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from safenum._compat.jaxprs import Program, called_program, inner_programs, is_ref, opened, trace
 from safenum._compat.source import own_tracebacks
 from safenum._tracing.arithmetic import Arithmetic, V
-from safenum._tracing.control_flow import IN_PYTHON, STAGED
+from safenum._tracing.control_flow import FLOWS, Flow
 
 
 class _Constant(NamedTuple):
@@ -30,7 +30,7 @@ class Walker(Generic[V]):
     """
 
     arithmetic: Arithmetic[V]
-    in_python: bool = False  # whether loops and branches run at once, on concrete values
+    flows: Mapping[str, Flow] = field(default_factory=lambda: FLOWS)
     callers: tuple[JaxprEqn, ...] = ()
 
     def run(self, program: Program, operands: Sequence[V]) -> list[V]:
@@ -44,7 +44,7 @@ class Walker(Generic[V]):
                 return x
             return self.arithmetic.constant(x.value, getattr(atom.aval, "dtype", None), user)
 
-        for equation in _needed(jaxpr):
+        for equation in needed(jaxpr):
             with source_info_util.user_context(equation.source_info.traceback):
                 results = self.equation(equation, [read(x, equation) for x in equation.invars])
             values.update(zip(equation.outvars, results, strict=True))
@@ -52,7 +52,7 @@ class Walker(Generic[V]):
 
     def equation(self, equation: JaxprEqn, operands: list[V]) -> Sequence[V]:
         program = called_program(equation)
-        flow = (IN_PYTHON if self.in_python else STAGED).get(equation.primitive.name)
+        flow = self.flows.get(equation.primitive.name)
         if (program is None and flow is None) or self.arithmetic.is_whole(equation):
             return self.arithmetic.apply(self, equation, operands)
         if flow is None:
@@ -66,7 +66,7 @@ class Walker(Generic[V]):
 
 def operations(program: Program) -> Iterator[JaxprEqn]:
     """The equations that a walker meets, with calls inlined."""
-    for equation in _needed(opened(program)[0]):
+    for equation in needed(opened(program)[0]):
         inner = called_program(equation)
         yield from [equation] if inner is None else operations(inner)
 
@@ -92,13 +92,13 @@ def implementation(equation: JaxprEqn) -> Program | None:
     return None if any(e.primitive is equation.primitive for e in operations(program)) else program
 
 
-def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
+def needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """The equations that a result or an effect depends on. A derivative leaves many others."""
-    used, needed = set(map(id, jaxpr.outvars)), []
+    used, found = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
         # Under `jax_scan3` a loop writes to a Ref, and declares no effect.
         acts = equation.effects or any(is_ref(atom.aval) for atom in equation.invars)
         if acts or any(id(variable) in used for variable in equation.outvars):
             used.update(map(id, equation.invars))
-            needed.append(equation)
-    return needed[::-1]
+            found.append(equation)
+    return found[::-1]

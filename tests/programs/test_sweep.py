@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from safenum import accurate
+from safenum import accurate, diagnose
 from safenum.testing import in_mpmath
 from tests.contract import ROWS
 from tests.programs.jax_calls import (
@@ -194,6 +194,29 @@ def test_each_function_and_its_gradient_are_those_of_x64(names):
 @pytest.mark.parametrize("names", batches(OTHERS))
 def test_so_is_a_gradient_that_is_taken_outside(names):
     assert_none(faults(calls_of(names), outside))
+
+
+def crashes(calls, dtype):
+    """What `diagnose` raises or warns of, for each function with its gradient."""
+    operands = {name: [x.astype(dtype) for x in xs] for name, (_, xs) in calls.items()}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "safenum")
+            warnings.filterwarnings("error", category=RuntimeWarning)
+            report = diagnose(with_gradient(together(calls)))(operands)
+        assert "fault of diagnose" not in str(report)
+    except Exception as error:
+        items, found = list(calls.items()), {}
+        for half in (items[::2], items[1::2]) if len(items) > 1 else ():
+            found |= crashes(dict(half), dtype)
+        return found or {" ".join(calls): f"{error!r:.400}"}
+    return {}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 8))
+def test_diagnose_runs_each_function_and_its_gradient(names, dtype):
+    assert_none(crashes(calls_of(names), dtype))
 
 
 def in_pairs(calls, word):

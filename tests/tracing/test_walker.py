@@ -41,12 +41,6 @@ class Twins(Arithmetic):
             second = [operands[0][1] + operands[1][1]]
         return list(zip(first, second, strict=True))
 
-    def rows(self, x):
-        return list(zip(*x, strict=True))
-
-    def stack(self, rows):
-        return tuple(map(jnp.stack, zip(*rows, strict=True)))
-
 
 def nested(x):
     square = jax.custom_jvp(lambda x: x * x)
@@ -83,22 +77,14 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "in_python"),
-    [
-        (name, way)
-        for name in PROGRAMS
-        for way in (False, True)
-        if (name, way) != ("shard_map", True)
-    ],
-)
-def test_control_flow_carries_any_pytree(name, in_python):
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_control_flow_carries_any_pytree(name):
     program = trace(lambda x: PROGRAMS[name](operator.mul, x), X)
 
     def walk(x):
-        return Walker(Twins(), in_python).run(program, [(x, x)])
+        return Walker(Twins()).run(program, [(x, x)])
 
-    results = (walk if in_python else jax.jit(walk))(jnp.asarray(X))
+    results = jax.jit(walk)(jnp.asarray(X))
     for twin, op in enumerate((operator.mul, operator.add)):
         expected = jax.jit(PROGRAMS[name], static_argnums=0)(op, X)
         assert_all_same([y[twin] for y in results], expected)

@@ -136,11 +136,21 @@ class Pairs(Arithmetic[Any]):
             self.store(y, self.cuts[v]) if is_number(y) and v in self.cuts else y for y, v in pairs
         ]
 
+    def has_rule(self, equation: JaxprEqn) -> bool:
+        """Whether the operation's results have two words."""
+        name = equation.primitive.name
+        return name not in _IN_ONE_WORD and (
+            _is_cheap(equation)
+            or name == "safenum_kernel"
+            or self._rule(Walker(self), equation) is not None
+            or implementation(equation) is not None
+        )
+
     def _results(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
         name = equation.primitive.name
         if name == "mul":  # which may take integers, with `out_dtype`
             operands = [lifted(x, self.word) for x in operands]
-        if name in MOVES or cost_of(equation) is not None or _sets_elements(equation):
+        if _is_cheap(equation):
             return self.cheap_rules.get(name, move)(equation, *operands)
         if name in ("new_ref", "get", "swap"):
             return on_refs(equation, *map(self.carried, operands))
@@ -248,7 +258,12 @@ class Pairs(Arithmetic[Any]):
         return self._in_one_word(equation, *operands)
 
 
-def _sets_elements(equation: JaxprEqn) -> bool:
+def _is_cheap(equation: JaxprEqn) -> bool:
+    is_a_move = equation.primitive.name in MOVES or sets_elements(equation)
+    return is_a_move or cost_of(equation) is not None
+
+
+def sets_elements(equation: JaxprEqn) -> bool:
     """Whether it is a scatter that combines nothing."""
     updates: Any = equation.invars[-1].aval if "update_jaxpr" in equation.params else None
     return updates is not None and (not equation.params["update_jaxpr"] or 0 in updates.shape)

@@ -16,7 +16,7 @@ from safenum._arithmetic.formulas import complex as complex_formulas
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES
 from safenum._arithmetic.pairs.values import is_of_doubles, takes_complex
 from safenum._compat.jaxprs import Program, opened
-from safenum._tracing.control_flow import STAGED
+from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.walk import programs_in
 
 _MOST_OPERATIONS = 64
@@ -26,7 +26,7 @@ _MOST_UNNORMALISED = 24  # steps in a row. The low word grows with each, and so 
 def cuts(program: Program) -> dict[Any, bool]:
     """The variables to store, and whether to normalise each too. The program has no calls."""
     found: dict[Any, bool] = {}
-    for inner in programs_in(program, lambda equation: equation.primitive.name not in STAGED):
+    for inner in programs_in(program, lambda equation: equation.primitive.name not in FLOWS):
         found.update(_cuts_in(opened(inner)[0], inner is not program))
     return found
 

@@ -1,0 +1,104 @@
+"""The faults that no wider type mends, each with its own remedy."""
+
+from __future__ import annotations
+
+from safenum._programs.diagnose.causes import Cause, Origin
+from safenum._programs.diagnose.findings import Fault, Finding
+from safenum._programs.diagnose.shadow import HAVE_FREE_SIGNS
+from safenum._programs.diagnose.sites import Site
+from safenum._programs.diagnose.subject import Input, Subject
+from safenum._programs.kinds import decides_a_rank
+
+_TWO_WHERES = "jnp.where(ok, f(jnp.where(ok, x, 1)), other)"
+_IN_LOGARITHMS = "Work with logarithms, as logaddexp and logsumexp do, or scale the operands."
+_REWRITES = {
+    "overflow": _IN_LOGARITHMS,
+    "underflow": _IN_LOGARITHMS,
+    "nan": "Keep the operand inside the domain, with a clip or a where.",
+    "branch": "Let the result change continuously here, or decide on numbers that are exact.",
+}
+_WITHOUT_A_DIFFERENCE = (
+    "Rewrite it so that no small number meets a large one, as expm1 and log1p do. If the problem "
+    "itself is that sensitive, as a chaotic one is, only statistics of its result mean anything."
+)
+
+
+def rewrite_for(finding: Finding) -> str:
+    return f"No wider type is known to help. {_REWRITES.get(finding.kind, _WITHOUT_A_DIFFERENCE)}"
+
+
+def of_cause(
+    subject: Subject, cause: Cause, is_by_rounding: bool
+) -> tuple[list[Fault], list[Fault]]:
+    """The faults behind a NaN or an Inf: those that come before all others, and those after."""
+    if cause.origin in (Origin.NAN_INPUT, Origin.INFINITE_INPUT):
+        name, _, site = subject.inputs[cause.index]
+        what = "a NaN" if cause.origin == Origin.NAN_INPUT else "an Inf"
+        remedy = f"Mend {name} where it is made, or replace those elements before they are used."
+        text = f"There is {what} in {name}."
+        return [Fault(site, "input", 1, description=text, remedy=remedy)] if site else [], []
+    fault = Fault(subject.sites[cause.index], "nan", 1, cause.step)
+    if _is_the_derivative_of_vectors(fault.site):
+        text = "The derivative of the vectors is infinite where two of the values are equal."
+        remedy = (
+            "If only the values are needed, use eigvalsh or compute_uv=False. Otherwise part them, "
+            "by adding small and distinct numbers to the diagonal."
+        )
+        return [fault._replace(kind="singularity", description=text, remedy=remedy)], []
+    if cause.origin == Origin.OVERFLOW:
+        fault = fault._replace(kind="overflow")
+    elif cause.origin == Origin.POLE and not is_by_rounding:
+        text = "Its value or its derivative has a singularity at this point, in any precision."
+        remedy = (
+            "Keep the operand off that point, with a small offset or a clip. Or give the point a "
+            f"value of its own, and a derivative of 0: {_TWO_WHERES}."
+        )
+        fault = fault._replace(kind="singularity", description=text, remedy=remedy)
+    if cause.mask >= 0:
+        text = (
+            "The side that is not chosen has a NaN or an Inf, in its value or its derivative. The "
+            "gradient multiplies that by 0, which gives NaN."
+        )
+        remedy = f"Give that side a harmless operand, with a second where: {_TWO_WHERES}."
+        masked = Fault(subject.sites[cause.mask], "branch", 1, cause.step, None, text, remedy)
+        return [masked, fault._replace(remedy="")], []
+    return ([], [fault]) if fault.kind == "nan" and is_by_rounding else ([fault], [])
+
+
+def is_hopeless(subject: Subject, cause: Cause) -> bool:
+    """Whether the result is lost in any precision, so that its rounding errors do not matter."""
+    if cause.origin in (Origin.NONE, Origin.NAN_INPUT, Origin.INFINITE_INPUT):
+        return cause.origin == Origin.NAN_INPUT
+    return _is_the_derivative_of_vectors(subject.sites[cause.index])
+
+
+def _is_the_derivative_of_vectors(site: Site) -> bool:
+    functions = {frame.code.co_name for frame in site.frames if frame.is_jaxs}
+    return site.name not in HAVE_FREE_SIGNS and not functions.isdisjoint(HAVE_FREE_SIGNS)
+
+
+def is_a_cut_off(site: Site) -> bool:
+    return any(map(decides_a_rank, site.chain))
+
+
+def of_decision(site: Site, weight: float, step: int = -1) -> Fault:
+    if not is_a_cut_off(site):
+        text = "Rounding errors make it come out otherwise, and so another branch is taken."
+        return Fault(site, "branch", weight, step, description=text)
+    text = "The cut-off drops a singular value that float64 keeps."
+    remedy = (
+        "Pass a smaller cut-off, such as rcond=1e-12, and wrap the call in safenum.accurate. If "
+        "the matrix is meant to have a lower rank, pass the cut-off that says so."
+    )
+    return Fault(site, "branch", weight, step, description=text, remedy=remedy)
+
+
+def of_rounded_input(limiting: Input, change: float, error: float) -> Fault:
+    name, value, site = limiting
+    assert site is not None
+    text = (
+        f"If {name} was rounded to {value.dtype}, that moves the result by about {change:.1g}. "
+        "It is not counted above, and no wrapper can undo it."
+    )
+    remedy = "To go below that, compute it inside safenum.accurate, or keep it in a wider type."
+    return Fault(site, "input", min(1, change / error) if error else 1, -1, None, text, remedy)

@@ -1,0 +1,97 @@
+"""How far each result is from the reference, and whether the reference is good enough to tell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+
+class Words(NamedTuple):
+    """An array on the host, as doubles. `low` is None unless they are pairs."""
+
+    high: Any
+    low: Any = None
+
+    @classmethod
+    def of(cls, x: Any) -> Words:
+        x = np.asarray(x)
+        return cls(x.astype(complex if x.dtype.kind == "c" else float))
+
+
+def norm(x: np.ndarray) -> float:
+    """Of the finite elements. It neither overflows nor underflows."""
+    sizes = abs(x[np.isfinite(x)])
+    largest = float(sizes.max(initial=0))
+    return largest and largest * float(np.linalg.norm(sizes / largest))
+
+
+def distance(x: Words, y: Words) -> float:
+    """It is infinite unless they have the same infinities and NaNs."""
+    is_finite = np.isfinite(x.high) & np.isfinite(y.high)
+    if not np.array_equal(x.high[~is_finite], y.high[~is_finite], equal_nan=True):
+        return math.inf
+    return norm(_difference(x, y))
+
+
+def _difference(x: Words, y: Words) -> np.ndarray:
+    lows = [0 if z.low is None else np.nan_to_num(z.low) for z in (x, y)]
+    return np.asarray((x.high - y.high) + (lows[0] - lows[1]))
+
+
+def seed(x: Words, exact: Words, weight: float) -> np.ndarray:
+    """The adjoint whose product with the error is `weight`. A NaN or an Inf is wholly wrong."""
+    error = np.where(np.isfinite(x.high), _difference(x, exact), -exact.high)
+    error = np.where(np.isfinite(error), error, 0)
+    size = norm(error) or 1
+    return np.asarray(np.conj(error) / size * min(weight / size, 1e300))
+
+
+class Reference:
+    """The shadow's results, and their doubts: how far its noise has moved each."""
+
+    def __init__(
+        self, results: list[Words], noisy: Sequence[list[Words] | None], dtypes: Sequence[np.dtype]
+    ) -> None:
+        self.results = results
+        self.doubts = np.max([self._distances(each, results) for each in noisy], 0)
+        self.roundoffs = np.array([float(jnp.finfo(dtype).eps) / 2 for dtype in dtypes])
+        self.sizes = np.array([norm(y.high) for y in results])
+        # Below the normal numbers, an error counts against the least of them.
+        self.scales = np.maximum(self.sizes, [float(jnp.finfo(dtype).tiny) for dtype in dtypes])
+        self.holds = np.ones(len(results), bool)
+        self.vanishes = ~self.holds
+
+    def judge(self, real: list[Words], fraction: float) -> None:
+        """Settle where it holds: the doubt is far below the error, or that fraction of a roundoff.
+
+        A result that is 0 but for noise is measured against the others.
+        """
+        errors = np.array(list(map(distance, real, self.results)))
+        needed = np.maximum(
+            np.minimum(errors, self.scales) / 8, fraction * self.roundoffs * self.scales
+        )
+        self.holds = self.doubts <= needed
+        whole = math.hypot(*self.sizes[self.holds])
+        self.vanishes = ~self.holds & (self.sizes <= 8 * self.doubts) & (8 * self.doubts < errors)
+        self.vanishes &= self.doubts < self.roundoffs * whole / 256
+        self.scales = np.where(self.vanishes, whole, self.scales)
+        self.holds |= self.vanishes
+
+    def errors(self, results: list[Words] | None, others: list[Words] | None = None) -> np.ndarray:
+        """The relative distance of each result from its own, or from the others."""
+        return self._distances(results, others or self.results) / self.scales
+
+    def worst(self, results: list[Words] | None) -> float:
+        """The greatest of those in roundoffs, among the results where it holds."""
+        return float(np.max(self.errors(results) / self.roundoffs, initial=0, where=self.holds))
+
+    @staticmethod
+    def _distances(results: list[Words] | None, others: list[Words]) -> np.ndarray:
+        """A run that has failed is infinitely far off."""
+        return np.array(
+            list(map(distance, results, others)) if results else [math.inf] * len(others)
+        )

@@ -1,0 +1,107 @@
+"""Running a long program in pieces, of which those that are alike are compiled once.
+
+A piece is what was traced for one of the user's operations, or one whole loop. The layers of a
+network are thus compiled once between them, where one `jit` would take minutes and gigabytes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn, Literal
+
+from safenum._arithmetic.native.arithmetic import as_written
+from safenum._arithmetic.pairs.arithmetic import Pairs
+from safenum._arithmetic.pairs.values import is_number, lifted
+from safenum._compat.compiler import quick_jit
+from safenum._compat.jaxprs import Program, inner_programs, opened, trace
+from safenum._programs.diagnose.sites import avals_of
+from safenum._tracing.dtypes import FLOAT64, holds_doubles
+from safenum._tracing.walk import needed, programs_in
+
+_LARGE = 2**12  # elements. With none larger, optimising a piece takes longer than it saves
+_FEW = 300  # equations, which are not worth parting
+
+
+class _Piece(NamedTuple):
+    run: Callable[..., list[Any]]
+    operands: list[int]  # all by the `id` of their atoms
+    results: list[int]
+    spent: list[int]  # the operands that no later piece needs
+
+
+def in_pieces(program: Program, pairs: Pairs | None) -> Callable[[Sequence[Any]], list[Any]]:
+    """The program as a function of arrays. Between the pieces its doubles may be pairs."""
+    jaxpr, constants = opened(program)
+    equations = needed(jaxpr)
+    groups = itertools.groupby(equations, lambda e: len(equations) > _FEW and _origin(e))
+    atoms: Any = itertools.chain(jaxpr.outvars, *(equation.invars for equation in equations))
+    fixed = {id(x): jnp.asarray(x.val, x.aval.dtype) for x in atoms if type(x) is Literal}
+    fixed |= dict(zip(map(id, jaxpr.constvars), map(jnp.asarray, constants), strict=True))
+    used, functions, pieces = set(map(id, jaxpr.outvars)), dict[Any, Any](), []
+    for group in reversed([list(group) for _, group in groups]):
+        made = {id(y): y for equation in group for y in equation.outvars}
+        taken = {id(x): x for equation in group for x in equation.invars if id(x) not in made}
+        places = {name: i for i, name in enumerate([*taken, *made])}
+        given = [name for name in made if name in used]
+        wiring = [(likeness(e), *(places[id(x)] for x in e.invars)) for e in group]
+        if (key := (*wiring, *map(places.get, given))) not in functions:
+            functions[key] = _compiled(group, list(taken.values()), given, pairs)
+        pieces.append(_Piece(functions[key], list(taken), given, list(taken.keys() - used)))
+        used.update(taken)
+
+    def run(operands: Sequence[Any]) -> list[Any]:
+        values = fixed | dict(zip(map(id, jaxpr.invars), operands, strict=True))
+        for piece in reversed(pieces):
+            results = piece.run(*map(values.get, piece.operands))
+            values.update(zip(piece.results, results, strict=True))
+            for name in piece.spent:
+                del values[name]
+        results = [values[id(y)] for y in jaxpr.outvars]
+        return [
+            pairs.round(y, aval.dtype) if pairs else y
+            for y, aval in zip(results, program.out_avals, strict=True)
+        ]
+
+    return run
+
+
+def likeness(equation: JaxprEqn) -> Hashable:
+    """Equations that have the same one do the same to their operands."""
+
+    def hashable(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(hashable, value))
+        return (type(value), value) if isinstance(value, Hashable) else id(value)
+
+    params = hashable(tuple(equation.params.items()))
+    return equation.primitive, params, *avals_of(equation.invars)
+
+
+def _origin(equation: JaxprEqn) -> int:
+    return id(equation.source_info.traceback)
+
+
+def _compiled(group: list[JaxprEqn], taken: list[Any], given: list[int], pairs: Any) -> Any:
+    def run(*operands: Any) -> list[Any]:
+        values = dict(zip(map(id, taken), operands, strict=True))
+        for equation in group:
+            results = as_written(equation, *(values[id(x)] for x in equation.invars))
+            values.update(zip(map(id, equation.outvars), results, strict=True))
+        return [values[name] for name in given]
+
+    def run_in_pairs(*operands: Any) -> list[Any]:
+        numbers = [
+            x if is_number(x) or not holds_doubles(x) else lifted(x, FLOAT64) for x in operands
+        ]
+        return list(map(pairs.carried, pairs.run(trace(run, *avals_of(taken)), numbers)))
+
+    inner = (p for e in group for q in inner_programs(e) for p in programs_in(q))
+    equations = itertools.chain(group, *(opened(program)[0].eqns for program in inner))
+    avals = (aval for e in equations for aval in avals_of(e.invars + e.outvars))
+    is_small = all(getattr(aval, "size", 0) <= _LARGE for aval in avals)
+    return (quick_jit if is_small else jax.jit)(run_in_pairs if pairs else run)

@@ -1,0 +1,138 @@
+"""What `diagnose` returns, and how it reads."""
+
+import html
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from safenum._programs.diagnose.findings import MOST_FINDINGS, Finding
+
+_MOST_RESULTS = 8
+_MOST_SCOPES = 4
+
+
+class Result(NamedTuple):
+    dtype: np.dtype
+    error: float
+    holds: bool  # whether the shadow does
+    left: float  # the error under `accurate`
+    note: str = ""
+
+
+class Table(list[Finding]):
+    """A list that prints as a table."""
+
+    def __repr__(self) -> str:
+        places = [f"{Path(found.file).name}:{found.line}" for found in self]
+        width = max(map(len, places), default=0)
+        return "\n".join(
+            f"{found.weight:6.1%}  {found.kind:12}  {place:{width}}  {found.code}"
+            for found, place in zip(self, places, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    """Print it, or show it in a notebook.
+
+    Attributes:
+        error: A pytree like the function's result, with the normwise relative error of each float
+            array, and None for anything else. It is NaN where no shadow holds, so that it cannot
+            be told, and infinite where the result is not finite or should be 0.
+        findings: The lines that cause those errors, worst first. A sound program has none.
+        branches: Comparisons and roundings to integers that came out differently in the shadow.
+            Each one's weight is the number of elements that did.
+    """
+
+    __module__ = "safenum"
+
+    error: Any
+    findings: list[Finding]
+    branches: list[Finding] = field(default_factory=list, kw_only=True)
+    _results: Mapping[str, Result] = field(default_factory=dict, kw_only=True, repr=False)
+    _notes: Sequence[Finding] = field(default=(), kw_only=True, repr=False)
+    _lines: Sequence[Finding] = field(default=(), kw_only=True, repr=False)
+    _threshold: float = field(default=0, kw_only=True, repr=False)
+
+    def table(self) -> list[Finding]:
+        """Every line's share of the error, worst first, however small that error is.
+
+        Each is the line's worst finding, with the weight of all the roundings that the line makes.
+        The weights add up to 1. The list prints as a table.
+        """
+        return Table(self._lines)
+
+    def __str__(self) -> str:
+        places = {(found.file, found.line, found.operation) for found in self.findings}
+        branches = [f for f in self.branches if (f.file, f.line, f.operation) not in places]
+        paragraphs = [
+            self._headline(),
+            *(map(_of_finding, self.findings) if self.findings else [self._without_findings()]),
+            *(_paragraph(note, "note", note.description, note.remedy) for note in self._notes),
+            *map(_of_branch, branches[:MOST_FINDINGS]),
+        ]
+        return "\n\n".join(filter(None, paragraphs))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+    def _headline(self) -> str:
+        if not self._results:
+            return "It returns no floats, so there is no error to measure."
+        worst = sorted(self._results.items(), key=lambda item: -np.nan_to_num(item[1].error, nan=2))
+        lines = [f"{name}: {_of_result(result)}" for name, result in worst[:_MOST_RESULTS]]
+        if worst[_MOST_RESULTS:]:
+            lines.append(f"{len(worst) - _MOST_RESULTS} more results are closer.")
+        lines.append("This measures rounding only, and not the error of a method or a model.")
+        if not all(result.holds for _, result in worst):
+            lines.append("No shadow holds: even pairs of float64 fail, at the line below.")
+        elif self.findings:
+            left = max(result.left for _, result in worst)
+            outcome = f"leave an error of {left:.2g}" if left < math.inf else "not help"
+            lines.append(f"safenum.accurate around the whole function would {outcome}.")
+        return "\n".join(lines)
+
+    def _without_findings(self) -> str:
+        results = self._results.values()
+        if all(r.error <= self._threshold * float(jnp.finfo(r.dtype).eps) / 2 for r in results):
+            return f"No line stands out: no result is over {self._threshold:g} roundoffs off."
+        return "Do not trust this result. No line was found for it, which is a fault of diagnose."
+
+
+def _of_result(result: Result) -> str:
+    dtype, error, _, _, note = result
+    if math.isnan(error):
+        return "cannot tell how many digits are right"
+    if note and error < math.inf:
+        what = "of the other results" if "should be 0" in note else "in the others"
+        return f"{note} (relative error {error:.2g} {what})"
+    digits = (jnp.finfo(dtype).nmant + 1) * math.log10(2)
+    right = min(digits, max(0, -math.log10(error))) if error else digits
+    detail = note or f"relative error {error:.2g}"
+    return f"{right:.1f} of {digits:.1f} {dtype} digits are right ({detail})"
+
+
+def _paragraph(finding: Finding, title: str, *sentences: str) -> str:
+    part = f"the backward pass of {finding.operation}" if finding.backward else finding.operation
+    step = "" if finding.step is None else f", worst in step {finding.step}"
+    lines = [f"{finding.file}:{finding.line}: {title}, at {part}{step}"]
+    lines += [f"    {finding.code}"] if finding.code else []
+    return "\n".join([*lines, *(f"  {sentence}" for sentence in sentences if sentence)])
+
+
+def _of_finding(finding: Finding) -> str:
+    share = "" if finding.kind == "input" else f" That explains {finding.weight:.0%} of the error."
+    more = ", ..." if len(finding.scopes) > _MOST_SCOPES else ""
+    scopes = f"In {', '.join(finding.scopes[:_MOST_SCOPES])}{more}" if finding.scopes else ""
+    remedy = finding.remedy and f"Remedy: {finding.remedy}"
+    return _paragraph(finding, finding.kind, finding.description + share, scopes, remedy)
+
+
+def _of_branch(finding: Finding) -> str:
+    text = f"In the shadow it comes out differently for {finding.weight:.0f} elements."
+    return _paragraph(finding, "note", text)

@@ -1,0 +1,235 @@
+"""The call that is diagnosed: its program, its inputs, and its results as the user gets them."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+from safenum._compat.jaxprs import (
+    Program,
+    as_a_call,
+    called_program,
+    expanded,
+    inner_programs,
+    map_programs,
+    opened,
+    with_equations,
+)
+from safenum._compat.sharding import aval_of
+from safenum._compat.source import site_of
+from safenum._programs.accurate import avals_in
+from safenum._programs.calls import StaticArguments, on_arrays
+from safenum._programs.constants import cached_tables
+from safenum._programs.diagnose.noise import Noise
+from safenum._programs.diagnose.pieces import in_pieces
+from safenum._programs.diagnose.shadow import Shadow
+from safenum._programs.diagnose.sites import Site, Sites, avals_of, has_shadow, is_whole
+from safenum._programs.kinds import decides_a_rank, is_effectful_callback, is_narrower
+from safenum._programs.pairing import with_doubles
+from safenum._programs.stable_rules import WideValue
+from safenum._programs.wide_trace import wide_trace, widely
+from safenum._tracing.control_flow import REMATS
+from safenum._tracing.dtypes import FLOAT64, holds_doubles
+from safenum._tracing.target import Target
+from safenum._tracing.walk import implementation, needed, programs_in
+
+_BODIES = ("scan", "while", "cond", *REMATS)
+
+
+class Input(NamedTuple):
+    """An argument, or an array that the function closes over."""
+
+    name: str
+    value: Any
+    site: Site | None  # where it is first used
+
+
+class Subject:
+    def __init__(self, call: StaticArguments, arrays: Sequence[Any]) -> None:
+        arrays, fun = list(map(jnp.asarray, arrays)), on_arrays(call)
+        self._fun = lambda *xs: fun(*xs)._replace(changes={})
+        program, outcome = jax.make_jaxpr(self._fun, return_shape=True)(*arrays)
+        if any(isinstance(x, jax.core.Tracer) for x in (*arrays, *opened(program)[1])):
+            raise TypeError(
+                "it needs values, so it cannot be traced. Put jit, vmap or grad inside it."
+            )
+        if not Target.of(name := jax.default_backend()).has_float64:
+            raise ValueError(f"the shadow needs float64, which {name!r} lacks. Run it on the CPU.")
+        self.shell: StaticArguments = outcome.static
+        self._answers: list[_Answers] = []
+        tables, program = (
+            cached_tables(call, program),
+            _each_equation(self._recorded, expanded(program)),
+        )
+        self._as_traced = program
+        avals_in(program)  # which refuses Refs
+        with contextlib.suppress(Exception), widely(FLOAT64):  # it may refuse wider arguments
+            wide = wide_trace(fun, list(map(aval_of, arrays)), FLOAT64, tables)
+            program = with_doubles(program, expanded(wide))
+        program = _each_equation(_spelled_out, program)
+        self.program, self.sites, self.results = program, Sites(program), list(program.out_avals)
+        self.has_doubles = any(map(holds_doubles, self.results))
+        equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
+        silent = {site_of(e) for e in equations if is_effectful_callback(e) and not e.outvars}
+        self.shadow = Shadow(FLOAT64, frozenset(silent), tables)
+        self._count = len(arrays)
+        self.inputs = [
+            *map(Input, _names(call), arrays, map(self._first_use, opened(program)[0].invars)),
+            *{id(x.value): x for x in self._tables() if id(x.value) not in tables}.values(),
+        ]
+        self._places = {id(x.value): i for i, x in enumerate(self.inputs) if i >= self._count}
+
+    @property
+    def has_answers(self) -> bool:
+        """Whether it has a callback with both effects and results."""
+        return bool(self._answers)
+
+    def real_results(self) -> list[Any]:
+        """From the one run in which callbacks fire. It gets copies, since it may donate them."""
+        arrays = [jnp.copy(x.value) for x in self.inputs[: self._count]]
+        if self.has_answers:
+            return jax.core.eval_jaxpr(*opened(self._as_traced), *arrays)
+        return self._fun(*arrays).arrays
+
+    def compiled(self, shadow: Shadow, fun: Callable[..., Any], *example: Any) -> Any:
+        """`fun(inputs, *operands)` as a function of the operands, with results on the host."""
+        inputs = [x.value if i < self._count else _own(x.value) for i, x in enumerate(self.inputs)]
+        program, shapes = jax.make_jaxpr(fun, return_shape=True)(inputs, *example)
+        compiled = in_pieces(expanded(program), shadow.pairs)
+
+        def run(*operands: Any) -> Any:
+            for answers in self._answers:
+                answers.count = 0
+            results = compiled(jax.tree.leaves((inputs, jax.device_put(operands))))
+            return jax.tree.unflatten(jax.tree.structure(shapes), jax.device_get(results))
+
+        return run
+
+    def arguments(self, inputs: list[Any]) -> list[Any]:
+        return inputs[: self._count]
+
+    def table(self, inputs: list[Any], constant: Any) -> Any:
+        """The one of these inputs that stands for a constant of the program, if any."""
+        return inputs[self._places[id(constant)]] if id(constant) in self._places else None
+
+    @staticmethod
+    def as_written(constant: Any, dtype: Any) -> jax.Array:
+        """In its own type. It may hold the double that it was rounded from."""
+        is_lent = not isinstance(constant, jax.Array) and jnp.issubdtype(dtype, jnp.inexact)
+        return jnp.asarray(np.array(constant).astype(dtype) if is_lent else constant, dtype)
+
+    def _first_use(self, variable: Any, jaxpr: Any = None, callers: Any = ()) -> Site | None:
+        jaxpr = jaxpr or opened(self.program)[0]
+        user = next((e for e in needed(jaxpr) if any(x is variable for x in e.invars)), None)
+        if user is None:
+            return None
+        # The last operands of a call, a loop or a branch are those of its body.
+        position = [x is variable for x in user.invars].index(True) - len(user.invars)
+        for inner in (
+            inner_programs(user) if called_program(user) or user.primitive.name in _BODIES else ()
+        ):
+            inner = opened(inner)[0]
+            found = inner.invars[position:] if -position <= len(inner.invars) else []
+            if found and (site := self._first_use(found[0], inner, (user, *callers))):
+                return site
+        return Site(-1, (user, *callers), ())
+
+    def _tables(self, program: Program = None, callers: Any = ()) -> Iterator[Input]:
+        """Those that come in the types that they are used in. Others are constants."""
+        jaxpr, constants = opened(program or self.program)
+        literals = [(x, x.val) for e in jaxpr.eqns for x in e.invars if isinstance(x, Literal)]
+        for atom, x in [*zip(jaxpr.constvars, constants, strict=False), *literals]:
+            is_data = isinstance(x, jax.Array) or np.ndim(x) > 0
+            if is_data and has_shadow(aval := avals_of([atom])[0]) and x.dtype == aval.dtype:
+                name = f"the table of shape {x.shape} that is used here"
+                yield Input(name, x, self._first_use(atom, jaxpr, callers))
+        for equation in jaxpr.eqns:
+            for inner in inner_programs(equation):
+                yield from self._tables(inner, (equation, *callers))
+
+    def _recorded(self, equation: JaxprEqn) -> JaxprEqn:
+        if not (is_effectful_callback(equation) and equation.outvars):
+            return equation
+        self._answers.append(answers := _Answers(equation.params["callback"]))
+        return equation.replace(params={**equation.params, "callback": answers})
+
+
+def _each_equation(fun: Callable[[JaxprEqn], JaxprEqn], program: Program) -> Program:
+    jaxpr, inside = opened(program)[0], partial(_each_equation, fun)
+    equations = [fun(e.replace(params=map_programs(inside, e.params))) for e in jaxpr.eqns]
+    return with_equations(program, equations, jaxpr.outvars)
+
+
+def _spelled_out(equation: JaxprEqn) -> JaxprEqn:
+    """A library's primitive that is written in JAX's becomes a call. Its derivative may refuse."""
+    code = getattr(equation.primitive.impl, "func", equation.primitive.impl)
+    is_known = getattr(code, "__module__", "").partition(".")[0] in ("jax", "safenum")
+    program = None if is_known or is_whole(equation) else implementation(equation)
+    return (
+        equation if program is None else as_a_call(equation, _each_equation(_spelled_out, program))
+    )
+
+
+class _Answers:
+    """A callback whose answers in the first run are given again in the others."""
+
+    def __init__(self, callback: Callable[..., Any]) -> None:
+        self.callback, self.given, self.count = callback, list[Any](), 0
+
+    def __call__(self, *arrays: Any) -> Any:
+        if self.count == len(self.given):
+            self.given.append(self.callback(*arrays))
+        self.count += 1
+        return self.given[self.count - 1]
+
+
+def lifted(shadow: Shadow, x: Any, shake: Any = 0.0) -> WideValue:
+    """An input in the shadow."""
+    wide = shadow.lift(x)
+    if shadow.noise is None or not has_shadow(x):
+        return wide
+    change = shadow.plain(Noise.on_input, shadow.noise, x, shake)
+    return WideValue(jnp.where(change == 0, wide.array, wide.array + change))
+
+
+def with_float64s_cut_off(value: Any, dtype: Any, user: JaxprEqn | None) -> float | None:
+    """If a constant is JAX's default `rcond`, a multiple of the type's `eps`, that of float64."""
+    like = jax.ShapeDtypeStruct((), dtype or bool)
+    if user is None or np.ndim(value) or not is_narrower(like, FLOAT64) or np.iscomplexobj(like):
+        return None
+    multiple = float(value) / float(jnp.finfo(dtype).eps)
+    is_default = 0 < float(value) < 2**-4 and multiple.is_integer() and decides_a_rank(user)
+    return multiple * np.finfo(float).eps if is_default else None
+
+
+def _own(x: Any) -> Any:
+    """JAX caches a table's conversion by identity."""
+    return x if isinstance(x, jax.Array) else jnp.asarray(np.array(x))
+
+
+def _names(call: StaticArguments) -> Iterator[str]:
+    """Of the arrays in `(fun, args, kwargs)`."""
+    marks = [np.zeros(0) for _ in range(call.structure.num_leaves - len(call.others))]
+    filled = call.filled(marks)
+    try:
+        parameters = inspect.signature(filled[0]).parameters.values()
+        known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    except (TypeError, ValueError):  # it has no signature
+        known = []
+    for (part, *path), x in jax.tree_util.tree_leaves_with_path(filled):
+        if id(x) not in map(id, marks):
+            continue
+        if part.idx == 0:
+            yield f"the function's own `{jax.tree_util.keystr(tuple(path))}`"
+            continue
+        key = path[0].idx if part.idx == 1 else path[0].key
+        name = key if part.idx == 2 else known[key] if key < len(known) else f"args[{key}]"
+        yield f"the argument `{name}{jax.tree_util.keystr(tuple(path[1:]))}`"
