@@ -121,3 +121,48 @@ class Length:
         return seconds(safenum.accurate, steps) / seconds(lambda f: f, steps)
 
     track_compile_time_over_plain.unit = "ratio"
+
+
+def pendulum(x):
+    def step(state, _):
+        p = state[1] - 1e-3 * jnp.sin(state[0])
+        return (state[0] + 1e-3 * p, p), state[0]
+
+    return jax.lax.scan(step, (x[0], x[1]), None, 10**5)[1]
+
+
+def van_der_pol(x):
+    import diffrax
+
+    term = diffrax.ODETerm(lambda _, y, mu: jnp.stack([y[1], mu * (1 - y[0] ** 2) * y[1] - y[0]]))
+    problem = term, diffrax.Kvaerno5(), 0.0, 250.0, 1e-3, x, 100.0
+    return diffrax.diffeqsolve(*problem, stepsize_controller=diffrax.PIDController(1e-4, 1e-4)).ys
+
+
+class Diagnose:
+    """A whole diagnosis, in seconds and over a first plain call. Target: 60 s on 2 cores."""
+
+    timeout = 600
+    programs = {
+        "a formula": lambda x: (1 - jnp.cos(x / 999)) / (x + 1) ** 2,
+        "1e5 steps of scan": pendulum,
+        "1000 stiff steps": van_der_pol,
+    }
+    params = [list(programs)]
+    param_names = ["work"]
+
+    def setup(self, work):
+        self.seconds = []
+        for wrap in (jax.jit, safenum.diagnose):
+            jax.clear_caches()
+            start = time.perf_counter()
+            jax.block_until_ready(wrap(self.programs[work])(np.float32([2, 0])))
+            self.seconds.append(time.perf_counter() - start)
+
+    def track_seconds(self, work):
+        return self.seconds[1]
+
+    def track_time_over_plain(self, work):
+        return self.seconds[1] / self.seconds[0]
+
+    track_seconds.unit, track_time_over_plain.unit = "seconds", "ratio"

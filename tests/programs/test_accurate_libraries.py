@@ -117,3 +117,21 @@ def test_a_lineax_solve_which_holds_its_types_in_its_parameters(rng):
         b, hilbert = b.astype("f8"), scipy.linalg.hilbert(5)
         exact = in_mpmath(jax.grad(lambda b: jnp.linalg.solve(hilbert, b)[0]))(b)
         assert normwise_error(jax.grad(accurate(solve))(b, hilbert), exact) <= 2.0**-53
+
+
+@pytest.mark.exhaustive
+def test_diagnose_on_a_thousand_stiff_steps():
+    diffrax = pytest.importorskip("diffrax")
+
+    def field(_, y, mu):
+        return jnp.stack([y[1], mu * (1 - y[0] ** 2) * y[1] - y[0]])
+
+    def solve(start):
+        control = diffrax.PIDController(1e-4, 1e-4)
+        problem = diffrax.ODETerm(field), diffrax.Kvaerno5(), 0.0, 250.0, 1e-3, start, 100.0
+        return diffrax.diffeqsolve(*problem, stepsize_controller=control).ys
+
+    report = diagnose(solve, threshold=0)(np.float32([2, 0]))
+    assert report.error < 1e-4
+    assert report.findings
+    assert not any("slice" in f.operation for f in [*report.findings, *report.table()])

@@ -1,15 +1,23 @@
 """`diagnose` finds the guilty line, and only that."""
 
+import dataclasses
 import inspect
+import io
+import re
+import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 
 import safenum
 from safenum import diagnose
+from safenum._programs.diagnose import progress
+from safenum.testing import normwise_error
 from tests.programs.faults import FAULTS, decoy
 from tests.programs.twins import in_float64
 from tests.support import draw, slow, standard_promotion
@@ -23,7 +31,7 @@ def _as_users_write():
         yield
 
 
-QUICK = ["versine", "running_sum", "nested"]
+QUICK = ["running_sum", "nested"]
 
 
 @pytest.mark.parametrize("name", [*QUICK, *slow(*(name for name in FAULTS if name not in QUICK))])
@@ -55,6 +63,7 @@ def test_a_sound_program_has_no_findings(dtype, rng):
     assert "No line stands out" in str(report)
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_backward_pass_is_put_on_the_forward_line(rng):
     def loss(table, weights):
         rows = table[np.zeros(3000, int)]
@@ -67,6 +76,7 @@ def test_a_fault_of_the_backward_pass_is_put_on_the_forward_line(rng):
     assert not diagnose(FAULTS["versine"][0])(FAULTS["versine"][1]).findings[0].backward
 
 
+@pytest.mark.slow
 def test_a_fault_in_a_library_is_put_on_the_users_call(rng):
     def fun(x):
         return jax.nn.standardize(x)
@@ -80,15 +90,20 @@ def test_a_fault_in_a_library_is_put_on_the_users_call(rng):
     )
 
 
+@pytest.mark.slow
 def test_a_branch_that_differs_is_reported():
     def fun(x):
         return lax.cond(x + 1 > 1, jnp.cos, jnp.sin, x)
 
     report = diagnose(fun)(np.float32(1e-9))
     assert [(f.operation, f.weight) for f in report.branches] == [("gt", 1)]
-    assert "comes out differently" in str(report)
+    assert report.error == pytest.approx(1)
+    harmless = diagnose(lambda x: lax.cond(x + 1 > 1, jnp.cos, jnp.exp, x))(np.float32(1e-9))
+    assert not harmless.findings
+    assert "comes out differently" in str(harmless)
 
 
+@pytest.mark.slow
 def test_a_while_under_vmap():
     def count(x):
         return lax.while_loop(
@@ -98,6 +113,7 @@ def test_a_while_under_vmap():
     assert diagnose(jax.vmap(count))(np.array([3, 900])).findings[0].kind == "absorption"
 
 
+@pytest.mark.slow
 def test_what_is_written_off_is_not_blamed():
     fun, x = FAULTS["versine"]
     for wrapped in (safenum.as_written(fun), safenum.accurate(fun)):
@@ -120,6 +136,11 @@ def test_how_the_report_reads():
     assert text.startswith("result: 1.3 of 7.2 float32 digits are right")
     assert f"test_diagnose.py:{line}: cancellation, at sub\n    return jnp.where" in text
     assert "explains 100% of the error.\n  Remedy: " in text
+    assert "measures rounding only" in text
+    left = abs(
+        float(safenum.accurate(fun)(np.float32(1e-3))) / in_float64(fun, np.float32(1e-3)) - 1
+    )
+    assert f"safenum.accurate around the whole function would leave an error of {left:.2g}" in text
     assert "&lt;b&gt;" in report._repr_html_()
     assert "<b>" not in report._repr_html_()
 
@@ -130,15 +151,158 @@ def test_source_that_cannot_be_read():
     assert (finding.file, finding.line, finding.code) == ("<stdin>", 1, "")
 
 
-def test_float64_and_tracers_are_refused(x64_on):
-    with pytest.raises(ValueError, match=r"diagnose: sin at .*py:\d+ is in float64"):
-        diagnose(lambda x: jnp.sin(x))(np.ones(2))
+def test_what_is_refused():
     with pytest.raises(TypeError, match="cannot be traced"):
         jax.jit(diagnose(jnp.sin))(np.ones(2, "f4"))
-    assert diagnose(FAULTS["versine"][0])(FAULTS["versine"][1]).findings
+    for threshold in (-1, np.nan, "8"):
+        with pytest.raises(ValueError, match="diagnose: threshold must be a number of roundoffs"):
+            diagnose(jnp.sin, threshold=threshold)
+
+    def endless(x):
+        return lax.scan(lambda y, _: (jnp.sin(y), None), x, None, 10**9)[0]
+
+    with pytest.raises(MemoryError, match=r"would take about .* GB.*smaller batch, or fewer steps"):
+        diagnose(endless)(np.ones(10**4, "f4"))
 
 
 @pytest.mark.slow
+def test_a_callback_with_an_answer_is_asked_once():
+    answers = iter(np.float32([1e-3, 2e-3]))
+
+    def fun(x):
+        ask = partial(io_callback, lambda: next(answers), x, ordered=True)
+        return lax.scan(lambda total, _: (total + (1 - jnp.cos(ask())), None), x, None, 2)[0]
+
+    assert diagnose(fun)(np.float32(0)).findings[0].kind == "cancellation"
+
+
+@pytest.mark.slow
+def test_the_error_is_that_of_the_call_as_it_is_made(rng):
+    """Under `jit`, the compiler leaves out the rounding."""
+
+    def fun(x):
+        return (x + 100).astype("bfloat16").astype("float32") - 100
+
+    x = draw(rng, 9, "float32")
+    for form in (fun, jax.jit(fun), jax.jit(fun, donate_argnums=0)):
+        operand = jnp.array(x)
+        report = diagnose(form)(operand)
+        assert report.error == pytest.approx(normwise_error(form(operand), x), rel=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "dtype", ["float32", "complex64", pytest.param("float64", marks=pytest.mark.exhaustive)]
+)
+def test_the_signs_of_vectors_are_free(dtype, rng):
+    def fun(a):
+        return jnp.linalg.eigh(a[:6]), jnp.linalg.svd(a)
+
+    report = diagnose(fun, threshold=100)(draw(rng, (7, 6), dtype))
+    assert max(jax.tree.leaves(report.error)) < 50 * np.finfo(dtype).eps
+    assert not report.findings
+
+
+@pytest.mark.slow
+def test_exact_zeros_counts_and_masks_raise_no_alarm(either_x64):
+    def fun(x):
+        count = jnp.floor(jnp.ones_like(x).sum() / 3)
+        return x - x, 1 - jnp.cos(0 * x), x[count.astype(int)], jnp.where(x > 1, x, -jnp.inf)
+
+    report = diagnose(fun)(jnp.linspace(0.1, 2, 9))
+    assert (report.error, report.findings) == ((0, 0, 0, 0), [])
+    assert "4 of 9 elements are infinite" in str(report)
+
+
+@pytest.mark.slow
+def test_a_gradient_that_should_be_zero_is_measured_by_the_others(rng):
+    def loss(shift, x):
+        return jax.nn.softmax(x + shift)[0]
+
+    report = diagnose(jax.grad(loss, (0, 1)))(np.float32(0.3), draw(rng, 9, "float32"))
+    assert max(report.error) < 1e-6
+    assert not report.findings
+
+
+@pytest.mark.slow
+def test_a_loop_that_would_not_end_in_the_shadow():
+    def fun(x):
+        return lax.while_loop(lambda y: y + 1 != y, lambda y: y + 1, x)
+
+    assert np.isnan(diagnose(fun)(np.float32(2**24 - 5)).error)
+
+
+@pytest.mark.slow
+def test_a_large_error_without_a_finding_is_no_all_clear():
+    report = dataclasses.replace(diagnose(FAULTS["versine"][0])(FAULTS["versine"][1]), findings=[])
+    assert "Do not trust this result" in str(report)
+    assert "No line stands out" not in str(report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_step_and_the_layer(reverse):
+    def layers(x, weights):
+        def layer(x, weight):
+            with jax.named_scope("block"):
+                return jnp.tanh(x), jnp.exp(x * weight)
+
+        return lax.scan(layer, x, weights, reverse=reverse)[1]
+
+    report = diagnose(layers)(np.ones(3, "f4"), np.float32([1, 1, 150, 1]))
+    first = report.findings[0]
+    assert (first.kind, first.step, first.scopes) == ("overflow", 2, ("block",))
+    assert "at exp, worst in step 2" in str(report)
+
+    def sums(x):
+        return lax.scan(
+            lambda total, v: (total + (1 - jnp.cos(v)) / v**2, None), x[0], x, reverse=reverse
+        )[0]
+
+    assert diagnose(sums)(np.float32([1, 1e-3, 1, 1])).findings[0].step == 1
+
+
+@pytest.mark.slow
+def test_what_lies_below_the_threshold(rng):
+    def fun(x):
+        y = jnp.exp(x)
+        return y * 3.3
+
+    x = draw(rng, 99, "bfloat16")
+    report = diagnose(fun)(x)
+    assert not report.findings
+    assert {f.code for f in report.table()} == {"y = jnp.exp(x)", "return y * 3.3"}
+    assert sum(f.weight for f in report.table()) == pytest.approx(1)
+    assert report.table()[0].weight >= report.table()[1].weight
+    assert re.match(r" *\d+\.\d%  rounding +test_diagnose.py:\d+  ", str(report.table()))
+    assert {f.operation for f in diagnose(fun, threshold=0)(x).findings} == {"exp", "mul"}
+
+
+def test_progress_is_shown_on_a_terminal_only(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    for is_a_terminal in (False, True):
+        monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+        stream.isatty = lambda answer=is_a_terminal: answer
+        diagnose(jnp.negative)(np.float32(1))
+        assert ("\rsafenum.diagnose: " in stream.getvalue()) == is_a_terminal
+
+
+@pytest.mark.slow
+def test_a_long_scan_and_a_buffer_that_is_read_as_it_fills():
+    def fun(x):
+        def step(i, path):
+            return path.at[i].set(path[i - 1] + 0.1)
+
+        return lax.fori_loop(1, 10**5, step, jnp.full(10**5, x))
+
+    report = diagnose(fun)(np.float32(0))
+    assert report.error == pytest.approx(
+        normwise_error(fun(0.0)[::99], np.arange(10**5)[::99] / 10), rel=0.1
+    )
+    assert report.findings[0].kind == "absorption"
+
+
+@pytest.mark.exhaustive
 def test_it_names_the_layers_of_a_transformer():
     pytest.importorskip("flax")
     from examples.accurate_transformer import problem

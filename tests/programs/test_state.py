@@ -1,6 +1,7 @@
 """State that a function changes in its objects is carried through, as `nnx.jit` does."""
 
 import dataclasses
+import operator
 
 import jax
 import numpy as np
@@ -86,6 +87,15 @@ NESTINGS = {
     "scan outside": lambda nnx, wrap: scanned(nnx, wrap(call)),
     "grad outside": lambda nnx, wrap: nnx.grad(wrap(lambda model, x: model(x).var()), argnums=1),
 }
+
+
+@pytest.mark.slow
+def test_diagnose_leaves_an_nnx_model_as_it_was(nnx, rng):
+    model, x = layers(nnx), 900 + draw(rng, (64, 3), "f4") / 99
+    before = jax.tree.leaves(nnx.state(model))
+    report = diagnose(model)(x)
+    assert (report.findings[0].kind, report.error > 0.1) == ("cancellation", True)
+    assert all(map(operator.is_, jax.tree.leaves(nnx.state(model)), before))
 
 
 @pytest.mark.slow

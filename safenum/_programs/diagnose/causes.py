@@ -97,13 +97,14 @@ class _Tracking(Arithmetic[_Value]):
 
     def __init__(self, subject: Subject, inputs: list[_Value]) -> None:
         self.subject, self.inputs, self.flows = subject, inputs, _Flows(subject.sites)
+        self.tables = subject.tables(inputs)
 
     def round(self, x: _Value, dtype: Any) -> jax.Array:
         return x.array.astype(dtype)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> _Value:
-        if (table := self.subject.table(self.inputs, value)) is not None:
-            return table
+        if id(value) in self.tables:
+            return self.tables[id(value)]
         return _Value(self.subject.as_written(value, dtype), _NO_CAUSE, _NO_MASK)
 
     def is_whole(self, equation: JaxprEqn) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from safenum._compat.source import Frame
 from safenum._programs.diagnose.noise import can_round
 from safenum._programs.diagnose.sites import ADDITIONS, SUMS, Site, Sites, avals_of
-from safenum._programs.diagnose.weighing import Totals
+from safenum._programs.diagnose.weighing import LEAST_GAIN, Totals
 
 Kind = Literal[
     "rounding",
@@ -30,7 +30,6 @@ Kind = Literal[
 ]
 
 MOST_FINDINGS = 5
-_LEAST_GAIN = 8  # the condition number from which an operation is said to amplify errors
 
 _JAXS_FUNCTIONS = ("_src.numpy", "_src.nn", "_src.scipy", "_src.ops", "_src.image", "_src.random")
 _HAPPENED = {
@@ -139,7 +138,7 @@ def own_faults(sites: Sites, totals: Totals, part: float) -> list[Fault]:
             return fault._replace(kind="overflow")
         if site.name not in ADDITIONS and own.lost > size / 2:
             return fault._replace(kind="underflow")
-        if site.name in SUMS and (gain := _gain(own)) >= _LEAST_GAIN:
+        if site.name in SUMS and (gain := _gain(own)) >= LEAST_GAIN:
             return fault._replace(kind="cancellation", gain=gain)
         if site.name in SUMS and (_piles_up(site, own) or own.lost > size / 2):
             return fault._replace(kind="absorption")
@@ -154,7 +153,7 @@ def other_faults(sites: Sites, totals: Totals, part: float) -> Iterator[Fault]:
     for site, own in _each(sites, totals):
         if own.nan > 2 * own.infinite:
             yield Fault(site, "nan", part * min(1, float(own.nan)), int(own.step))
-        if whole and own.inherited and _gain(own) >= _LEAST_GAIN and can_round(site.equation):
+        if whole and own.inherited and _gain(own) >= LEAST_GAIN and can_round(site.equation):
             kind: Kind = "cancellation" if site.name in SUMS else "rounding"
             weight = part * min(1, float(abs(own.inherited) / whole))
             yield Fault(site, kind, weight, int(own.step), _gain(own))

@@ -59,8 +59,9 @@ class Flows:
             return (count + 1, state, dict(self.notes)), outputs
 
         carry, body = (np.int32(0), start, self.notes), self._body(walker, turn)
-        (_, state, self.notes), stacked = lax.scan(body, carry, rows, length, reverse)
-        return state, stacked
+        carry, stacked = lax.scan(body, carry, rows, length, reverse)
+        self.notes = carry[2]
+        return carry[1], stacked
 
     def _while(self, walker: Any, test: Any, step: Any, start: Any) -> Any:
         def turn(carry: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs.arithmetic import Pairs
@@ -40,7 +40,7 @@ def in_pieces(program: Program, pairs: Pairs | None) -> Callable[[Sequence[Any]]
     equations = needed(jaxpr)
     groups = itertools.groupby(equations, lambda e: len(equations) > _FEW and _origin(e))
     atoms: Any = itertools.chain(jaxpr.outvars, *(equation.invars for equation in equations))
-    fixed = {id(x): jnp.asarray(x.val, x.aval.dtype) for x in atoms if type(x) is Literal}
+    fixed = {id(x): jnp.asarray(x.val, x.aval.dtype) for x in atoms if hasattr(x, "val")}
     fixed |= dict(zip(map(id, jaxpr.constvars), map(jnp.asarray, constants), strict=True))
     used, functions, pieces = set(map(id, jaxpr.outvars)), dict[Any, Any](), []
     for group in reversed([list(group) for _, group in groups]):

@@ -5,7 +5,7 @@ The shadow is written in doubles. Where they are not enough, the whole run is tu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -42,11 +42,17 @@ class Shadow(ForPairs):
 
     in_pairs: bool = False
     noise: Noise | None = None
+    inputs: Mapping[int, WideValue] = field(default_factory=dict)  # noisy, as `Subject.tables`
     functions: dict[Any, Any] = field(default_factory=dict)  # those of `once`
 
     @property
     def pairs(self) -> Pairs | None:
         return Pairs(Target.of(jax.default_backend())) if self.in_pairs else None
+
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> WideValue:
+        if self.noise is not None and id(value) in self.inputs:
+            return WideValue(self.inputs[id(value)].array)
+        return super().constant(value, dtype, user)
 
     def plain(self, fun: Callable[..., R], *operands: Any) -> R:
         """`fun` on single doubles."""
@@ -66,6 +72,8 @@ class Shadow(ForPairs):
 
     def narrow(self, equation: JaxprEqn, arrays: Sequence[Any]) -> list[Any]:
         """The operation as it is written, on these operands rounded to its types."""
+        if equation.effects:  # XLA aborts on an ordered one in a call, in a loop
+            return _narrow(self, equation, list(arrays))
         return self.once(_narrow, equation)(list(arrays))
 
     def apply(

@@ -30,7 +30,6 @@ from safenum._programs.diagnose.shadow import Shadow
 from safenum._programs.diagnose.sites import Site, has_shadow, is_a_decision, is_whole, only_moves
 from safenum._programs.diagnose.subject import Subject, lifted, with_float64s_cut_off
 from safenum._programs.diagnose.weighing import Kept, Totals, differs, weigh
-from safenum._programs.kinds import CALLBACKS
 from safenum._programs.stable_rules import WideValue
 from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.dtypes import FLOAT64, with_parts
@@ -121,13 +120,14 @@ class _Both(Arithmetic[_Value]):
     ) -> None:
         self.subject, self.shadow, self.choices, self.flows = subject, shadow, choices, flows
         self.inputs = [_Value.of(x, lifted(shadow, x), True) for x in inputs]
+        self.tables = subject.tables(self.inputs)
 
     def round(self, x: _Value, dtype: Any) -> jax.Array:
         return x.narrow.astype(dtype)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> _Value:
-        if (table := self.subject.table(self.inputs, value)) is not None:
-            return table
+        if id(value) in self.tables:
+            return self.tables[id(value)]
         wide = self.shadow.constant(value, dtype, user)
         if (cut_off := with_float64s_cut_off(value, dtype, user)) is not None:
             wide = WideValue(jnp.asarray(cut_off))
@@ -161,17 +161,18 @@ class _Both(Arithmetic[_Value]):
     ) -> list[_Value]:
         if not equation.outvars:  # a callback, which has fired already
             return []
-        shadow, site = self.shadow, self.subject.sites.at(walker, equation)
+        shadow = self.shadow
+        site: Any = self.subject.sites.at(walker, equation)  # None for what the walker adds
         arrays = [x.narrow for x in operands]
         narrow = self._if_live(equation, partial(shadow.narrow, equation), arrays)
-        if site is None:
+        if site is None and not any(map(has_shadow, narrow)):
             return list(map(_Value, narrow))
         wide = [x.wide or WideValue(x.narrow) for x in operands]
         if equation.effects and shadow.is_whole(equation):  # which must not happen twice
             clean = noisy = list(map(shadow.lift, narrow))
         else:
             clean, noisy = self._if_live(equation, lambda x: shadow.wide(equation, x, narrow), wide)
-        narrow, noisy = site.cut(narrow), site.cut(noisy)
+        narrow, noisy = (site.cut(x) if site else x for x in (narrow, noisy))
         if only_moves(equation) or site.name in _PASS_ERRORS_ON:
             return self._moved(equation, operands, list(map(_Value.of, narrow, noisy)))
         kept = Kept(
@@ -191,7 +192,7 @@ class _Both(Arithmetic[_Value]):
 
     def _if_live(self, equation: JaxprEqn, run: Any, operands: Any) -> Any:
         """A callback may raise on the values of a step that the program does not take."""
-        if equation.primitive.name not in CALLBACKS:
+        if equation.primitive.name != "pure_callback":
             return run(operands)
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, operands))
         return lax.cond(self.flows.is_live, run, lambda _: nothing, operands)

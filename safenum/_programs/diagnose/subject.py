@@ -85,7 +85,6 @@ class Subject:
             *map(Input, _names(call), arrays, map(self._first_use, opened(program)[0].invars)),
             *{id(x.value): x for x in self._tables() if id(x.value) not in tables}.values(),
         ]
-        self._places = {id(x.value): i for i, x in enumerate(self.inputs) if i >= self._count}
 
     @property
     def has_answers(self) -> bool:
@@ -107,7 +106,7 @@ class Subject:
 
         def run(*operands: Any) -> Any:
             for answers in self._answers:
-                answers.count = 0
+                answers.again = iter(answers.given)
             results = compiled(jax.tree.leaves((inputs, jax.device_put(operands))))
             return jax.tree.unflatten(jax.tree.structure(shapes), jax.device_get(results))
 
@@ -116,9 +115,9 @@ class Subject:
     def arguments(self, inputs: list[Any]) -> list[Any]:
         return inputs[: self._count]
 
-    def table(self, inputs: list[Any], constant: Any) -> Any:
-        """The one of these inputs that stands for a constant of the program, if any."""
-        return inputs[self._places[id(constant)]] if id(constant) in self._places else None
+    def tables(self, inputs: list[Any]) -> dict[int, Any]:
+        """Those of these inputs that stand for constants of the program, by the `id` of those."""
+        return {id(x.value): inputs[i] for i, x in enumerate(self.inputs) if i >= self._count}
 
     @staticmethod
     def as_written(constant: Any, dtype: Any) -> jax.Array:
@@ -152,7 +151,8 @@ class Subject:
                 name = f"the table of shape {x.shape} that is used here"
                 yield Input(name, x, self._first_use(atom, jaxpr, callers))
         for equation in jaxpr.eqns:
-            for inner in inner_programs(equation):
+            traced = equation.params.get("traced")  # of a sealed function
+            for inner in [traced.plain] if traced else inner_programs(equation):
                 yield from self._tables(inner, (equation, *callers))
 
     def _recorded(self, equation: JaxprEqn) -> JaxprEqn:
@@ -182,13 +182,14 @@ class _Answers:
     """A callback whose answers in the first run are given again in the others."""
 
     def __init__(self, callback: Callable[..., Any]) -> None:
-        self.callback, self.given, self.count = callback, list[Any](), 0
+        self.callback, self.given = callback, list[Any]()
+        self.again: Iterator[Any] | None = None
 
     def __call__(self, *arrays: Any) -> Any:
-        if self.count == len(self.given):
-            self.given.append(self.callback(*arrays))
-        self.count += 1
-        return self.given[self.count - 1]
+        if self.again is not None and self.given:
+            return next(self.again, self.given[-1])
+        self.given.append(self.callback(*arrays))
+        return self.given[-1]
 
 
 def lifted(shadow: Shadow, x: Any, shake: Any = 0.0) -> WideValue:

@@ -91,7 +91,7 @@ class Trials:
     def _traced(self, inputs: list[Any], choices: _Choices) -> tuple[list[Words], jax.Array]:
         subject, shadow = self.subject, replace(self.shadow, noise=choices.noise)
         values = list(map(partial(lifted, shadow), inputs, choices.shakes))
-        mixed = _Mixed(subject, shadow, choices, values)
+        mixed = _Mixed(subject, replace(shadow, inputs=subject.tables(values)), choices)
         results = mixed.flows.walker(mixed).run(subject.program, subject.arguments(values))
         floats = (y for y, aval in zip(results, subject.results, strict=True) if has_shadow(aval))
         return [Words(*shadow.words(y.array)) for y in floats], mixed.flows.notes["steps"]
@@ -100,10 +100,8 @@ class Trials:
 class _Mixed(Arithmetic[WideValue]):
     """Each float is held wide. A site that is not chosen rounds them, and runs as written."""
 
-    def __init__(
-        self, subject: Subject, shadow: Shadow, choices: _Choices, inputs: list[WideValue]
-    ) -> None:
-        self.subject, self.shadow, self.choices, self.inputs = subject, shadow, choices, inputs
+    def __init__(self, subject: Subject, shadow: Shadow, choices: _Choices) -> None:
+        self.subject, self.shadow, self.choices = subject, shadow, choices
         steps = jnp.zeros(len(subject.sites), np.int32)
         self.flows = Flows(subject.sites, {"steps": steps}, most_steps=choices.most_steps)
 
@@ -111,8 +109,6 @@ class _Mixed(Arithmetic[WideValue]):
         return self.shadow.round(x, dtype)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> WideValue:
-        if (table := self.subject.table(self.inputs, value)) is not None:
-            return replace(table)
         x = self.shadow.constant(value, dtype, user)
         if (cut_off := with_float64s_cut_off(value, dtype, user)) is None:
             return x

@@ -18,6 +18,7 @@ from safenum._programs.diagnose.shadow import Shadow
 from safenum._programs.diagnose.sites import ADDITIONS, has_shadow, is_a_decision, is_elementwise
 from safenum._programs.stable_rules import WideValue
 
+LEAST_GAIN = 8  # the condition number from which an operation is said to amplify errors
 _LOST, _INFINITE, _NAN = 1, 2, 3  # what may happen to an element
 
 
@@ -157,6 +158,7 @@ def _weigh(
     if found.differs is not None:
         sums["differences"] = found.differs.sum().astype(float)
     peak = abs(sums["own"]) + sums["infinite"] + sums["nan"] + jnp.minimum(sums["differences"], 1)
+    peak += jnp.where(sums["taken"] >= LEAST_GAIN * sums["given"], abs(sums["inherited"]), 0)
     column = np.arange(len(row))  # to stack them would take a kernel for each
     added = sum(jnp.where(column == i, total, 0) for i, total in enumerate(sums.values()))
     is_replaced = (column >= len(sums)) & (peak >= row[-2])
