@@ -19,6 +19,7 @@ from safenum._api.programs import (
     accurate as accurate,
     as_written as as_written,
     diagnose as diagnose,
+    reproducible as reproducible,
 )
 from safenum._api.rounding import (
     round_nearest as round_nearest,
@@ -51,6 +52,7 @@ else:
             "accurate",
             "as_written",
             "diagnose",
+            "reproducible",
             "fast_two_sum",
             "fma",
             "round_nearest",

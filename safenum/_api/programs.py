@@ -27,6 +27,7 @@ from safenum._programs.calls import (
 from safenum._programs.diagnose.diagnosis import diagnosis
 from safenum._programs.diagnose.report import Report
 from safenum._programs.kinds import AS_WRITTEN
+from safenum._programs.reproducible import reproducibly
 from safenum._tracing.dtypes import FLOAT32, FLOAT64, is_double
 
 P = ParamSpec("P")
@@ -63,10 +64,29 @@ def accurate(
 
 
 @public("safenum")
-def as_written(fun: Callable[P, R]) -> Callable[P, R]:
-    """`fun`, which inside `accurate` or `diagnose` runs in the types that it was written in.
+def reproducible(fun: Callable[P, R]) -> Callable[P, R]:
+    """`fun`, with the same bits however it is batched, compiled or sharded.
 
-    Its arguments are rounded to those types first. Elsewhere it is `fun`, compiled as by `jit`.
+    Each operation is rounded once, in the type that it was written in. Sums and products of
+    matrices are exact until then, and functions are safenum's own. Subnormals count as zeros. It
+    takes what `accurate` takes, and refuses a callback or a vendor's kernel unless that is under
+    `as_written`.
+
+    Examples:
+        >>> import jax.numpy as jnp, safenum
+        >>> x = jnp.array([1e8, 1, -1e8])
+        >>> total = safenum.reproducible(jnp.sum)
+        >>> float(total(x)), float(total(x[::-1])), float(total(jnp.roll(x, 1)))
+        (1.0, 1.0, 1.0)
+    """
+    return _wrapped(fun, "reproducible", _reproducibly)
+
+
+@public("safenum")
+def as_written(fun: Callable[P, R]) -> Callable[P, R]:
+    """`fun`, which `accurate`, `diagnose` and `reproducible` leave as it is.
+
+    Its arguments are rounded to the types that it was written in. Elsewhere it is `fun`, compiled as by `jit`.
 
     Examples:
         >>> import jax.numpy as jnp, safenum
@@ -135,6 +155,7 @@ def _accurately(choice: Any, call: StaticArguments, arrays: list[Any]) -> Outcom
 
 
 _as_written = compiled_by_call(AS_WRITTEN, lambda call, arrays: on_arrays(call)(*arrays))
+_reproducibly = compiled_by_call("reproducible", reproducibly)
 _CHOICES: dict[Any, tuple[np.dtype, When]] = {
     "float32": (FLOAT32, "never"),
     "float64": (FLOAT64, "never"),

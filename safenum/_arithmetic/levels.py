@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from safenum._arithmetic.formulas.marks import inlined
@@ -20,10 +21,11 @@ from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
 from safenum._arithmetic.pairs.running import in_pairs
 from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
 from safenum._arithmetic.scaled_pairs.compensated import Compensated
-from safenum._arithmetic.scaled_pairs.last_steps import is_one_step, last_steps
+from safenum._arithmetic.scaled_pairs.last_steps import computes, is_one_step, last_steps
 from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions
+from safenum._arithmetic.sums.exact_products import contracted
 from safenum._compat.jaxprs import Program, opened, trace
-from safenum._tracing.dtypes import is_double, working_type
+from safenum._tracing.dtypes import FLOAT32, is_double, with_parts, working_type
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import Level
 from safenum._tracing.target import Target
@@ -104,6 +106,23 @@ def lazy_pairs(
     return in_pairs(inlined(program_for_pairs(kernel, dtype, operands)), operands, target)[0]
 
 
+def correctly_rounded(
+    kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
+) -> jax.Array:
+    """One product of matrices of up to 32 bits. Anything else goes by `SLICES`."""
+    types = dtype, *(x.dtype for x in operands)
+    if target.has_float64 and all(
+        jnp.issubdtype(t, jnp.inexact) and not is_double(t) for t in types
+    ):
+        program = program_of(kernel, operands, FLOAT32)
+        steps = [e for e in operations(program) if computes(e)]
+        if [e.primitive.name for e in steps] == ["dot_general"]:
+            rules = {"dot_general": lambda e, a, b: contracted(e, a, b, dtype)}
+            singles = [x.astype(with_parts(x.dtype, FLOAT32)) for x in operands]
+            return Walker(AsWritten(rules)).run(program, singles)[0].astype(dtype)
+    return SLICES(kernel, operands, dtype, target)
+
+
 WORKING, WIDEST, WIDEST_AS_WRITTEN = OneWord(False), OneWord(True), OneWord(True, has_rules=False)
 PLAIN, PLAIN_64 = (OneWord(is_widest, False, Unpinned) for is_widest in (False, True))
 EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
@@ -111,8 +130,8 @@ SLICES, COMPENSATED = TwiceAsWide("twice by slices"), TwiceAsWide("twice", Compe
 
 # fmt: off
 SUM: Row                   = {"fast": WORKING, "high": TWICE,              "highest": EXACT}
-MATRIX_PRODUCT: Row        = {"fast": WORKING, "high": EXTRA_BITS,         "highest": SLICES}
-MATRIX_PRODUCT_16_BIT: Row = {"fast": WORKING, "high": WORKING,            "highest": SLICES}
+MATRIX_PRODUCT: Row        = {"fast": WORKING, "high": EXTRA_BITS,         "highest": correctly_rounded}
+MATRIX_PRODUCT_16_BIT: Row = {"fast": WORKING, "high": WORKING,            "highest": correctly_rounded}
 RESIDUAL: Row              = {"fast": WORKING, "high": TWICE,              "highest": SLICES}
 ROUNDED_ONCE: Row          = {"fast": WORKING, "high": TWICE,              "highest": TWICE}
 POLYNOMIAL: Row            = {"fast": WORKING, "high": COMPENSATED,        "highest": COMPENSATED}

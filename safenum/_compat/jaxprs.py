@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -88,6 +88,18 @@ def bind_again(equation: JaxprEqn, operands: Sequence[Any], **changes: Any) -> l
     functions, params = params if isinstance(params, tuple) else ((), params)
     results = primitive.bind(*functions, *operands, **params)
     return list(results) if primitive.multiple_results else [results]
+
+
+def likeness(equation: JaxprEqn) -> Hashable:
+    """Equations that have the same one do the same to their operands."""
+
+    def hashable(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(hashable, value))
+        return (type(value), value) if isinstance(value, Hashable) else id(value)
+
+    params = hashable(tuple(equation.params.items()))
+    return equation.primitive, params, *(atom.aval for atom in equation.invars)
 
 
 def inner_programs(equation: JaxprEqn) -> Iterator[Program]:

@@ -55,6 +55,11 @@ class _Root(Elementwise):
         return jnp.sqrt(operands[0])
 
 
+def is_rounded_once(kernel: object) -> bool:
+    """Whether it is a quotient or a root, and not a derivative of one."""
+    return isinstance(kernel, _Quotient | _Root)
+
+
 def _guarded(
     kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
 ) -> jax.Array:
@@ -65,7 +70,7 @@ def _guarded(
     Rounding a quotient or root twice is harmless when the wide format has 2p + 2 bits (Figueroa,
     "When is double rounding innocuous?", 1995).
     """
-    is_plain = isinstance(kernel, _Quotient | _Root)  # and not a derivative
+    is_plain = is_rounded_once(kernel)
     stays_narrow = is_plain and target.is_cpu and all(x.dtype == FLOAT32 for x in operands)
     word = FLOAT32 if stays_narrow else target.word
     words = [pin(x.astype(word) if x.dtype.kind in "iu" else x).astype(word) for x in operands]

@@ -40,7 +40,7 @@ def fma(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
         for z in (product, addend)
     )
     s, e = two_sum(pin(x.hi), pin(y.hi))
-    return ScaledPair(_in_either_order(s, _sum_to_odd(e, pin(x.lo))), exponent).rounded(a.dtype)
+    return ScaledPair(_in_either_order(s, sum_to_odd(e, pin(x.lo))), exponent).rounded(a.dtype)
 
 
 def _in_either_order(s: jax.Array, rest: jax.Array) -> Pair:
@@ -49,7 +49,7 @@ def _in_either_order(s: jax.Array, rest: jax.Array) -> Pair:
     return normalised(jnp.where(in_order, s, rest), jnp.where(in_order, rest, s))
 
 
-def _sum_to_odd(a: jax.Array, b: jax.Array) -> jax.Array:
+def sum_to_odd(a: jax.Array, b: jax.Array) -> jax.Array:
     s, e = two_sum(a, b)
     bits = to_bits(s)
     overshot = (jnp.signbit(s) != jnp.signbit(e)).astype(bits.dtype)

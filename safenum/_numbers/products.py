@@ -5,6 +5,9 @@ Dekker, "A floating-point technique for extending the available precision" (1971
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, cast
 
 import jax
@@ -14,10 +17,22 @@ from jax import lax
 from safenum._compat.compiler import FMA
 from safenum._guards.pin import pin, unsigned_like
 
+_may_fuse: ContextVar[bool] = ContextVar("may_fuse", default=True)
+
+
+@contextlib.contextmanager
+def without_fma() -> Iterator[None]:
+    """What is traced inside takes the same steps on the versions of JAX that have none."""
+    token = _may_fuse.set(False)
+    try:
+        yield
+    finally:
+        _may_fuse.reset(token)
+
 
 def has_fma(dtype: Any) -> bool:
     """A platform whose widest word is a float32 may have no fused multiply-add."""
-    return FMA is not None and dtype == "float64"
+    return FMA is not None and dtype == "float64" and _may_fuse.get()
 
 
 def product_and_error(

@@ -16,7 +16,7 @@ from jax.extend.core import jaxpr_as_fun
 from safenum._arithmetic.pairs.running import in_pairs
 from safenum._compat.jaxprs import Program, expanded, is_ref, opened, trace
 from safenum._compat.sharding import aval_of, is_marked
-from safenum._compat.source import frames_of, own_tracebacks, place_of, site_of
+from safenum._compat.source import Frame, frames_of, own_tracebacks, place_of, site_of
 from safenum._compat.x64 import lower_with_x64, x64_is_on
 from safenum._guards.debugging import show_nans
 from safenum._numbers.doubles import from_words
@@ -92,6 +92,19 @@ def avals_in(program: Program) -> list[Any]:
     return [atom.aval for e in equations for atom in (*e.invars, *e.outvars)]
 
 
+def repeated_callbacks(traced: Traced, wrapper: str) -> frozenset[Frame | None]:
+    """The sites of those that a derivative, which runs the program again, is to leave out."""
+    programs = programs_in(traced.plain)
+    callbacks = [e for p in programs for e in opened(p)[0].eqns if is_effectful_callback(e)]
+    for equation in callbacks:
+        if equation.outvars:
+            raise NotImplementedError(
+                f"safenum.{wrapper}: a derivative would repeat the {equation.primitive.name} at "
+                f"{place_of(frames_of(equation))}. Use {wrapper}(grad(f))."
+            )
+    return frozenset(map(site_of, callbacks))
+
+
 def _has_doubles(avals: Iterable[Any]) -> bool:
     return any(map(holds_doubles, avals))
 
@@ -141,21 +154,23 @@ class Widened(Lowering):
                 f"{target.platform!r} lacks. Leave out dtype, and it runs in pairs of float32."
             )
 
-        def widened(widener: Widener, *operands: jax.Array) -> list[jax.Array]:
-            results = Walker(widener).run(self.program(traced), list(map(widener.lift, operands)))
-            return list(map(in_type, (y.array for y in results), traced.results))
-
         @np.errstate(over="ignore")  # JAX rounds a constant on the host
         def run(*operands: jax.Array) -> list[jax.Array]:
             if self.pairs == "never" or (self.pairs != "always" and target.has_float64):
-                return widened(self.widener, *operands)
+                return self.run(traced, False, *operands)
             asked = [*ctx.avals_in, *avals_in(traced.plain)]
             asked = [*ctx.avals_out, *(a for a in asked if not getattr(a, "weak_type", False))]
             words = target._replace(has_float64=target.has_float64 or _has_doubles(asked))
-            program = trace(partial(widened, ForPairs(**vars(self.widener))), *operands)
+            program = trace(partial(self.run, traced, True), *operands)
             return in_pairs(program, operands, words)
 
         return lower_with_x64(needs_float64 or x64_is_on(), run, ctx, operands)
+
+    def run(self, traced: Traced, for_pairs: bool, *operands: jax.Array) -> list[jax.Array]:
+        """In the wide type, and perhaps with the marks that pairs need."""
+        widener = ForPairs(**vars(self.widener)) if for_pairs else self.widener
+        results = Walker(widener).run(self.program(traced), list(map(widener.lift, operands)))
+        return list(map(in_type, (y.array for y in results), traced.results))
 
     def program(self, traced: Traced) -> Program:
         """Paired again, since derivative rules bring constants and draws of their own."""
@@ -184,15 +199,7 @@ class Widened(Lowering):
         return replace(self, wide=wide)
 
     def of_tangent(self, traced: Traced) -> Lowering:
-        programs = programs_in(traced.plain)
-        callbacks = [e for p in programs for e in opened(p)[0].eqns if is_effectful_callback(e)]
-        for equation in callbacks:
-            if equation.outvars:
-                raise NotImplementedError(
-                    f"safenum.accurate: a derivative would repeat the {equation.primitive.name} at "
-                    f"{place_of(frames_of(equation))}. Use accurate(grad(f))."
-                )
-        silent = self.widener.silent | set(map(site_of, callbacks))
+        silent = self.widener.silent | repeated_callbacks(traced, "accurate")
         return replace(self, widener=replace(self.widener, silent=silent))
 
     @property

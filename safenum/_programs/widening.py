@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -189,13 +190,16 @@ class Widener(Arithmetic[WideValue]):
         is_wider = self.dtype is None or lowering.widener.dtype > self.dtype
         return not is_wider and lowering.pairs != "always"
 
+    def around(self, traced: Traced, run: Any, operands: list[WideValue]) -> list[Any]:
+        return traced.lowering.around(traced, run, operands)
+
     def _nested(
         self, walker: Walker[WideValue], traced: Traced, operands: list[WideValue]
     ) -> list[Any]:
         """An `accurate` inside another runs in the wider of their types, with its own constants."""
         lowering: Any = traced.lowering
         if not hasattr(lowering, "widener"):
-            return _arrays(walker, traced.plain, operands)
+            return self.around(traced, partial(_arrays, walker, traced.plain), operands)
         inner = replace(lowering.widener, silent=lowering.widener.silent | self.silent)
         if self.is_as_wide_as(lowering):
             both = replace(self, silent=inner.silent, tables=inner.tables)

@@ -44,6 +44,14 @@ class Lowering:
         """The lowering of `fun(traced, *operands)`, whose results have these shapes."""
         return self
 
+    def around(self, traced: Traced, fun: Callable[..., R], *operands: Any) -> R:
+        """`fun(*operands)`, which runs the program in wider types."""
+        return fun(*operands)
+
+    def on_pairs(self, traced: Traced, target: Target, operands: Sequence[Any]) -> Any:
+        """The results for operands that are pairs, if it has a way of its own to them."""
+        return None
+
 
 class Traced:
     """A program as a function of the tracers that it closed over, then of its own operands.
@@ -93,10 +101,11 @@ def sealed(fun: Callable[..., R], *operands: Any) -> R:
 
     JAX's debugging tools judge its results, and not the unused NaNs and infinities on the way.
     """
-    program, shapes = jax.make_jaxpr(fun, return_shape=True)(*operands)
-    return show_nans(
-        _bind(getattr(fun, "func", fun).__name__, Lowering(), program, shapes, operands)
-    )
+    return show_nans(seal(getattr(fun, "func", fun).__name__, Lowering(), fun, *operands))
+
+
+def seal(name: str, lowering: Lowering, fun: Callable[..., R], *operands: Any) -> R:
+    return _bind(name, lowering, *jax.make_jaxpr(fun, return_shape=True)(*operands), operands)
 
 
 def _bind(name: str, lowering: Lowering, program: Program, shapes: Any, operands: Any) -> Any:

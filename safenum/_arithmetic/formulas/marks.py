@@ -23,11 +23,11 @@ _SIGNATURES = {"frexp": [True, True, False], "ldexp": [True, False, True]}
 
 def in_one_word(fun: Callable[..., R], *operands: Any) -> R:
     """Mark `fun(*operands)` as work for plain floats."""
-    return _call(_ONE_WORD, fun, operands)
+    return named_call(_ONE_WORD, fun, operands)
 
 
 def as_a_scaling(fun: Callable[..., R], *operands: Any) -> R:
-    return _call(_SCALING, fun, operands)
+    return named_call(_SCALING, fun, operands)
 
 
 def is_in_one_word(equation: JaxprEqn) -> bool:
@@ -57,7 +57,7 @@ def is_marked(equation: JaxprEqn) -> bool:
     return is_in_one_word(equation) or is_a_scaling(equation)
 
 
-def _call(name: str, fun: Callable[..., R], operands: Any) -> R:
+def named_call(name: str, fun: Callable[..., R], operands: Any) -> R:
     def call(*operands: Any) -> R:
         return fun(*operands)
 

@@ -1,7 +1,7 @@
 """QR, eigenvalues and singular values, for one matrix.
 
 The last two start from the backend's result in one word, and so keep its signs. Jacobi's rotations
-then finish it, however near the values lie.
+then finish it, however near the values lie. Without that guess they start from the identity.
 """
 
 from __future__ import annotations
@@ -144,11 +144,15 @@ def _subset(subset_by_index: tuple[int, int] | None) -> slice:
     return slice(*subset_by_index or [None])
 
 
-def eigh(a: Array, *, lower: bool, roundoff: float, **params: Any) -> tuple[Array, Array]:
+def eigh(
+    a: Array, *, lower: bool, roundoff: float, has_guess: bool = True, **params: Any
+) -> tuple[Array, Array]:
     """Shifted until it is definite, the matrix has its eigenvectors as singular vectors."""
     a = jnp.tril(a if lower else _adjoint(a))
     a = jnp.where(jnp.eye(a.shape[0], dtype=bool), a.real.astype(a.dtype), a + _adjoint(a))
-    v, values = in_one_word(partial(lax.linalg.eigh, symmetrize_input=False), a)
+    v, values = varying_with(a, jnp.eye(a.shape[0], dtype=a.dtype)), abs(a).sum(0)  # a bound
+    if has_guess:
+        v, values = in_one_word(partial(lax.linalg.eigh, symmetrize_input=False), a)
     shifted = a / _nonzero(abs(values).max()).astype(a.dtype) + 1.5 * jnp.eye(a.shape[0])
     v = _right_vectors(shifted * 0.5, v, roundoff)
     values = (jnp.conj(v) * (a @ v)).real.sum(0) / (jnp.conj(v) * v).real.sum(0)
@@ -159,8 +163,12 @@ def eigh(a: Array, *, lower: bool, roundoff: float, **params: Any) -> tuple[Arra
 def svd(a: Array, *, full_matrices: bool, compute_uv: bool, roundoff: float, **params: Any) -> Any:
     """U comes from a QR factorisation of A V, so it is unitary at any rank."""
     is_wide = a.shape[0] < a.shape[1]
-    u, values, vh = in_one_word(partial(lax.linalg.svd, full_matrices=False), a)
-    a, v = (_adjoint(a), u) if is_wide else (a, _adjoint(vh))
+    if has_guess := params.get("has_guess", True):
+        u, values, vh = in_one_word(partial(lax.linalg.svd, full_matrices=False), a)
+        v = u if is_wide else _adjoint(vh)
+    a = _adjoint(a) if is_wide else a
+    if not has_guess:
+        v, values = varying_with(a, jnp.eye(a.shape[1], dtype=a.dtype)), _norms(a).max(1)
     v = _right_vectors(a / _nonzero(values[0]).astype(a.dtype), v, roundoff)
     values = _norms(product := a @ v)[0]
     order, wanted = jnp.argsort(-values), _subset(params.get("subset_by_index"))

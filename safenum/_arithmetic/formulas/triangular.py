@@ -48,7 +48,7 @@ def _in_blocks(a: Array) -> tuple[Array, int, Any, int]:
     return jnp.where((rows == columns) & (rows < extra), 1, a), count, (n + extra) // count, extra
 
 
-def _substituted(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
+def substituted(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
     rows, _ = indices(b)
 
     def step(j: Array, x: Array) -> Array:
@@ -62,12 +62,12 @@ def _substituted(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
 def _forward(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
     padded, count, width, extra = _in_blocks(jnp.tril(lower))
     if count == 1 or not isinstance(b.size, int) or b.shape[1] <= _FEW_COLUMNS:
-        return _substituted(lower, b, has_unit_diagonal)
+        return substituted(lower, b, has_unit_diagonal)
     rows, _ = indices(padded)
 
     def step(i: Array, x: Array) -> Array:
         start, factors = i * width, column(padded, i * width, width)
-        found = _substituted(row(factors, start, width), row(x, start, width), has_unit_diagonal)
+        found = substituted(row(factors, start, width), row(x, start, width), has_unit_diagonal)
         is_below = rows >= start + width
         x = jnp.where(is_below, x - jnp.where(is_below, factors, 0) @ found, x)
         return lax.dynamic_update_slice_in_dim(x, found, start, 0)
@@ -75,12 +75,14 @@ def _forward(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
     return repeat(count, step, jnp.pad(b, [(extra, 0), (0, 0)]))[extra:]
 
 
-def solve(a: Array, b: Array, *, left_side: bool, lower: bool, **params: Any) -> Array:
+def solve(
+    a: Array, b: Array, *, left_side: bool, lower: bool, forward: Any = _forward, **params: Any
+) -> Array:
     a, b = jnp.conj(a) if params["conjugate_a"] else a, b if left_side else b.T
     if params["transpose_a"] == left_side:
         a, lower = a.T, not lower
     a, b = (a, b) if lower else (a[::-1, ::-1], b[::-1])
-    x = _forward(a, varying_with(a, b), params["unit_diagonal"])
+    x = forward(a, varying_with(a, b), params["unit_diagonal"])
     x = x if lower else x[::-1]
     return x if left_side else x.T
 
@@ -144,7 +146,7 @@ def lu(a: Array, **_: Any) -> tuple[Array, Array, Array]:
         a, is_below, is_right = a[order], rows >= start + width, columns >= start + width
         if count > 1 or a.shape[1] != width:
             old = row(a, start, width)
-            upper = _substituted(row(panel, start, width), jnp.where(is_right, old, 0), True)
+            upper = substituted(row(panel, start, width), jnp.where(is_right, old, 0), True)
             a = jnp.where(is_below & is_right, a - jnp.where(is_below, panel, 0) @ upper, a)
             a = lax.dynamic_update_slice_in_dim(a, jnp.where(is_right, upper, old), start, 0)
         return lax.dynamic_update_slice_in_dim(a, panel, start, 1), pivots, permutation[order]

@@ -40,7 +40,7 @@ from safenum._arithmetic.pairs.values import (
     takes_complex,
 )
 from safenum._arithmetic.sums import lanes
-from safenum._compat.jaxprs import Program, bind_again, inner_programs, trace
+from safenum._compat.jaxprs import Program, bind_again, inner_programs, opened, trace
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._compat.source import frames_of, place_of
 from safenum._guards.pin import pin
@@ -60,6 +60,7 @@ class Pairs(Arithmetic[Any]):
     """An operation without a rule runs in one word, with a warning. Walk it with x64 on."""
 
     unroll = 1
+    functions, formulas, complex_formulas = FUNCTIONS, FORMULAS, COMPLEX_FORMULAS
 
     def __init__(self, target: Target, stores: bool = True) -> None:
         self.target, self.word, self.stores = target, target.word, stores and target.is_cpu
@@ -86,6 +87,12 @@ class Pairs(Arithmetic[Any]):
     def run_flat(self, program: Program, operands: Sequence[Any], around: Any = None) -> list[Any]:
         self.cuts |= cuts(program)
         return (around or Walker(self)).run(program, operands)
+
+    def between_arrays(self, program: Program, operands: Sequence[jax.Array]) -> list[jax.Array]:
+        """Lift the operands of a program that has no calls, walk it, and round its results."""
+        results = self.run_flat(program, list(map(self.lift, operands)))
+        avals: list[Any] = [atom.aval for atom in opened(program)[0].outvars]
+        return [self.round(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
 
     def lift(self, x: jax.Array) -> Any:
         """It is pinned, or the caller's last operation could be merged with our first."""
@@ -161,6 +168,9 @@ class Pairs(Arithmetic[Any]):
             return self._scale(equation, *operands)
         if name == "safenum_kernel":
             return self._kernel(walker, equation, operands)
+        traced = equation.params.get("traced")  # of a sealed function
+        if traced and (results := traced.lowering.on_pairs(traced, self.target, operands)):
+            return results
         if (rule := self._rule(walker, equation)) is None:
             return self._without_rule(walker, equation, operands)
         results, avals = ([x.aval for x in side] for side in (equation.outvars, equation.invars))
@@ -188,17 +198,19 @@ class Pairs(Arithmetic[Any]):
         formulas = (complex_formulas if has_parts else real_formulas).FUNCTIONS
         if name in formulas or (name in FUNCTIONS and not has_parts):
             return partial(self._function, walker, formulas.get(name))
-        if formula := (COMPLEX_FORMULAS if has_parts else FORMULAS).get(name):
+        if formula := (self.complex_formulas if has_parts else self.formulas).get(name):
             return partial(self._formula, walker, formula)
         return self.rules.get(name)
 
     def _function(self, walker: Walker[Any], formula: Any, equation: JaxprEqn, *xs: Any) -> Any:
         if formula is None:
-            y = FUNCTIONS[equation.primitive.name](*(lifted(x, self.word) for x in xs))
+            y = self.functions[equation.primitive.name](*(lifted(x, self.word) for x in xs))
         else:
             (y,) = self.run(trace(formula, *(x.aval for x in equation.invars)), xs, walker)
-        (plain,) = self._in_one_word(equation, *xs)
-        return self.store(on_parts(partial(or_else, xs), y, plain))
+        return self.store(self.with_special_values(equation, xs, y))
+
+    def with_special_values(self, equation: JaxprEqn, operands: Sequence[Any], y: Any) -> Any:
+        return on_parts(partial(or_else, operands), y, self._in_one_word(equation, *operands)[0])
 
     def _formula(
         self, walker: Walker[Any], formula: Any, equation: JaxprEqn, *operands: Any

@@ -19,7 +19,7 @@ from safenum._arithmetic.formulas import orthogonal, real, scatters, triangular,
 Formula = Callable[..., Any]
 
 
-def _of_matrices(fun: Formula) -> Formula:
+def of_matrices(fun: Formula) -> Formula:
     def batched(*operands: Array, **params: Any) -> Any:
         one = partial(fun, **params)
         return functools.reduce(lambda f, _: jax.vmap(f), operands[0].shape[2:], one)(*operands)
@@ -80,16 +80,16 @@ FORMULAS: dict[str, Formula] = {
     "reduce_window": windows.reduce_window,
     "select_and_gather_add": windows.select_and_gather_add,
     "select_and_scatter_add": windows.select_and_scatter_add,
-    "triangular_solve": _of_matrices(triangular.solve),
+    "triangular_solve": of_matrices(triangular.solve),
     "tridiagonal_solve": triangular.tridiagonal_solve,
-    "cholesky": _of_matrices(triangular.cholesky),
-    "lu": _of_matrices(triangular.lu),
-    "geqrf": _of_matrices(orthogonal.householder),
-    "householder_product": _of_matrices(orthogonal.householder_product),
-    "ormqr": _of_matrices(orthogonal.times_q),
-    "qr": _of_matrices(orthogonal.qr),
-    "eigh": _of_matrices(orthogonal.eigh),
-    "svd": _of_matrices(orthogonal.svd),
+    "cholesky": of_matrices(triangular.cholesky),
+    "lu": of_matrices(triangular.lu),
+    "geqrf": of_matrices(orthogonal.householder),
+    "householder_product": of_matrices(orthogonal.householder_product),
+    "ormqr": of_matrices(orthogonal.times_q),
+    "qr": of_matrices(orthogonal.qr),
+    "eigh": of_matrices(orthogonal.eigh),
+    "svd": of_matrices(orthogonal.svd),
 }
 COMPLEX_FORMULAS: dict[str, Formula] = {
     **FORMULAS,

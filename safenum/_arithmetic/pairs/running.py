@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
 from safenum._arithmetic.pairs.arithmetic import Pairs
-from safenum._compat.jaxprs import Program, opened, trace
+from safenum._compat.jaxprs import Program, trace
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker
@@ -17,13 +16,8 @@ from safenum._tracing.walk import Walker
 def in_pairs(program: Program, operands: Sequence[jax.Array], target: Target) -> list[jax.Array]:
     """The results of a program that has no calls, from pairs of the target's widest float."""
     pairs = Pairs(target)
-
-    def run(*operands: jax.Array) -> list[jax.Array]:
-        results = pairs.run_flat(program, list(map(pairs.lift, operands)))
-        avals: list[Any] = [atom.aval for atom in opened(program)[0].outvars]
-        return [pairs.round(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
-
+    run = pairs.between_arrays
     if target.word == FLOAT64:
-        return run(*operands)
+        return run(program, operands)
     # With x64 on, the Python floats in the rules are doubles.
-    return Walker(pairs.one_word).run(trace(run, *operands), operands)
+    return Walker(pairs.one_word).run(trace(lambda *xs: run(program, xs), *operands), operands)

@@ -23,14 +23,14 @@ def last_steps(program: Program) -> list[JaxprEqn]:
         is_last = _is_real(equation) and computed_with.isdisjoint(map(id, equation.outvars))
         if is_last and (equation.primitive.name not in SCATTERS or is_one_step(program)):
             steps.append(equation)
-        if not is_last or _computes(equation):
+        if not is_last or computes(equation):
             computed_with.update(map(id, equation.invars))
-    return steps if any(map(_computes, steps)) else []
+    return steps if any(map(computes, steps)) else []
 
 
 def is_one_step(program: Program) -> bool:
     """Whether all but one of its operations only move floats."""
-    return sum(map(_computes, operations(program))) <= 1
+    return sum(map(computes, operations(program))) <= 1
 
 
 def _types(equation: JaxprEqn) -> list[Any]:
@@ -44,7 +44,7 @@ def _is_real(equation: JaxprEqn) -> bool:
     return bool(equation.outvars) and jnp.issubdtype(types[-1], jnp.floating) and not is_complex
 
 
-def _computes(equation: JaxprEqn) -> bool:
+def computes(equation: JaxprEqn) -> bool:
     atoms: list[Any] = [*equation.invars, *equation.outvars]
     name = equation.primitive.name
     if name in NO_ARITHMETIC or (name == "reduce_sum" and atoms[0].aval.size == atoms[1].aval.size):

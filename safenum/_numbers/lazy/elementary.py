@@ -18,12 +18,12 @@ from safenum._numbers.lazy.pair import LazyPair, where, words_of
 from safenum._numbers.products import split
 from safenum._numbers.tables import precise
 
-_EXP = Fit(lambda mp, r: (mp.expm1(r) - r) / r**2, -0.36, 0.36)
+EXP = Fit(lambda mp, r: (mp.expm1(r) - r) / r**2, -0.36, 0.36)
 # The others take the square of the argument.
-_ATANH = Fit(lambda mp, z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0295)
+ATANH = Fit(lambda mp, z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0295)
 _ATAN = Fit(lambda mp, z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.172)
-_SIN = Fit(lambda mp, z: (mp.sinc(mp.sqrt(z)) - 1) / z, 0, 0.82)
-_COS = Fit(lambda mp, z: (mp.cos(mp.sqrt(z)) - 1) / z, 0, 0.82)
+SIN = Fit(lambda mp, z: (mp.sinc(mp.sqrt(z)) - 1) / z, 0, 0.82)
+COS = Fit(lambda mp, z: (mp.cos(mp.sqrt(z)) - 1) / z, 0, 0.82)
 
 
 def _odd(fit: Fit, x: LazyPair) -> LazyPair:
@@ -50,7 +50,7 @@ def _reduced(x: LazyPair, period: Any, bits: int = 0) -> tuple[jax.Array, LazyPa
 def _split_exp(x: LazyPair) -> tuple[jax.Array, LazyPair]:
     """n and e such that exp(x) = 2^n (1 + e)."""
     n, r = _reduced(x, precise().ln2, jnp.finfo(x.hi.dtype).nexp + 1)
-    return n, r + r * r * _EXP(r)
+    return n, r + r * r * EXP(r)
 
 
 def _times_two_to(n: jax.Array, x: LazyPair) -> LazyPair:
@@ -89,7 +89,7 @@ def _split_log(x: LazyPair, less_one: LazyPair | None = None) -> tuple[LazyPair,
     k = ((bits - word.type(math.sqrt(0.5)).view(bits.dtype)) >> info.nmant).astype(np.int32)
     m = x.scaled(-k)
     above = m - 1 if less_one is None else where(k == 0, less_one, m - 1)
-    half = _odd(_ATANH, above.normalised().over(m + 1))
+    half = _odd(ATANH, above.normalised().over(m + 1))
     is_normal = (x.hi >= info.tiny) & (x.hi <= info.max)
     return LazyPair(k.astype(word)), where(is_normal, half.map(lambda w: w + w), np.nan)
 
@@ -127,7 +127,7 @@ def cbrt(x: LazyPair) -> LazyPair:
 def _turned(quarters: jax.Array, r: LazyPair) -> tuple[LazyPair, LazyPair]:
     """The sine and cosine of r plus that many right angles."""
     square = (r := r.normalised()) * r
-    sine, cosine = _odd(_SIN, r), 1 + square * _COS(square)
+    sine, cosine = _odd(SIN, r), 1 + square * COS(square)
     n = (quarters - 4 * jnp.floor(quarters / 4)).astype(np.int32)
     a, b = where(n & 1 == 0, sine, cosine), where(n & 1 == 0, cosine, sine)
     return where(n & 2 == 0, a, -a), where((n + 1) & 2 == 0, b, -b)

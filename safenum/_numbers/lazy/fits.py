@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -47,6 +48,11 @@ class Fit:
         count, first = divmod(len(head) - 1, _STEPS_IN_A_TURN)
         blocks = jnp.asarray(head[1 + first :].reshape(count, -1, 2))
         return repeat(count, lambda i, y: steps(y, blocks[i]), steps(y, head[1 : 1 + first]))
+
+    def plainly(self, t: jax.Array) -> jax.Array:
+        """In one word, to a few roundoffs."""
+        head = _coefficients(self, t.dtype)[0][:, 0]
+        return functools.reduce(lambda y, c: y * t + c, head[1:], jnp.full_like(t, head[0]))
 
 
 def _step(y: LazyPair, t: LazyPair, c: LazyPair) -> LazyPair:

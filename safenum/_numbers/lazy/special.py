@@ -18,13 +18,13 @@ from safenum._numbers.lazy.fits import Fit
 from safenum._numbers.lazy.pair import LazyPair, where
 from safenum._numbers.tables import precise
 
-_PIVOT = 4
+PIVOT = 4
 _STIRLING_FROM = 4.5
 
 
 def _scaled_erfc(mp: Any, t: Any) -> Any:
     """Shepherd and Laframboise, "Chebyshev approximation of (1 + 2x) exp(x^2) erfc x" (1981)."""
-    x = _PIVOT * (1 + t) / (1 - t)
+    x = PIVOT * (1 + t) / (1 - t)
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
 
 
@@ -32,8 +32,8 @@ def _stirling_rest(mp: Any, x: Any) -> Any:
     return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
 
 
-_ERF = Fit(lambda mp, z: mp.erf(mp.sqrt(z)) / mp.sqrt(z), 0, 0.25)
-_ERFC = Fit(_scaled_erfc, -1, 0.76, 56)
+ERF = Fit(lambda mp, z: mp.erf(mp.sqrt(z)) / mp.sqrt(z), 0, 0.25)
+ERFC = Fit(_scaled_erfc, -1, 0.76, 56)
 _LGAMMA = Fit(lambda mp, t: mp.loggamma(2 + t) / t, -0.5, 0.5, 44)
 _DIGAMMA = Fit(lambda mp, t: mp.digamma(2 + t), -0.5, 0.5, 44)
 # These two take 1 / x^2.
@@ -49,11 +49,11 @@ _LARGE_DIGAMMA = Fit(
 def _bell_and_tail(a: LazyPair) -> tuple[LazyPair, LazyPair]:
     """exp(-a^2) and erfc(a), for a >= 0."""
     bell = exp((-(a * a)).normalised())
-    return bell, bell * _ERFC((a - _PIVOT).over(a + _PIVOT)).over(a + a + 1)
+    return bell, bell * ERFC((a - PIVOT).over(a + PIVOT)).over(a + a + 1)
 
 
 def _erf(a: LazyPair, tail: LazyPair) -> LazyPair:
-    return where(a.hi < 0.5, a * _ERF(a * a), 1 - tail)
+    return where(a.hi < 0.5, a * ERF(a * a), 1 - tail)
 
 
 def erf(x: LazyPair) -> LazyPair:
@@ -66,12 +66,15 @@ def erfc(x: LazyPair) -> LazyPair:
     return where(x.hi < 0, 2 - tail, tail)
 
 
-def erf_inv(x: LazyPair) -> LazyPair:
-    """One step of Halley's method, from the plain result."""
+def _plain_erf_inv(a: Any, rest: Any) -> Any:
+    return jnp.where(a < 0.5, lax.erf_inv(a), jax.scipy.special.ndtri(rest / 2) * -math.sqrt(0.5))
+
+
+def erf_inv(x: LazyPair, guess_of: Any = _plain_erf_inv) -> LazyPair:
+    """One step of Halley's method, from a plain result for |x| and 1 - |x|."""
     a = abs(x)
     rest, is_small = (1 - a).normalised(), a.hi < 0.5
-    far = jax.scipy.special.ndtri(rest.hi / 2) * -math.sqrt(0.5)
-    guess = LazyPair(jnp.where(is_small, lax.erf_inv(a.hi), far))
+    guess = LazyPair(guess_of(a.hi, rest.hi))
     bell, tail = _bell_and_tail(guess)
     excess = where(is_small, _erf(guess, tail) - a, rest - tail).normalised()
     step = (excess / (bell * (2 / precise().sqrt(precise().pi)))).normalised()

@@ -7,7 +7,7 @@ network are thus compiled once between them, where one `jit` would take minutes 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +18,7 @@ from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.values import is_number, lifted
 from safenum._compat.compiler import quick_jit
-from safenum._compat.jaxprs import Program, inner_programs, opened, trace
+from safenum._compat.jaxprs import Program, inner_programs, likeness, opened, trace
 from safenum._programs.diagnose.sites import avals_of
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.walk import needed, programs_in
@@ -68,18 +68,6 @@ def in_pieces(program: Program, pairs: Pairs | None) -> Callable[[Sequence[Any]]
         ]
 
     return run
-
-
-def likeness(equation: JaxprEqn) -> Hashable:
-    """Equations that have the same one do the same to their operands."""
-
-    def hashable(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(hashable, value))
-        return (type(value), value) if isinstance(value, Hashable) else id(value)
-
-    params = hashable(tuple(equation.params.items()))
-    return equation.primitive, params, *avals_of(equation.invars)
 
 
 def _origin(equation: JaxprEqn) -> int:

@@ -17,11 +17,10 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.pairs.arithmetic import Pairs
-from safenum._compat.jaxprs import inner_programs
+from safenum._compat.jaxprs import inner_programs, likeness
 from safenum._guards.pin import pin
 from safenum._programs.diagnose.flows import Flows
 from safenum._programs.diagnose.noise import Noise, can_round, noisy_operands, noisy_result
-from safenum._programs.diagnose.pieces import likeness
 from safenum._programs.diagnose.sites import avals_of, has_shadow, is_elementwise, only_moves
 from safenum._programs.in_pairs import ForPairs
 from safenum._programs.stable_rules import WideValue
@@ -53,6 +52,10 @@ class Shadow(ForPairs):
         if self.noise is not None and id(value) in self.inputs:
             return WideValue(self.inputs[id(value)].array)
         return super().constant(value, dtype, user)
+
+    def around(self, traced: Any, run: Any, operands: list[WideValue]) -> list[Any]:
+        """The shadow of a reproducible function need not be one."""
+        return run(operands)
 
     def plain(self, fun: Callable[..., R], *operands: Any) -> R:
         """`fun` on single doubles."""

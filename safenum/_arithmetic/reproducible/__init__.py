@@ -1,0 +1,1 @@
+"""The arithmetic of `reproducible`: each result depends on its operands, and on nothing else."""

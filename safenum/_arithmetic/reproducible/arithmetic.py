@@ -1,0 +1,201 @@
+"""Each operation rounded once, in the type that it was written in, with subnormals as zeros.
+
+The CPU flushes them, but not while it folds constants, and a GPU keeps them. So it is done here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic import levels
+from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
+from safenum._arithmetic.kernels import program_for_pairs
+from safenum._arithmetic.native.arithmetic import as_written
+from safenum._arithmetic.pairs.arithmetic import sets_elements
+from safenum._arithmetic.pairs.functions import FUNCTIONS
+from safenum._arithmetic.pairs.values import takes_complex
+from safenum._arithmetic.reproducible import sums
+from safenum._arithmetic.reproducible.pinned import (
+    COPIES,
+    EXACT,
+    EXTREMES,
+    REAL_FORMULAS,
+    Pinned,
+    converted,
+    trace_loosely,
+)
+from safenum._arithmetic.sums.exact_products import contracted
+from safenum._compat.compiler import barrier
+from safenum._compat.jaxprs import bind_again, likeness, trace
+from safenum._compat.sharding import partitioned_by_compiler, result_sharding
+from safenum._guards.debugging import is_float
+from safenum._guards.pin import cast, pin, to_bits
+from safenum._numbers.divide import divide, square_root
+from safenum._tracing.dtypes import FLOAT64, is_double, with_parts, working_type
+from safenum._tracing.target import Target
+
+_BASIC = ("add", "add_any", "sub", "mul", "div", "sqrt", "square")
+_ELEMENTWISE = {*FUNCTIONS, *real_formulas.FUNCTIONS, *complex_formulas.FUNCTIONS, *_BASIC}
+_ELEMENTWISE |= {"integer_pow", "one_minus_square", "fma", "fmuladd", "polynomial"}
+# Their formulas run in the types that are written, since they only move terms to one sum.
+_OF_SUMS = ("conv_general_dilated", "reduce_window_sum", "reduce_window", "reduce", "scatter")
+_OF_SUMS += ("select_and_gather_add", "select_and_scatter_add", "reduce_scatter")  # type: ignore[assignment]
+_FROM_THE_BACKEND = ("tridiagonal_solve",)
+
+
+def flushed(x: Array, is_zero: Any = False, is_negative: Any = None) -> Array:
+    """With zeros for its subnormals, and where `is_zero`. It stops the same rewrites as `pin`."""
+    if x.dtype.kind == "c":
+        return lax.complex(flushed(lax.real(x)), flushed(lax.imag(x)))
+    if not is_float(x) or (info := jnp.finfo(x.dtype)).bits < 16:
+        return x
+    bits, sign = to_bits(x), np.array(2 ** (info.bits - 1), f"uint{info.bits}")
+    least = 1 if x.dtype == np.float16 else 2**info.nmant  # its subnormals are normal float32s
+    zero = bits & sign if is_negative is None else is_negative.astype(bits.dtype) * sign
+    is_zero |= bits & ~sign < least
+    return lax.select(
+        is_zero, lax.bitcast_convert_type(jnp.broadcast_to(zero, x.shape), x.dtype), x
+    )
+
+
+def has_rule(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    known = COPIES, EXACT, _ELEMENTWISE, REAL_FORMULAS, Reproducible.SUMS
+    is_known = any(name in names for names in known) and name not in _FROM_THE_BACKEND
+    return is_known or name in ("dot_general", "convert_element_type", "safenum_kernel")
+
+
+class Reproducible(Pinned):
+    """An operation that `has_rule` refuses is JAX's own here. Walk it with x64 on."""
+
+    SUMS = tuple(sums.exact_rules(Target("cpu", True)))
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.inside, self.sums = Pinned(target), sums.exact_rules(target)
+
+    def results(self, equation: JaxprEqn, operands: list[Array]) -> Any:
+        name = equation.primitive.name
+        if name in COPIES or not has_rule(equation):
+            return as_written(equation, *operands)
+        if (key := likeness(equation)) not in self.compiled:
+            self.compiled[key] = jax.jit(partial(self._anywhere, equation))
+        return self.compiled[key](*operands)
+
+    def _anywhere(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
+        """A formula need not say how it is sharded."""
+        results, avals = ([x.aval for x in side] for side in (equation.outvars, equation.invars))
+        if (
+            sharding := result_sharding(results, avals)
+        ) is None or equation.primitive.name in EXACT:
+            return self._rounded(equation, *operands)
+
+        def anew(*operands: Array) -> list[Array]:
+            changes = dict.fromkeys(equation.params.keys() & {"out_sharding", "sharding"})
+            return self.run(
+                trace(lambda *xs: bind_again(equation, xs, **changes), *operands), operands
+            )
+
+        return partitioned_by_compiler(anew, sharding)(*operands)
+
+    def _rounded(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
+        name, has_parts = equation.primitive.name, takes_complex(equation)
+        result: Any = equation.outvars[0].aval
+        if sets_elements(equation):
+            return [_set(equation, *operands)]
+        xs = list(map(flushed, operands))
+        if name in _BASIC and not has_parts:
+            return [_basic(name, result.dtype, xs)]
+        if name in EXACT and not (has_parts and self.inside.formula(equation)):
+            results = bind_again(
+                equation, xs, **dict.fromkeys({"is_stable"} & {*equation.params}, True)
+            )
+            return [flushed(y, False, jnp.array(False)) if name in EXTREMES else y for y in results]
+        if name == "convert_element_type":
+            return [_narrowed(xs[0], jax.tree.leaves(converted(equation, xs[0]))[0])]
+        if name == "dot_general":
+            xs = [x if is_float(x) else x.astype(result.dtype) for x in xs]
+            return [flushed(contracted(equation, xs[0], xs[1], result.dtype))]
+        if name in self.sums:
+            return list(map(flushed, jax.tree.leaves(self.sums[name](equation, *xs))))
+        if name in _OF_SUMS:
+            return self._in_its_own_types(equation, xs)
+        return self._in_wider_types(equation, barrier(xs) if is_double(result.dtype) else xs)
+
+    def _in_its_own_types(self, equation: JaxprEqn, xs: list[Array]) -> list[Array]:
+        result: Any = equation.outvars[0].aval
+        if equation.primitive.name == "conv_general_dilated":
+            xs = [cast(x, jnp.promote_types(x.dtype, result.dtype)) for x in xs]
+        formula = partial(REAL_FORMULAS[equation.primitive.name], **equation.params, result=result)
+        first, *others = self.run(trace_loosely(formula, xs), xs)
+        return [cast(first, result.dtype), *others]
+
+    def _in_wider_types(self, equation: JaxprEqn, xs: list[Array]) -> list[Array]:
+        """In doubles, or in pairs for a function of doubles."""
+        params, avals = equation.params, list[Any](y.aval for y in equation.outvars)
+        if equation.primitive.name == "safenum_kernel":
+            program = program_for_pairs(params["kernel"], params["dtype"], xs)
+            is_exact = params["level"] in (levels.EXACT, levels.correctly_rounded)
+            if is_exact or (is_double(params["dtype"]) and params["level"] is not levels.WORKING):
+                return list(map(flushed, self.inside.in_pairs(program, xs)))
+            return self.run(program, xs)
+        if 0 in (n for x in xs for n in x.shape):
+            return as_written(equation, *xs)
+        wide = [cast(x, with_parts(x.dtype, FLOAT64)) if is_float(x) else x for x in xs]
+        program = trace(partial(as_written, equation), *wide)
+        in_pairs = equation.primitive.name in _ELEMENTWISE and is_double(avals[0].dtype)
+        results = (self.inside.in_pairs if in_pairs else self.inside.run)(program, wide)
+        return [_narrowed(y, _cast(y, aval.dtype)) for y, aval in zip(results, avals, strict=True)]
+
+
+def _basic(name: str, dtype: np.dtype, operands: Sequence[Array]) -> Array:
+    """For 16 bits and fewer, in float32. With so many more bits, rounding twice does no harm."""
+    word = working_type(dtype)
+    x, y = (z.astype(word) for z in (operands[0], operands[-1]))
+    tiny = float(jnp.finfo(word).tiny)
+    # Just below the least normal number, gradual underflow rounds up where the CPU flushes.
+    if name in ("mul", "square"):
+        z = flushed(x * y, abs(pin(4 * x) * y) < 4 * tiny)
+    elif name == "div":
+        z = flushed(divide(x, y), abs(x) < abs(y) * tiny)
+    elif name == "sqrt":
+        z = square_root(x)
+    else:  # XLA drops the addition of a constant 0, and so would keep a -0
+        y = -y if name == "sub" else y
+        z = flushed(x + y, False, (x < -y) | (jnp.signbit(x) & jnp.signbit(y)))
+    return cast(z, dtype)
+
+
+def _cast(y: Array, dtype: np.dtype) -> Array:
+    (equation,) = jax.make_jaxpr(partial(lax.convert_element_type, new_dtype=dtype))(y).eqns or [
+        None
+    ]
+    return y if y.dtype == dtype else jax.tree.leaves(converted(equation, y))[0]
+
+
+def _narrowed(x: Array, y: Array) -> Array:
+    """`y`, which was cast from `x`. It is 0 if `x` was below the normal numbers of its type."""
+    if not (is_float(x) and is_float(y)) or y.dtype.itemsize == 1 or y.dtype == np.float16:
+        return y
+    if y.dtype.kind == "c":
+        return lax.complex(_narrowed(x.real, y.real), _narrowed(x.imag, y.imag))
+    is_wider = jnp.finfo(x.dtype).bits > jnp.finfo(y.dtype).bits
+    return flushed(y, is_wider and abs(x.real) < float(jnp.finfo(y.dtype).tiny))
+
+
+def _set(equation: JaxprEqn, start: Array, indices: Array, x: Array) -> Array:
+    if (
+        equation.params["unique_indices"]
+        or 0 in (*start.shape, *x.shape)
+        or indices.size == indices.shape[-1]
+    ):
+        return as_written(equation, start, indices, x)[0]
+    return sums.last_one_set(start, indices, x, **equation.params)

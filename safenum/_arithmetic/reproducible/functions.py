@@ -1,0 +1,166 @@
+"""Elementary functions of doubles, from sums, products and quotients in a fixed order.
+
+They are within 2^-44 or far better, for results that are then rounded to 32 bits or fewer.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from safenum._compat.compiler import repeat
+from safenum._guards.pin import to_bits
+from safenum._numbers.lazy import elementary, special
+from safenum._numbers.lazy.pair import LazyPair, where, words_of
+from safenum._numbers.products import split
+from safenum._numbers.scaling import fields_of
+from safenum._numbers.tables import precise
+from safenum._tracing.dtypes import FLOAT64
+
+_CHUNK_BITS, _CHUNKS = 26, 6
+
+
+def _split_exp(x: Array) -> tuple[Array, Array]:
+    """n and e such that exp(x) = 2^n (1 + e), as in `elementary`."""
+    x = jnp.clip(x, -750, 750)
+    n, first = jnp.rint(x * (1 / math.log(2))), float(split(np.array(math.log(2)), 12)[0])
+    r = (x - n * first) - n * words_of(precise().ln2 - first, FLOAT64, 1)[0]
+    return n.astype(np.int32), r + r * r * elementary.EXP.plainly(r)
+
+
+def _exp(x: Array) -> Array:
+    n, e = _split_exp(x)
+    return LazyPair(e + 1).scaled(n).hi
+
+
+def _expm1(x: Array) -> Array:
+    n, e = _split_exp(x)
+    return jnp.where(x == 0, x, jnp.where(n == 0, e, LazyPair(e + 1).scaled(n).hi - 1))
+
+
+def _tanh(x: Array) -> Array:
+    e = _expm1(-2 * abs(x))
+    return jnp.copysign(e / (e + 2), x)
+
+
+def _log(x: Array, less_one: Array | None = None) -> Array:
+    k = (to_bits(x).astype(np.int64) - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
+    m = lax.bitcast_convert_type(to_bits(x).astype(np.int64) - (k << 52), FLOAT64)
+    s = (m - 1 if less_one is None else jnp.where(k == 0, less_one, m - 1)) / (m + 1)
+    y = k.astype(FLOAT64) * math.log(2) + 2 * (s + s * (s * s) * elementary.ATANH.plainly(s * s))
+    edge = jnp.where(x == 0, -np.inf, jnp.where(x > 0, np.inf, np.nan))
+    return jnp.where((x > 0) & (x < np.inf), y, edge)
+
+
+@functools.cache
+def _chunks() -> np.ndarray:
+    """2^e / pi modulo 2, for each e from -52, as doubles of few bits."""
+    mp = importlib.import_module("mpmath").mp.clone()
+    mp.prec, bits = 1300, _CHUNK_BITS * _CHUNKS
+    whole = int(mp.ldexp(1 / mp.pi, 1024 + bits - 1))
+    places = range(bits - _CHUNK_BITS, -1, -_CHUNK_BITS)
+    rows = ((whole >> 1024 - e) for e in range(-52, 973))
+    return np.array(
+        [[math.ldexp((r >> p) % 2**_CHUNK_BITS, p + 1 - bits) for p in places] for r in rows]
+    )
+
+
+def half_turns(x: Array) -> LazyPair:
+    """x / pi modulo 2, to 2^-100, however large x is (Payne and Hanek, 1983)."""
+    _, significand, exponent = fields_of(x, np.dtype(np.uint64))
+    table = jnp.take(np.array(_chunks()), exponent + 52, 0, mode="clip")
+    halves = split(jnp.copysign(significand.astype(np.int64).astype(FLOAT64), x), 27)
+    total = LazyPair(x * 0)  # which is NaN for Inf
+    for product in (half * table[..., i] for i in range(_CHUNKS) for half in halves):  # exact
+        total += LazyPair(product - 2 * jnp.rint(product * 0.5))
+    return where(abs(x) < 1, LazyPair(x) * (1 / precise().pi), total).normalised()
+
+
+def _sine(x: Array, quarters: int = 0) -> Array:
+    turns = half_turns(x)
+    n = jnp.rint(2 * turns.hi)
+    r, n = ((turns.hi - n * 0.5) + turns.lo) * math.pi, n.astype(np.int32) + quarters
+    sine, cosine = (
+        r + r * (r * r) * elementary.SIN.plainly(r * r),
+        1 + r * r * elementary.COS.plainly(r * r),
+    )
+    y = jnp.where(n & 1 == 0, sine, cosine)
+    return jnp.where((x == 0) & (quarters == 0), x, jnp.where(n & 2 == 0, y, -y))
+
+
+def _bell_and_tail(a: Array) -> tuple[Array, Array]:
+    """exp(-a^2) and erfc(a), for a >= 0."""
+    a = jnp.minimum(a, 28)
+    bell = _exp(-(a * a))
+    return bell, bell * special.ERFC.plainly((a - special.PIVOT) / (a + special.PIVOT)) / (
+        a + a + 1
+    )
+
+
+def _erf(x: Array) -> Array:
+    tail = _bell_and_tail(abs(x))[1]
+    return jnp.where(abs(x) < 0.5, x * special.ERF.plainly(x * x), jnp.copysign(1 - tail, x))
+
+
+def _erfc(x: Array) -> Array:
+    tail = _bell_and_tail(abs(x))[1]
+    return jnp.where(x < 0, 2 - tail, tail)
+
+
+def inverse_erf(a: Array, rest: Array) -> Array:
+    """For a >= 0, and `rest` = 1 - a. Halley's method, from Winitzki's approximation (2008)."""
+    logarithm = _log(rest * (1 + a), -(a * a))
+    middle = 2 / (math.pi * 0.147) + logarithm * 0.5
+    guess = jnp.sqrt(
+        logarithm / -0.147 / (jnp.sqrt(middle * middle - logarithm / 0.147) + abs(middle))
+        + (abs(middle) - middle)
+    )
+
+    def step(_: Array, y: Array) -> Array:
+        bell, tail = _bell_and_tail(y)
+        excess = jnp.where(y < 0.5, y * special.ERF.plainly(y * y) - a, rest - tail)
+        newton = excess / bell * (math.sqrt(math.pi) / 2)
+        return y - newton / (1 + y * newton)
+
+    return repeat(3, step, guess)
+
+
+def _power(x: Array, y: Array) -> Array:
+    size, is_whole = _exp(y * _log(abs(x))), jnp.floor(y) == y
+    signed = jnp.where(jnp.floor(y * 0.5) * 2 == y, size, -size)
+    return jnp.where(x < 0, jnp.where(is_whole, signed, np.nan), size)
+
+
+def _logistic(x: Array) -> Array:
+    decay = _exp(-abs(x))
+    return jnp.where(x < 0, decay, 1) / (1 + decay)
+
+
+# These are right at zeros, infinities and NaN too.
+WHOLE: dict[str, Callable[..., Array]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "logistic": _logistic,
+    "log": _log,
+    "log1p": lambda x: jnp.where(x == 0, x, _log(1 + x, x)),
+    "sin": _sine,
+    "cos": functools.partial(_sine, quarters=1),
+    "tan": lambda x: _sine(x) / _sine(x, 1),
+    "erf": _erf,
+    "erfc": _erfc,
+    "rsqrt": lambda x: 1 / jnp.sqrt(x),
+    "cbrt": lambda x: jnp.copysign(_exp(_log(abs(x)) / 3), x),
+    "exp2": lambda x: _exp(x * math.log(2)),
+    "log2": lambda x: _log(x) / math.log(2),
+}
+OTHERS: dict[str, Callable[..., Array]] = {
+    "pow": _power,
+    "erf_inv": lambda x: jnp.copysign(inverse_erf(abs(x), 1 - abs(x)), x),
+}

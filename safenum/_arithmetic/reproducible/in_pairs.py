@@ -1,0 +1,107 @@
+"""Pairs whose steps are the same on every version of JAX, for every shape, and in any order."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.native.arithmetic import as_written
+from safenum._arithmetic.pairs.arithmetic import Pairs
+from safenum._arithmetic.pairs.values import high_words, linear, parts
+from safenum._arithmetic.reproducible import functions
+from safenum._arithmetic.reproducible.formulas import IN_A_FIXED_ORDER, as_it_is
+from safenum._arithmetic.sums.contractions import Layout
+from safenum._arithmetic.sums.exact_products import by_slices, rounded_product
+from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.lazy import special
+from safenum._numbers.lazy.elementary import sin_and_cos_of_pi_times
+from safenum._numbers.lazy.pair import LazyPair, where
+from safenum._tracing.dtypes import FLOAT64
+from safenum._tracing.target import Target
+
+
+class FixedPairs(Pairs):
+    """What it traces is to be walked in `Pinned`, and traced `without_fma`."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.functions = self.functions | _FUNCTIONS
+        self.formulas, self.complex_formulas = (
+            table | IN_A_FIXED_ORDER for table in (self.formulas, self.complex_formulas)
+        )
+        self.rules = {**self.rules, "reduce_sum": linear(_total), "dot_general": _contracted}
+
+    def with_special_values(self, equation: JaxprEqn, operands: Sequence[Any], y: Any) -> Any:
+        (plain,) = as_it_is(partial(as_written, equation), *map(high_words, operands))
+        return on_parts(
+            _or_else, y, Complex(plain.real, plain.imag) if isinstance(y, Complex) else plain
+        )
+
+
+def _or_else(y: LazyPair, plain: jax.Array) -> LazyPair:
+    y = y.normalised()
+    return where(lax.is_finite(y.hi) & ((y.hi != 0) | (plain != 0)), y, LazyPair(plain))
+
+
+def _periodic(pick: Callable[..., LazyPair], is_odd: bool, x: LazyPair) -> LazyPair:
+    turns = functions.half_turns(x.hi)
+    turns = turns if x.lo is None else (turns + functions.half_turns(x.lo)).normalised()
+    y = pick(*sin_and_cos_of_pi_times(turns))
+    return where(abs(x.hi) < 2.0**-60, x, y) if is_odd else y
+
+
+_FUNCTIONS: dict[str, Callable[..., LazyPair]] = {
+    "sin": partial(_periodic, lambda sine, _: sine, True),
+    "cos": partial(_periodic, lambda _, cosine: cosine, False),
+    "tan": partial(_periodic, operator.truediv, True),
+    "erf_inv": partial(special.erf_inv, guess_of=functions.inverse_erf),
+}
+
+
+def _product(a: LazyPair, b: LazyPair) -> LazyPair:
+    """Of rows. The high word is the exact value rounded, and the low word is the rest rounded."""
+
+    def words(left: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
+        hi = rounded_product(left, right, FLOAT64)
+        return hi, jnp.where(jnp.isfinite(hi), by_slices(left, right, hi).rounded(FLOAT64), 0)
+
+    x, y = jax.tree.leaves(a), jax.tree.leaves(b)
+    # Inf times a low word of 0 is to make no NaN.
+    terms = [(a.hi, b.hi)] + [
+        tuple(jnp.where(jnp.isfinite(word), word, 0) for word in (p, q))
+        for p in x
+        for q in y
+        if p is not a.hi or q is not b.hi
+    ]
+    return LazyPair(
+        *as_it_is(words, *(jnp.concatenate(side, 2) for side in zip(*terms, strict=True)))
+    )
+
+
+def _contracted(equation: JaxprEqn, a: Any, b: Any) -> Any:
+    layout = Layout(equation)
+
+    def product(a: LazyPair, b: LazyPair) -> LazyPair:
+        if 0 in (*a.hi.shape, *b.hi.shape):
+            return LazyPair(jnp.zeros(layout.result_shape))
+        rows = (z.map(partial(layout.as_rows, i)) for i, z in enumerate((a, b)))
+        return _product(*rows).map(lambda word: word.reshape(layout.result_shape))
+
+    is_real = isinstance(a, LazyPair) and isinstance(b, LazyPair)
+    return product(a, b) if is_real else parts(a).times(parts(b), product)
+
+
+def _total(equation: JaxprEqn, x: LazyPair) -> LazyPair:
+    axes = list(equation.params["axes"])
+    ones = jnp.ones([x.hi.shape[axis] for axis in axes])
+    (dot,) = jax.make_jaxpr(
+        partial(lax.dot_general, dimension_numbers=((axes, range(len(axes))), ((), ())))
+    )(x.hi, ones).eqns[-1:]
+    return _contracted(dot, x, LazyPair(ones))

@@ -1,0 +1,210 @@
+"""Doubles whose every step happens as it is written. Longer operations are formulas of such steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
+from safenum._arithmetic.formulas.marks import inlined
+from safenum._arithmetic.native.arithmetic import AsWritten, as_written
+from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
+from safenum._arithmetic.pairs.elementwise import MOVES, convert
+from safenum._arithmetic.pairs.functions import FUNCTIONS
+from safenum._arithmetic.pairs.values import takes_complex
+from safenum._arithmetic.reproducible import functions, sums
+from safenum._arithmetic.reproducible.formulas import IN_A_FIXED_ORDER, as_it_is, is_as_it_is
+from safenum._arithmetic.reproducible.fourier import fft
+from safenum._arithmetic.reproducible.in_pairs import FixedPairs
+from safenum._compat.compiler import REASSOCIATES, barrier
+from safenum._compat.jaxprs import Program, bind_again, trace
+from safenum._guards.debugging import is_float
+from safenum._guards.pin import pin
+from safenum._numbers.divide import divide, is_rounded_once, square_root
+from safenum._numbers.products import without_fma
+from safenum._tracing.arithmetic import Rule
+from safenum._tracing.dtypes import FLOAT64, is_double
+from safenum._tracing.target import Target
+from safenum._tracing.walk import Walker
+
+# They compute nothing, and read no float's value.
+COPIES = {*MOVES, "select_n", "real", "imag", "complex", "conj", "neg", "bitcast_convert_type"}
+COPIES |= {"empty", "empty2", "zeros_like", "dce_sink", "iota", "new_ref", "get", "swap"}
+# Their results are exact. The first may give either zero where both are there.
+EXTREMES = {"max", "min", "clamp", "reduce_max", "reduce_min", "cummax", "cummin", "pmax", "pmin"}
+EXTREMES |= {"reduce_window_max", "reduce_window_min"}
+EXTREMES |= {f"scatter{dash}{name}" for dash in "-_" for name in ("max", "min")}
+EXACT = {
+    *EXTREMES,
+    "abs",
+    "sign",
+    "floor",
+    "ceil",
+    "round",
+    "rem",
+    "is_finite",
+    "nextafter",
+    "sort",
+}
+EXACT |= {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "argmax", "argmin"}
+EXACT |= {"top_k", "reduce_precision"}
+
+_LONGEST_CHAIN = 250  # operations. The CPU's compiler fails on a fusion that is very deep
+
+
+def _sum(operation: Callable[..., Array], _: JaxprEqn, x: Array, y: Array) -> Array:
+    return pin(operation(x, y)) if REASSOCIATES else operation(x, y)
+
+
+def _complex_product(z: Array, w: Array) -> Array:
+    return lax.complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+
+
+def _power(x: Array, *, y: int, **_: Any) -> Array:
+    if y < 2:
+        return x if y == 1 else 1 / _power(x, y=-y) if y else jnp.ones_like(x)
+    root = _power(x, y=y // 2)
+    return root * root * x if y % 2 else root * root
+
+
+_STEPS: dict[str, Any] = {
+    "square": lambda x, **_: x * x,
+    "integer_pow": _power,
+    "one_minus_square": lambda x, **_: (1 - x) * (1 + x),
+    **dict.fromkeys(("fma", "fmuladd"), lambda x, y, z, **_: x * y + z),
+    "reduce_sum": lambda x, axes, **_: sums.in_a_tree(lax.add, [x], [0], axes),
+    "fft": fft,
+    **IN_A_FIXED_ORDER,
+}
+REAL_FORMULAS: dict[str, Any] = FORMULAS | _STEPS
+_COMPLEX_FORMULAS = COMPLEX_FORMULAS | _STEPS | {"mul": lambda z, w, **_: _complex_product(z, w)}
+
+
+class Pinned(AsWritten):
+    """An operation without a rule is JAX's own. Walk it with x64 on."""
+
+    unroll = 1
+
+    def __init__(self, target: Target) -> None:
+        exact = sums.exact_rules(target)
+        rules: dict[str, Rule] = {
+            **{name: rule for name, rule in exact.items() if name != "reduce_sum"},
+            **dict.fromkeys(("add", "add_any"), partial(_sum, lax.add)),
+            "sub": partial(_sum, lax.sub),
+            "convert_element_type": converted,
+        }
+        super().__init__(rules)
+        self.target, self.compiled = target, dict[Any, Any]()
+        self._depths: dict[int, int] = {}
+
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        return is_as_it_is(equation)
+
+    def apply(
+        self, walker: Walker[Array], equation: JaxprEqn, operands: list[Array]
+    ) -> list[Array]:
+        if is_as_it_is(equation) or not any(
+            is_float(x.aval) for x in equation.invars + equation.outvars
+        ):
+            return as_written(equation, *operands)
+        with equation.ctx.manager:
+            results = self.results(equation, operands)
+        return self._cut(
+            operands, list(results) if isinstance(results, list | tuple) else [results]
+        )
+
+    def _cut(self, operands: list[Array], results: list[Array]) -> list[Array]:
+        depth = 1 + max((self._depths.get(id(x), 0) for x in operands), default=0)
+        if depth > _LONGEST_CHAIN and self.target.is_cpu:
+            results, depth = barrier(results), 0
+        self._depths.update(dict.fromkeys(map(id, results), depth))
+        return results
+
+    def results(self, equation: JaxprEqn, operands: list[Array]) -> Any:
+        name, has_parts = equation.primitive.name, takes_complex(equation)
+        if rule := self.rules.get(name):
+            return rule(equation, *operands)
+        if name in ("mul", "div", "sqrt") and not has_parts:
+            operands = [x.astype(FLOAT64) for x in operands]
+            return {"mul": lambda x, y: pin(x * y), "div": divide, "sqrt": square_root}[name](
+                *operands
+            )
+        if (formula := self.formula(equation)) is None:
+            return as_written(equation, *operands)
+        return self.run(trace_loosely(formula, operands), operands)[: len(equation.outvars)]
+
+    def formula(self, equation: JaxprEqn) -> Callable[..., Any] | None:
+        """The operation in simpler ones, unless it is exact as it is."""
+        name, has_parts = equation.primitive.name, takes_complex(equation)
+        if name in COPIES or (name in EXACT and not has_parts) or _is_exact_too(equation):
+            return None
+        if name == "dot_general":
+            return partial(sums.product_in_order, equation)
+        if name in functions.WHOLE and not has_parts:
+            return functions.WHOLE[name]
+        others = (
+            complex_formulas.FUNCTIONS if has_parts else real_formulas.FUNCTIONS | functions.OTHERS
+        )
+        if name in others:
+            return partial(_with_special_values, equation, others[name])
+        if name in FUNCTIONS:
+            return partial(self._by_pairs, equation)
+        formula = (_COMPLEX_FORMULAS if has_parts else REAL_FORMULAS).get(name)
+        result = equation.outvars[0].aval if equation.outvars else None
+        return formula and partial(formula, **equation.params, result=result, roundoff=2.0**-53)
+
+    def run(self, program: Program, operands: Sequence[Array]) -> list[Array]:
+        return Walker(self).run(program, operands)
+
+    def in_pairs(self, program: Program, operands: Sequence[Array]) -> list[Array]:
+        """A program's results, with its doubles carried in pairs."""
+        return self.run(trace(partial(self._in_pairs, program), *operands), operands)
+
+    def _by_pairs(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
+        return self._in_pairs(trace(partial(as_written, equation), *operands), *operands)
+
+    def _in_pairs(self, program: Program, *operands: Array) -> list[Array]:
+        with without_fma():
+            return FixedPairs(self.target).between_arrays(inlined(program), operands)
+
+
+def trace_loosely(formula: Callable[..., Any], operands: Sequence[Any]) -> Program:
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        return trace(formula, *operands)
+
+
+def _is_exact_too(equation: JaxprEqn) -> bool:
+    """A quotient or root of ours, a scatter that only sets, or the maxima that store a pair."""
+    params = equation.params
+    if equation.primitive.name == "reduce":
+        return all(e.primitive.name == "max" for e in params["jaxpr"].eqns)
+    return is_rounded_once(params.get("kernel")) or not params.get("update_jaxpr", True)
+
+
+def _with_special_values(equation: JaxprEqn, formula: Any, *operands: Array) -> Array:
+    """Inf, NaN and the sign of a zero come from the backend. The standard fixes those."""
+    y = formula(*operands)
+    (plain,) = as_it_is(lambda *xs: bind_again(equation, xs), *operands)
+
+    def chosen(y: Array, plain: Array) -> Array:
+        return jnp.where(jnp.isfinite(y) & ((y != 0) | (plain != 0)), y, plain)
+
+    if y.dtype.kind != "c":
+        return chosen(y, plain)
+    return lax.complex(chosen(y.real, plain.real), chosen(y.imag, plain.imag))
+
+
+def converted(equation: JaxprEqn, x: Array) -> Any:
+    """A cast that rounds once. XLA goes by way of float32, on some versions and devices."""
+    dtype = np.dtype(equation.params["new_dtype"])
+    is_long = is_double(x.dtype) or (x.dtype.kind in "iu" and x.dtype.itemsize >= 4)
+    if is_long and is_float(jax.ShapeDtypeStruct((), dtype)) and not is_double(dtype):
+        return convert(FLOAT64, equation, x)
+    return [pin(y) for y in bind_again(equation, [pin(x)])]

@@ -1,0 +1,140 @@
+"""Sums that are exact and rounded once, and reductions in a fixed order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.scaled_pairs.reductions import scatter_options, scattered
+from safenum._arithmetic.sums import digits
+from safenum._arithmetic.sums.contractions import Layout
+from safenum._arithmetic.sums.exact import exact_sum
+from safenum._compat.compiler import repeat
+from safenum._compat.sharding import zeros_like
+from safenum._numbers.scaled_pair import ScaledPair
+from safenum._tracing.arithmetic import Rule
+from safenum._tracing.dtypes import FLOAT64
+from safenum._tracing.target import Target
+
+_SIGNS = {"add": 1, "sub": -1}
+
+
+def exact_rules(target: Target) -> dict[str, Rule]:
+    rules: dict[str, Rule] = {
+        "reduce_sum": partial(_total, target),
+        "cumsum": _prefixes,
+        **{f"scatter{dash}{name}": _scattered for dash in "-_" for name in _SIGNS},
+        **dict.fromkeys(("psum", "psum2", "psum_invariant"), _across_devices),
+    }
+    return {name: partial(_by_parts, rule) for name, rule in rules.items()}
+
+
+def _by_parts(rule: Rule, equation: JaxprEqn, *operands: Array) -> Any:
+    if not any(map(jnp.iscomplexobj, operands)):
+        return rule(equation, *operands)
+    real, imag = (
+        rule(equation, *(part(x) if jnp.iscomplexobj(x) else x for x in operands))
+        for part in (lax.real, lax.imag)
+    )
+    return jax.tree.map(lax.complex, real, imag)
+
+
+def _rounded(x: Array, groups: digits.Groups) -> Array:
+    return exact_sum(ScaledPair.exactly(x, FLOAT64), groups).rounded(x.dtype)
+
+
+def _total(target: Target, equation: JaxprEqn, x: Array) -> Array:
+    axes = tuple(equation.params["axes"])
+    return _rounded(x, digits.along(axes, x.shape, target)) if 0 not in x.shape else x.sum(axes)
+
+
+def _prefixes(equation: JaxprEqn, x: Array) -> Array:
+    """All prefixes of a row share one grid of digits, so Inf and NaN are added apart."""
+    running = partial(lax.cumsum, axis=equation.params["axis"], reverse=equation.params["reverse"])
+
+    def largest(exponents: Array) -> Array:
+        return jnp.broadcast_to(exponents.max(equation.params["axis"], keepdims=True), x.shape)
+
+    if 0 in x.shape:
+        return x
+    groups = digits.Groups(running, largest, lambda y: y, x.shape[equation.params["axis"]])
+    special = running(jnp.where(jnp.isfinite(x), 0, x))
+    return jnp.where(special == 0, _rounded(jnp.where(jnp.isfinite(x), x, 0), groups), special)
+
+
+def _scattered(equation: JaxprEqn, start: Array, indices: Array, x: Array) -> Array:
+    """The elements of `start` are terms too."""
+    if 0 in (*start.shape, *x.shape):
+        return start
+    own = scattered(start.astype(FLOAT64), indices, x.astype(FLOAT64), scatter_options(equation))
+
+    def joined(start: Array, x: Array) -> Array:
+        return jnp.concatenate([start.ravel(), x.ravel()])
+
+    def gathered(of_updates: Any, combine: Any, z: Array) -> Array:
+        updates = of_updates(z[start.size :].reshape(x.shape))
+        return combine(z[: start.size].reshape(start.shape), updates)
+
+    total, largest = partial(gathered, own.total, lax.add), partial(gathered, own.largest, lax.max)
+    groups = digits.Groups(total, largest, lambda y: joined(y, own.spread(y)), own.size + 1)
+    return _rounded(joined(start, -x if equation.primitive.name.endswith("sub") else x), groups)
+
+
+def _across_devices(equation: JaxprEqn, *operands: Array) -> list[Array]:
+    """`vmap` turns the name of an axis into a number."""
+    axes, members = equation.params["axes"], equation.params.get("axis_index_groups")
+    own = [int(axis) for axis in axes if isinstance(axis, int | np.integer)]
+    total, largest = (
+        partial(op, axis_name=axes, axis_index_groups=members) for op in (lax.psum, lax.pmax)
+    )
+    groups = digits.Groups(total, largest, partial(jnp.expand_dims, axis=own), None)
+    return [
+        _rounded(x, groups) if jnp.issubdtype(x.dtype, jnp.floating) else total(x) for x in operands
+    ]
+
+
+def last_one_set(start: Array, indices: Array, x: Array, **params: Any) -> Array:
+    """A scatter that sets elements. Of several updates of one, the last counts."""
+    options = {name: params[name] for name in ("dimension_numbers", "mode")}
+    numbers = jnp.arange(x.size).reshape(x.shape)
+    last = lax.scatter_max(jnp.full_like(start, -1, numbers.dtype), indices, numbers, **options)
+    return jnp.where(last < 0, start, x.ravel()[last])
+
+
+def in_a_tree(
+    combine: Callable[..., Any], arrays: Sequence[Array], starts: Sequence[Any], axes: Sequence[int]
+) -> list[Array]:
+    """Neighbours are combined, then their results, and so on. So a padded end changes nothing."""
+    kept = [n for axis, n in enumerate(arrays[0].shape) if axis not in axes]
+    n = math.prod(arrays[0].shape[axis] for axis in axes)
+    xs = [jnp.moveaxis(x, tuple(axes), range(len(axes))).reshape(n, *kept) for x in arrays]
+    while n != 1:
+        padding = [(0, n % 2 if n else 2, 0)] + [(0, 0, 0)] * len(kept)
+        xs = [
+            lax.pad(x, jnp.asarray(start, x.dtype), padding)
+            for x, start in zip(xs, starts, strict=True)
+        ]
+        xs = jax.tree.leaves(combine(*(x[::2] for x in xs), *(x[1::2] for x in xs)))
+        n = len(xs[0])
+    return [x[0] for x in xs]
+
+
+def product_in_order(equation: JaxprEqn, a: Array, b: Array) -> Array:
+    """A `dot_general`, for the inside of a factorisation."""
+    layout = Layout(equation)
+    a, b = layout.as_rows(0, a)[:, :, None], layout.as_rows(1, b)[:, None]
+    if 1 in (a.shape[1], b.shape[2]):
+        return in_a_tree(lax.add, [a * b], [0], [3])[0].reshape(layout.result_shape)
+
+    def step(k: Array, total: Array) -> Array:
+        return total + a[..., k] * b[..., k]
+
+    return repeat(a.shape[3], step, zeros_like(a[..., 0] * b[..., 0])).reshape(layout.result_shape)

@@ -1,0 +1,170 @@
+"""Sealing a function's trace, and running it in the reproducible arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.pairs.arithmetic import sets_elements
+from safenum._arithmetic.reproducible.arithmetic import Reproducible, has_rule
+from safenum._arithmetic.reproducible.in_pairs import FixedPairs
+from safenum._arithmetic.reproducible.pinned import Pinned
+from safenum._compat.jaxprs import Program, called_program, inner_programs, opened, trace
+from safenum._compat.source import Frame, frames_of, own_tracebacks, place_of, site_of
+from safenum._compat.x64 import lower_with_x64
+from safenum._guards.debugging import is_float, show_nans
+from safenum._numbers.products import without_fma
+from safenum._programs.accurate import Widened, avals_in, repeated_callbacks
+from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
+from safenum._programs.constants import with_own_integers
+from safenum._programs.kinds import AS_WRITTEN, is_bound_to_a_type, is_effectful_callback
+from safenum._programs.widening import Widener, in_type
+from safenum._tracing.control_flow import FLOWS
+from safenum._tracing.sealed import Lowering, Traced, seal, sealed_p
+from safenum._tracing.target import Target
+from safenum._tracing.walk import Walker, implementation, needed
+
+_OF_THE_BACKEND = ("rng_bit_generator", "key<rbg>", "key<urbg>")  # whose bits depend on the device
+
+
+@own_tracebacks()
+def reproducibly(call: StaticArguments, arrays: Sequence[Any]) -> Outcome:
+    program, outcome = jax.make_jaxpr(on_arrays(call), return_shape=True)(*arrays)
+    tracers = [x for x in opened(program)[1] if isinstance(x, jax.core.Tracer)]
+    traced = Traced(name_of(call.filled(arrays)[0]), with_own_integers(program), Reproducing())
+    avals_in(traced.plain)  # which refuses Refs
+    _check(traced.plain)
+    return jax.tree.unflatten(
+        jax.tree.structure(outcome), show_nans(traced.bind(*tracers, *arrays))
+    )
+
+
+def _check(program: Program, around: Sequence[Frame] = ()) -> None:
+    for equation in needed(opened(program)[0]):
+        frames, name = [*frames_of(equation), *around], equation.primitive.name
+        if _is_written_off(equation) or (is_effectful_callback(equation) and not equation.outvars):
+            continue
+        avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+        inner = list(inner_programs(equation))
+        if equation.primitive is sealed_p:
+            inner, is_served = [equation.params["traced"].plain], True
+        elif name in FLOWS or called_program(equation) or has_rule(equation):
+            is_served = True
+        elif not any(map(is_float, avals)):
+            types = (str(getattr(aval, "dtype", "")) for aval in avals)
+            is_served = {name, *types}.isdisjoint(_OF_THE_BACKEND) and not is_bound_to_a_type(
+                equation
+            )
+        else:
+            inner = list(
+                filter(None, [not is_bound_to_a_type(equation) and implementation(equation)])
+            )
+            is_served = bool(inner)
+        if not is_served:
+            raise NotImplementedError(
+                f"safenum.reproducible: the bits of {name} at {place_of(frames)} are not ours to "
+                "fix. Wrap that call in safenum.as_written to let it through as it is."
+            )
+        for each in inner:
+            _check(each, frames)
+
+
+def _is_written_off(equation: JaxprEqn) -> bool:
+    """By the user. safenum marks its own exact work with a scope."""
+    return equation.params.get("name") == AS_WRITTEN
+
+
+@dataclass(frozen=True)
+class Reproducing(Lowering):
+    silent: frozenset[Frame | None] = frozenset()  # callbacks that another run of the program makes
+    is_in_pairs: bool = False  # whether the program is one that `FixedPairs` has traced
+
+    def lower(self, traced: Traced, target: Target, ctx: Any, operands: Sequence[Any]) -> Any:
+        if not target.has_float64:
+            raise ValueError(
+                f"safenum.reproducible: {traced} needs float64 for its sums and functions, which "
+                f"the platform {target.platform!r} lacks."
+            )
+        if not self.is_in_pairs:
+            _check(traced.plain)  # a derivative may bring other operations
+
+        @np.errstate(over="ignore")  # JAX rounds a constant on the host
+        def run(*operands: jax.Array) -> list[jax.Array]:
+            arithmetic = Pinned(target) if self.is_in_pairs else _OfPrograms(target, self.silent)
+            results = arithmetic.run(traced.plain, operands)
+            return list(map(_with_one_nan, map(in_type, results, traced.results)))
+
+        return lower_with_x64(True, run, ctx, operands)
+
+    def of_tangent(self, traced: Traced) -> Lowering:
+        return replace(self, silent=self.silent | repeated_callbacks(traced, "reproducible"))
+
+    def around(self, traced: Traced, fun: Callable[..., Any], *operands: Any) -> Any:
+        return seal(traced.name, self, fun, *operands)
+
+    def on_pairs(self, traced: Traced, target: Target, operands: Sequence[Any]) -> Any:
+        def run(*numbers: Any) -> list[Any]:
+            pairs = FixedPairs(target)
+            return list(map(pairs.carried, pairs.run(traced.plain, numbers)))
+
+        with without_fma():
+            return seal(traced.name, replace(self, is_in_pairs=True), run, *operands)
+
+
+def _with_one_nan(y: Any) -> Any:
+    """The sign and the payload of a NaN depend on the order of operands."""
+    if is_float(y) and y.dtype.kind == "c":
+        return jax.lax.complex(_with_one_nan(y.real), _with_one_nan(y.imag))
+    if not is_float(y) or y.dtype.itemsize == 1:
+        return y
+    bits = y.view(unsigned := f"uint{8 * y.dtype.itemsize}")
+    return jnp.where(jnp.isnan(y), np.array(np.nan, y.dtype).view(unsigned), bits).view(y.dtype)
+
+
+class _OfPrograms(Reproducible):
+    """It knows `as_written`, `accurate`, callbacks and the primitives of other libraries."""
+
+    def __init__(self, target: Target, silent: frozenset[Frame | None]) -> None:
+        super().__init__(target)
+        self.plainly = Widener(None, silent)
+
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> jax.Array:
+        return self.plainly.constant(value, dtype, user).array
+
+    def is_whole(self, equation: JaxprEqn) -> bool:
+        return _is_written_off(equation)
+
+    def apply(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+        operands = [
+            in_type(x, atom.aval) for x, atom in zip(operands, equation.invars, strict=True)
+        ]
+        if is_effectful_callback(equation) and site_of(equation) in self.plainly.silent:
+            return []
+        if equation.primitive is sealed_p:
+            return self._sealed(equation.params["traced"], operands)
+        if _is_written_off(equation):
+            return self.plainly.as_written(equation, operands)
+        if sets_elements(equation):  # of integers too
+            return self.results(equation, operands)
+        has_floats = any(is_float(atom.aval) for atom in (*equation.invars, *equation.outvars))
+        is_foreign = has_floats and not has_rule(equation) and not is_bound_to_a_type(equation)
+        if is_foreign and (program := implementation(equation)):
+            return self.run(program, operands)
+        return super().apply(walker, equation, operands)
+
+    def _sealed(self, traced: Traced, operands: list[Any]) -> list[Any]:
+        if not isinstance(lowering := traced.lowering, Widened):
+            return self.run(traced.plain, operands)
+        widener = replace(lowering.widener, silent=lowering.widener.silent | self.plainly.silent)
+        in_pairs = lowering.pairs == "always"
+        program = trace(
+            partial(replace(lowering, widener=widener).run, traced, in_pairs), *operands
+        )
+        return (self.inside.in_pairs if in_pairs else self.run)(program, operands)
