@@ -64,4 +64,4 @@ COMPARISONS = {
     },
 }
 
-Speed, Ratio, Compile, _ = suites("reproducible", COMPARISONS)
+Speed, Ratio, Compile, Error = suites("reproducible", COMPARISONS)

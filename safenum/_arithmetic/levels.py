@@ -23,6 +23,7 @@ from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
 from safenum._arithmetic.scaled_pairs.compensated import Compensated
 from safenum._arithmetic.scaled_pairs.last_steps import computes, is_one_step, last_steps
 from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions
+from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
 from safenum._compat.jaxprs import Program, opened, trace
 from safenum._tracing.dtypes import FLOAT32, is_double, with_parts, working_type
@@ -117,7 +118,7 @@ def correctly_rounded(
         program = program_of(kernel, operands, FLOAT32)
         steps = [e for e in operations(program) if computes(e)]
         if [e.primitive.name for e in steps] == ["dot_general"]:
-            rules = {"dot_general": lambda e, a, b: contracted(e, a, b, dtype)}
+            rules = {"dot_general": lambda e, a, b: contracted(Layout(e), a, b, dtype)}
             singles = [x.astype(with_parts(x.dtype, FLOAT32)) for x in operands]
             return Walker(AsWritten(rules)).run(program, singles)[0].astype(dtype)
     return SLICES(kernel, operands, dtype, target)

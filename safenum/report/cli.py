@@ -27,6 +27,7 @@ from safenum.report import (
     programs,
     reductions,
     rounding,
+    same_bits,
     samplers,
     timings,
     transforms,
@@ -42,6 +43,7 @@ FAMILIES = {
     "samplers": samplers.checks,
     "programs": programs.checks,
     "pairs": pairs.checks,
+    "reproducible": same_bits.checks,
     "probes": probes.checks,
 }
 JSON_FORMAT = 1

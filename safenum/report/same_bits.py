@@ -1,16 +1,18 @@
-"""Digests of a few results under `reproducible`. Every machine should print the same ones."""
+"""A few results under `reproducible`, beside the digests that every machine should give."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._compat.x64 import x64
+import safenum
+from safenum.report.check import Check, Measure
 
 
 def _layer(x: Any) -> Any:
@@ -41,9 +43,9 @@ PROGRAMS: dict[str, tuple[Callable[[Any], Any], Any]] = {
     "a chaotic orbit, float64": (_orbit, np.float64),
 }
 DIGESTS = {
-    "a layer, bfloat16": "",
-    "a spectrum, float32": "",
-    "a chaotic orbit, float64": "",
+    "a layer, bfloat16": "25f4f8880e04",
+    "a spectrum, float32": "d0d592e64ea0",
+    "a chaotic orbit, float64": "a0df831e6ad0",
 }
 
 
@@ -56,8 +58,17 @@ def operand(dtype: Any) -> np.ndarray:
     )
 
 
-def digest(name: str, wrap: Callable[..., Any]) -> str:
-    fun, dtype = PROGRAMS[name]
-    with x64(dtype == np.float64):
-        result = np.asarray(wrap(fun)(operand(dtype)))
-    return hashlib.sha256(result.astype("<f8").tobytes()).hexdigest()[:12]
+def digest(result: Any) -> str:
+    return hashlib.sha256(np.asarray(result).astype("<f8").tobytes()).hexdigest()[:12]
+
+
+_DIFFERS = Measure("differs", lambda actual, expected: float(digest(actual) != expected))
+
+
+def checks(_: np.random.Generator) -> Iterator[Check]:
+    for name, (fun, dtype) in PROGRAMS.items():
+        expected, ours = DIGESTS[name], safenum.reproducible(fun)
+        exact, is_double = partial(lambda known, _: known, expected), dtype == np.float64
+        yield Check(
+            f"{name}: {expected}", _DIFFERS, 0, (operand(dtype),), exact, fun, ours, is_double
+        )

@@ -13,10 +13,10 @@ import safenum
 from examples import same_bits, wave_solver
 from safenum import accurate, as_written, diagnose, reproducible
 from safenum._tracing.target import forms_for
-from safenum.report.same_bits import DIGESTS, PROGRAMS, digest
+from safenum.report.same_bits import DIGESTS, PROGRAMS, digest, operand
 from safenum.testing import assert_max_ulp, in_mpmath
 from tests.programs.test_state import Clock
-from tests.programs.transformations import TRANSFORMATIONS
+from tests.programs.transformations import TRANSFORMATIONS, in_shard_map
 from tests.support import (
     JAX_VERSION,
     assert_all_same,
@@ -26,6 +26,7 @@ from tests.support import (
     mesh,
     slow,
     standard_promotion,
+    x64,
 )
 
 pytestmark = pytest.mark.usefixtures("_as_users_write")
@@ -151,9 +152,7 @@ def test_sums_across_devices_and_explicit_sharding(rng):
     def in_shards(x):
         return lax.psum(x[:1], "d"), lax.pmax(x @ w, "d")
 
-    from tests.programs.transformations import in_shard_map
-
-    total, largest = reproducible(in_shard_map(in_shards, ()))(x[:8].repeat(1, 0))
+    total, largest = reproducible(in_shard_map(in_shards, ()))(x[:8])
     assert_same(total[0], reproducible(partial(jnp.sum, axis=0))(x[:8]))
     assert_same(largest[0], reproducible(lambda x: (x @ w).max(0))(x[:8]))
     if JAX_VERSION >= (0, 7):
@@ -250,4 +249,6 @@ def test_diagnose_takes_it():
 @pytest.mark.guard
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_every_version_gives_these_digests(name):
-    assert digest(name, reproducible) == DIGESTS[name]
+    fun, dtype = PROGRAMS[name]
+    with x64(dtype == np.float64):
+        assert digest(reproducible(fun)(operand(dtype))) == DIGESTS[name]

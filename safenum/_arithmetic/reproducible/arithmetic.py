@@ -32,6 +32,7 @@ from safenum._arithmetic.reproducible.pinned import (
     converted,
     trace_loosely,
 )
+from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import bind_again, likeness, trace
@@ -123,7 +124,7 @@ class Reproducible(Pinned):
             return [_narrowed(xs[0], jax.tree.leaves(converted(equation, xs[0]))[0])]
         if name == "dot_general":
             xs = [x if is_float(x) else x.astype(result.dtype) for x in xs]
-            return [flushed(contracted(equation, xs[0], xs[1], result.dtype))]
+            return [flushed(contracted(Layout(equation), xs[0], xs[1], result.dtype))]
         if name in self.sums:
             return list(map(flushed, jax.tree.leaves(self.sums[name](equation, *xs))))
         if name in _OF_SUMS:

@@ -18,7 +18,7 @@ from safenum._arithmetic.pairs.values import high_words, linear, parts
 from safenum._arithmetic.reproducible import functions
 from safenum._arithmetic.reproducible.formulas import IN_A_FIXED_ORDER, as_it_is
 from safenum._arithmetic.sums.contractions import Layout
-from safenum._arithmetic.sums.exact_products import by_slices, rounded_product
+from safenum._arithmetic.sums.exact_products import by_slices, of_doubles
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy import special
 from safenum._numbers.lazy.elementary import sin_and_cos_of_pi_times
@@ -36,7 +36,11 @@ class FixedPairs(Pairs):
         self.formulas, self.complex_formulas = (
             table | IN_A_FIXED_ORDER for table in (self.formulas, self.complex_formulas)
         )
-        self.rules = {**self.rules, "reduce_sum": linear(_total), "dot_general": _contracted}
+        self.rules = {
+            **self.rules,
+            "reduce_sum": linear(_total),
+            "dot_general": lambda equation, a, b: _contracted(Layout(equation), a, b),
+        }
 
     def with_special_values(self, equation: JaxprEqn, operands: Sequence[Any], y: Any) -> Any:
         (plain,) = as_it_is(partial(as_written, equation), *map(high_words, operands))
@@ -69,7 +73,7 @@ def _product(a: LazyPair, b: LazyPair) -> LazyPair:
     """Of rows. The high word is the exact value rounded, and the low word is the rest rounded."""
 
     def words(left: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
-        hi = rounded_product(left, right, FLOAT64)
+        hi = of_doubles(left, right, FLOAT64)
         return hi, jnp.where(jnp.isfinite(hi), by_slices(left, right, hi).rounded(FLOAT64), 0)
 
     x, y = jax.tree.leaves(a), jax.tree.leaves(b)
@@ -85,9 +89,7 @@ def _product(a: LazyPair, b: LazyPair) -> LazyPair:
     )
 
 
-def _contracted(equation: JaxprEqn, a: Any, b: Any) -> Any:
-    layout = Layout(equation)
-
+def _contracted(layout: Layout, a: Any, b: Any) -> Any:
     def product(a: LazyPair, b: LazyPair) -> LazyPair:
         if 0 in (*a.hi.shape, *b.hi.shape):
             return LazyPair(jnp.zeros(layout.result_shape))
@@ -101,7 +103,5 @@ def _contracted(equation: JaxprEqn, a: Any, b: Any) -> Any:
 def _total(equation: JaxprEqn, x: LazyPair) -> LazyPair:
     axes = list(equation.params["axes"])
     ones = jnp.ones([x.hi.shape[axis] for axis in axes])
-    (dot,) = jax.make_jaxpr(
-        partial(lax.dot_general, dimension_numbers=((axes, range(len(axes))), ((), ())))
-    )(x.hi, ones).eqns[-1:]
-    return _contracted(dot, x, LazyPair(ones))
+    layout = Layout.of(x.hi, ones, ((axes, range(len(axes))), ((), ())))
+    return _contracted(layout, x, LazyPair(ones))

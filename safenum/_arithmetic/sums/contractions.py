@@ -34,7 +34,7 @@ class Layout:
     def __init__(self, equation: JaxprEqn) -> None:
         atoms: list[Any] = [*equation.invars, *equation.outvars]
         *self.shapes, self.result_shape = (atom.aval.shape for atom in atoms)
-        contracted, batched = equation.params["dimension_numbers"]
+        contracted, batched = self.dimension_numbers = equation.params["dimension_numbers"]
         self.groups = [
             (b, [i for i in range(len(shape)) if i not in (*b, *c)], c)
             for shape, b, c in zip(self.shapes, batched, contracted, strict=True)
@@ -55,8 +55,14 @@ class Layout:
             self.labels.sort(key=lambda label: (_MATMUL_ORDER.index(label[0]), label[1]))
         self.summed = tuple(i for i, label in enumerate(self.labels) if label[0] == "summed")
 
-    def _row_shape(self, side: int) -> list[Any]:
-        return [math.prod(self.shapes[side][i] for i in axes) for axes in self.groups[side]]
+    @classmethod
+    def of(cls, a: jax.Array, b: jax.Array, dimension_numbers: Any) -> Layout:
+        program = jax.make_jaxpr(lambda a, b: lax.dot_general(a, b, dimension_numbers))(a, b)
+        return cls(program.eqns[-1])
+
+    def _row_shape(self, side: int, shape: Any = None) -> list[Any]:
+        shape = self.shapes[side] if shape is None else shape
+        return [math.prod(shape[i] for i in axes) for axes in self.groups[side]]
 
     def _labels(self, side: int) -> list[tuple[str, int]]:
         kinds = zip(("batch", f"free {side}", "summed"), self.groups[side], strict=True)
@@ -66,7 +72,7 @@ class Layout:
     def as_rows(self, side: int, x: jax.Array) -> jax.Array:
         """x[batch, row, k]."""
         order = [axis for axes in self.groups[side] for axis in axes]
-        return x.transpose(order).reshape(self._row_shape(side))
+        return x.transpose(order).reshape(self._row_shape(side, x.shape))
 
     def as_factor(self, side: int, x: jax.Array) -> jax.Array:
         """Shaped to broadcast against the other side, into terms to add along `summed`."""

@@ -1,10 +1,11 @@
-"""Correctly rounded products of matrices: of a[batch, i, k] with b[batch, j, k], over k.
+"""Correctly rounded products of matrices. *Rows* are a[batch, i, k] and b[batch, j, k].
 
 Such a result depends on no order of terms, so the backend's own float64 product may do the work.
 """
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -12,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.contractions import Layout
@@ -26,52 +26,64 @@ from safenum._numbers.scaling import Fields, exponent_of, fields_of, power_of_tw
 from safenum._numbers.two_sum import bare_two_sum
 from safenum._tracing.dtypes import FLOAT64
 
+_OF_ROWS = ((2,), (2,)), ((0,), (0,))
 _ROUNDOFF = 2.0**-53
 _FEWEST_ENTRIES = 2**12  # for which a second try at single entries is worth compiling
 _FAR = 300  # bits. What lies so far below a digit only breaks ties
 
 
-def contracted(equation: JaxprEqn, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
+def contracted(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     """A `dot_general` of floats. An exact zero is +0, and subnormals count."""
-    layout = Layout(equation)
     if 0 in (*a.shape, *b.shape):
         return jnp.zeros(layout.result_shape, dtype)
+    if dtype.kind != "c" and FLOAT64 not in (a.dtype, b.dtype, dtype):
+        return _of_narrow(layout, a, b, dtype).reshape(layout.result_shape)
     a, b = layout.as_rows(0, a), layout.as_rows(1, b)
     if dtype.kind != "c":
-        return rounded_product(a, b, dtype).reshape(layout.result_shape)
+        return of_doubles(a, b, dtype).reshape(layout.result_shape)
     left, real = jnp.concatenate([a.real, a.imag], 2), jnp.finfo(dtype).dtype
-    rights = (jnp.concatenate(parts, 2) for parts in ([b.real, -b.imag], [b.imag, b.real]))
-    parts = (rounded_product(left, right, real) for right in rights)
+    rights = [jnp.concatenate(parts, 2) for parts in ([b.real, -b.imag], [b.imag, b.real])]
+    of_rows = Layout.of(left, rights[0], _OF_ROWS)
+    parts = (contracted(of_rows, left, right, real) for right in rights)
     return lax.complex(*parts).reshape(layout.result_shape)
 
 
-def rounded_product(a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
-    """Up to 32 bits, a float64 product and a bound on its error settle nearly every entry."""
-    if FLOAT64 in (a.dtype, b.dtype, dtype):
-        signs = (jnp.where(jnp.isfinite(x), jnp.sign(x), x).astype(np.float32) for x in (a, b))
-        special = _dot(*signs).astype(dtype)
-        return jnp.where(jnp.isfinite(special), by_slices(a, b).rounded(dtype), special)
-    x, y = _widened(a), _widened(b)
-    (x_norms, x_units), (y_norms, y_units) = _sizes(a), _sizes(b)
-    norms, units = x_norms[..., None] * y_norms[:, None], x_units[..., None] * y_units[:, None]
+def of_doubles(a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Of rows. The signs of the finite entries are enough to say where Inf and NaN go."""
+    signs = (jnp.where(jnp.isfinite(x), jnp.sign(x), x).astype(np.float32) for x in (a, b))
+    special = _dot(*signs).astype(dtype)
+    return jnp.where(jnp.isfinite(special), by_slices(a, b).rounded(dtype), special)
+
+
+def _of_narrow(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
+    """A float64 product and a bound on its error settle nearly every entry."""
+    (a_norms, a_units), (b_norms, b_units) = _sizes(layout, 0, a), _sizes(layout, 1, b)
+    norms, units = a_norms * b_norms.swapaxes(1, 2), a_units * b_units.swapaxes(1, 2)
+    length = _length(math.prod(a.shape[axis] for axis in layout.groups[0][2]))
     # If every partial sum is a multiple of one unit and has few bits, none is rounded.
-    error = jnp.where(norms < 2.0**52 * units, 0, norms * (2 * _ROUNDOFF * _length(a)))
-    results, is_unsure = _nearest(_dot(x, y), error, dtype)
-    if isinstance(results.size, int) and results.size >= _FEWEST_ENTRIES:
-        results, is_unsure = _entry_by_entry(x, y, norms, results, is_unsure)
+    error = jnp.where(norms < 2.0**52 * units, 0, norms * (2 * _ROUNDOFF * length))
+    rough = _dot(_widened(a), _widened(b), layout.dimension_numbers).reshape(norms.shape)
+    first = _nearest(rough, error, dtype)
 
-    def exactly() -> jax.Array:
-        return jnp.where(is_unsure, by_slices(a, b).rounded(dtype), results)
+    def mended() -> jax.Array:
+        def exactly() -> jax.Array:
+            return jnp.where(is_unsure, by_slices(*rows).rounded(dtype), results)
 
-    return lax.cond(is_unsure.any(), exactly, lambda: results)
+        rows, (results, is_unsure) = (layout.as_rows(0, a), layout.as_rows(1, b)), first
+        if not isinstance(results.size, int) or results.size < _FEWEST_ENTRIES:
+            return exactly()
+        results, has_failed = _entry_by_entry(*rows, norms, results, is_unsure)
+        return lax.cond(has_failed, exactly, lambda: results)
+
+    return lax.cond(first[1].any(), mended, lambda: first[0])
 
 
-def _length(a: jax.Array) -> int:
-    return a.shape[2] if isinstance(a.shape[2], int) else 2**31
+def _length(k: Any) -> int:
+    return k if isinstance(k, int) else 2**31
 
 
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    return lax.dot_general(a, b, (((2,), (2,)), ((0,), (0,))), lax.Precision.HIGHEST)
+def _dot(a: jax.Array, b: jax.Array, dimension_numbers: Any = _OF_ROWS) -> jax.Array:
+    return lax.dot_general(a, b, dimension_numbers, lax.Precision.HIGHEST)
 
 
 def _widened(x: jax.Array) -> jax.Array:
@@ -86,7 +98,7 @@ def _widened(x: jax.Array) -> jax.Array:
     )
 
 
-def _sizes(a: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _sizes(layout: Layout, side: int, a: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each row's norm, and the greatest power of two of which all its entries are multiples."""
     x = abs(_widened(a))
     bits = to_bits(x)
@@ -99,18 +111,23 @@ def _sizes(a: jax.Array) -> tuple[jax.Array, jax.Array]:
     def reduce(words: Any, axes: tuple[int, ...]) -> Any:
         return lanes.reduced(words, (np.float64(0), np.float64(np.inf)), combine, axes)
 
-    squares, units = reduce(lanes.shortened((x * x, lowest), (2,), 8, reduce), (2,))
+    axes = tuple(layout.groups[side][2])
+    sums = reduce(lanes.shortened((x * x, lowest), axes, 8, reduce), axes)
+    squares, units = (layout.as_rows(side, lax.expand_dims(y, axes)) for y in sums)
     return jnp.sqrt(squares), units
 
 
-def _nearest(y: jax.Array, error: jax.Array, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
-    """`y` rounded, and whether a number within `error` of it could round otherwise."""
+def _nearest(
+    y: jax.Array, error: jax.Array, dtype: np.dtype, low: Any = 0
+) -> tuple[jax.Array, jax.Array]:
+    """`y` rounded, and whether a number within `error` of `y + low` could round otherwise."""
     info, size = jnp.finfo(dtype), abs(y)
     place = jnp.maximum(exponent_of(y), info.minexp) - info.nmant
     scale = power_of_two(-place, FLOAT64)
     whole = jnp.rint(size * scale)
-    # A quarter, since the spacing halves below a power of two.
-    margin = jnp.minimum(0.5 - abs(size * scale - whole), jnp.minimum(size * scale, 0.25))
+    rest = size * scale - whole
+    margin = (0.5 - abs(rest)) - jnp.where((rest < 0) == (y < 0), low, -low) * scale
+    margin = jnp.minimum(margin, jnp.minimum(size * scale, 0.24))  # the spacing may halve below
     is_unsure = (error * scale >= margin) & (error > 0) & jnp.isfinite(y)
     rounded = (whole * power_of_two(place, FLOAT64)).astype(dtype)
     if info.bits >= 16:  # from its bits, so that a subnormal is not flushed
@@ -120,9 +137,9 @@ def _nearest(y: jax.Array, error: jax.Array, dtype: np.dtype) -> tuple[jax.Array
 
 
 def _entry_by_entry(
-    x: jax.Array, y: jax.Array, norms: jax.Array, results: jax.Array, is_unsure: jax.Array
+    a: jax.Array, b: jax.Array, norms: jax.Array, results: jax.Array, is_unsure: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """A second try at the unsure entries, if they are few: one of each row at a time.
+    """A second try at the unsure entries, if they are few: one of each row at a time. It may fail.
 
     Each product is split on a grid, so that the heads add up exactly and the tails are tiny: the
     extraction of Rump, Ogita and Oishi, "Accurate floating-point summation" (2008).
@@ -139,22 +156,24 @@ def _entry_by_entry(
 
     def step(state: Any) -> Any:
         at, results, has_failed = state
-        terms = x * jnp.take_along_axis(y, at, 1, mode="clip")  # which are exact
+        terms = _widened(a) * _widened(
+            jnp.take_along_axis(b, at, 1, mode="clip")
+        )  # which are exact
         grid = power_of_two(
             exponent_of(jnp.take_along_axis(norms, at, 2, mode="clip")) + 3, FLOAT64
         )
         heads = pin(terms + grid) - grid
         words = heads, terms - heads, abs(terms - heads)
         head, tail, size = add(lanes.shortened(words, (2,), 8, add), (2,))
-        error = jnp.where(size == 0, 0, 2 * _ROUNDOFF * (abs(head) + _length(x) * size))
-        value, is_open = _nearest(head + tail, error, results.dtype)
+        total, error = sum_to_odd(head, tail), size * (4 * _ROUNDOFF * _length(a.shape[2]))
+        value, is_open = _nearest(total, error, results.dtype, (head - total) + tail)
         batch, row = (lax.broadcasted_iota(np.int32, value.shape, i) for i in (0, 1))
         results = results.at[batch, row, at[..., 0]].set(value, mode="drop", unique_indices=True)
         return following(at), results, has_failed | (is_open & (at[..., 0] < n)).any()
 
     start = following(jnp.int32(-1)), results, ~is_few
     _, results, has_failed = lax.while_loop(lambda s: (s[0] < n).any() & ~s[2], step, start)
-    return results, is_unsure & has_failed
+    return results, has_failed
 
 
 def by_slices(a: jax.Array, b: jax.Array, less: jax.Array | None = None) -> ScaledPair:
@@ -164,7 +183,7 @@ def by_slices(a: jax.Array, b: jax.Array, less: jax.Array | None = None) -> Scal
     and Rump, 2012). Those of one weight are a digit's column, and are added from the lowest up, with
     a carry. `less` is subtracted: it must be that product, rounded.
     """
-    length_bits = (_length(a) - 1).bit_length()
+    length_bits = (_length(a.shape[2]) - 1).bit_length()
     width = (53 - length_bits) // 2
     (a_top, a_count), (b_top, b_count) = _slices(a, width), _slices(b, width)
     top, last = a_top + b_top.swapaxes(1, 2), a_count + b_count - 2
