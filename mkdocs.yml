@@ -14,6 +14,7 @@ nav:
   - pairs.md
   - accurate-recipes.md
   - diagnose.md
+  - reproducible.md
   - examples.md
   - Families:
       - transforms.md

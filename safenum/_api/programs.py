@@ -86,7 +86,8 @@ def reproducible(fun: Callable[P, R]) -> Callable[P, R]:
 def as_written(fun: Callable[P, R]) -> Callable[P, R]:
     """`fun`, which `accurate`, `diagnose` and `reproducible` leave as it is.
 
-    Its arguments are rounded to the types that it was written in. Elsewhere it is `fun`, compiled as by `jit`.
+    Its arguments are rounded to the types that it was written in. Elsewhere it is `fun`, compiled
+    as by `jit`.
 
     Examples:
         >>> import jax.numpy as jnp, safenum

@@ -107,10 +107,10 @@ def lazy_pairs(
     return in_pairs(inlined(program_for_pairs(kernel, dtype, operands)), operands, target)[0]
 
 
-def correctly_rounded(
+def nearest(
     kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
 ) -> jax.Array:
-    """One product of matrices of up to 32 bits. Anything else goes by `SLICES`."""
+    """One product of matrices of up to 32 bits, correctly rounded. Others go by `SLICES`."""
     types = dtype, *(x.dtype for x in operands)
     if target.has_float64 and all(
         jnp.issubdtype(t, jnp.inexact) and not is_double(t) for t in types
@@ -131,8 +131,8 @@ SLICES, COMPENSATED = TwiceAsWide("twice by slices"), TwiceAsWide("twice", Compe
 
 # fmt: off
 SUM: Row                   = {"fast": WORKING, "high": TWICE,              "highest": EXACT}
-MATRIX_PRODUCT: Row        = {"fast": WORKING, "high": EXTRA_BITS,         "highest": correctly_rounded}
-MATRIX_PRODUCT_16_BIT: Row = {"fast": WORKING, "high": WORKING,            "highest": correctly_rounded}
+MATRIX_PRODUCT: Row        = {"fast": WORKING, "high": EXTRA_BITS,         "highest": nearest}
+MATRIX_PRODUCT_16_BIT: Row = {"fast": WORKING, "high": WORKING,            "highest": nearest}
 RESIDUAL: Row              = {"fast": WORKING, "high": TWICE,              "highest": SLICES}
 ROUNDED_ONCE: Row          = {"fast": WORKING, "high": TWICE,              "highest": TWICE}
 POLYNOMIAL: Row            = {"fast": WORKING, "high": COMPENSATED,        "highest": COMPENSATED}

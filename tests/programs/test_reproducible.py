@@ -150,11 +150,11 @@ def test_sums_across_devices_and_explicit_sharding(rng):
         return jnp.tanh(x @ w).sum(0), x.sum()
 
     def in_shards(x):
-        return lax.psum(x[:1], "d"), lax.pmax(x @ w, "d")
+        return lax.psum(x[:1], "d"), lax.psum(x @ w, "d")
 
-    total, largest = reproducible(in_shard_map(in_shards, ()))(x[:8])
+    total, of_products = reproducible(in_shard_map(in_shards, ()))(x[:8])
     assert_same(total[0], reproducible(partial(jnp.sum, axis=0))(x[:8]))
-    assert_same(largest[0], reproducible(lambda x: (x @ w).max(0))(x[:8]))
+    assert_same(of_products[0], reproducible(lambda x: (x @ w).sum(0))(x[:8]))
     if JAX_VERSION >= (0, 7):
         with jax.set_mesh(mesh(explicit=True)):
             split = jax.tree.map(
@@ -244,6 +244,14 @@ def test_a_derivative_is_checked_too_and_so_is_the_platform():
 @pytest.mark.slow
 def test_diagnose_takes_it():
     assert diagnose(reproducible(lambda x: 1 - jnp.cos(x)))(np.float32(1e-3)).error > 0.01
+
+
+@pytest.mark.guard
+def test_nothing_is_fused_inside_functions(x64_on, rng):
+    z = draw(rng, (99, 2), "complex128")
+    a, b = z.T
+    product = (a.real * b.real - a.imag * b.imag) + 1j * (a.real * b.imag + a.imag * b.real)
+    assert_same(reproducible(partial(jnp.prod, axis=1))(z), product)
 
 
 @pytest.mark.guard

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from safenum import accurate, diagnose
+from safenum import accurate, diagnose, reproducible
 from safenum.testing import in_mpmath
 from tests.contract import ROWS
 from tests.programs.jax_calls import (
@@ -45,6 +45,8 @@ COSTLY = re.compile(
 )
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
 FREE_SIGNS = re.compile(r"\.(eigh|svd|eigh_tridiagonal)$")
+NOT_REPRODUCIBLE = [*WITHOUT_RULES, "tridiagonal_solve", "rng_uniform", "rng_bit_generator"]
+NOT_REPRODUCIBLE += ["random_gamma", "random_poisson"]
 OUT_OF_DOMAIN = "its x64 value is not finite, so the call needs other operands"
 
 
@@ -217,6 +219,36 @@ def crashes(calls, dtype):
 @pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 8))
 def test_diagnose_runs_each_function_and_its_gradient(names, dtype):
     assert_none(crashes(calls_of(names), dtype))
+
+
+def not_reproduced(calls, dtype):
+    """What is wrong with each function whose value or gradient is far from JAX's."""
+    found = {}
+    for name, (fun, operands) in calls.items():
+        if FREE_SIGNS.search(name):
+            fun = partial(lambda f, *xs: jax.tree.map(jnp.square, f(*xs)), fun)
+        operands = {name: [x.astype(dtype) for x in operands]}
+        both = with_gradient(together({name: (fun, operands[name])}))
+        try:
+            ours = jax.jit(reproducible(both), compiler_options=QUICKLY)(operands)
+        except Exception as error:
+            if not re.search(f"bits of ({'|'.join(NOT_REPRODUCIBLE)}) at", str(error)):
+                found[name] = f"{error!r:.400}"
+            continue
+        plain = jax.jit(both, compiler_options=QUICKLY)(operands)
+        for got, want in zip(*map(jax.tree.leaves, (ours, plain)), strict=True):
+            if got.dtype != jax.dtypes.float0:
+                got, want = (np.asarray(y).astype(complex) for y in (got, want))
+                scale = 1e-3 * (1 + np.max(abs(want), initial=0, where=np.isfinite(want)))
+                if not np.allclose(got, want, 0, scale, equal_nan=True):
+                    found[name] = "it is far from JAX's"
+    return found
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 8))
+def test_reproducible_serves_or_refuses_each_function_and_its_gradient(names, dtype):
+    assert_none(not_reproduced(calls_of(names), dtype))
 
 
 def in_pairs(calls, word):

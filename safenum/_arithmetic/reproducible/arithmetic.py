@@ -47,8 +47,8 @@ _BASIC = ("add", "add_any", "sub", "mul", "div", "sqrt", "square")
 _ELEMENTWISE = {*FUNCTIONS, *real_formulas.FUNCTIONS, *complex_formulas.FUNCTIONS, *_BASIC}
 _ELEMENTWISE |= {"integer_pow", "one_minus_square", "fma", "fmuladd", "polynomial"}
 # Their formulas run in the types that are written, since they only move terms to one sum.
-_OF_SUMS = ("conv_general_dilated", "reduce_window_sum", "reduce_window", "reduce", "scatter")
-_OF_SUMS += ("select_and_gather_add", "select_and_scatter_add", "reduce_scatter")  # type: ignore[assignment]
+_OF_SUMS = {"conv_general_dilated", "reduce_window_sum", "reduce_window", "reduce", "scatter"}
+_OF_SUMS |= {"select_and_gather_add", "select_and_scatter_add", "reduce_scatter"}
 _FROM_THE_BACKEND = ("tridiagonal_solve",)
 
 
@@ -69,7 +69,7 @@ def flushed(x: Array, is_zero: Any = False, is_negative: Any = None) -> Array:
 
 def has_rule(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
-    known = COPIES, EXACT, _ELEMENTWISE, REAL_FORMULAS, Reproducible.SUMS
+    known = COPIES, EXACT, _ELEMENTWISE, REAL_FORMULAS, sums.EXACT_SUMS
     is_known = any(name in names for names in known) and name not in _FROM_THE_BACKEND
     return is_known or name in ("dot_general", "convert_element_type", "safenum_kernel")
 
@@ -77,11 +77,9 @@ def has_rule(equation: JaxprEqn) -> bool:
 class Reproducible(Pinned):
     """An operation that `has_rule` refuses is JAX's own here. Walk it with x64 on."""
 
-    SUMS = tuple(sums.exact_rules(Target("cpu", True)))
-
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.inside, self.sums = Pinned(target), sums.exact_rules(target)
+        self.inside, self.compiled = Pinned(target), dict[Any, Any]()
 
     def results(self, equation: JaxprEqn, operands: list[Array]) -> Any:
         name = equation.primitive.name
@@ -121,12 +119,12 @@ class Reproducible(Pinned):
             )
             return [flushed(y, False, jnp.array(False)) if name in EXTREMES else y for y in results]
         if name == "convert_element_type":
-            return [_narrowed(xs[0], jax.tree.leaves(converted(equation, xs[0]))[0])]
+            return [_cast(xs[0], result.dtype)]
         if name == "dot_general":
             xs = [x if is_float(x) else x.astype(result.dtype) for x in xs]
             return [flushed(contracted(Layout(equation), xs[0], xs[1], result.dtype))]
-        if name in self.sums:
-            return list(map(flushed, jax.tree.leaves(self.sums[name](equation, *xs))))
+        if name in sums.EXACT_SUMS:
+            return list(map(flushed, jax.tree.leaves(sums.exactly(self.target, equation, *xs))))
         if name in _OF_SUMS:
             return self._in_its_own_types(equation, xs)
         return self._in_wider_types(equation, barrier(xs) if is_double(result.dtype) else xs)
@@ -144,7 +142,7 @@ class Reproducible(Pinned):
         params, avals = equation.params, list[Any](y.aval for y in equation.outvars)
         if equation.primitive.name == "safenum_kernel":
             program = program_for_pairs(params["kernel"], params["dtype"], xs)
-            is_exact = params["level"] in (levels.EXACT, levels.correctly_rounded)
+            is_exact = params["level"] in (levels.EXACT, levels.nearest)
             if is_exact or (is_double(params["dtype"]) and params["level"] is not levels.WORKING):
                 return list(map(flushed, self.inside.in_pairs(program, xs)))
             return self.run(program, xs)
@@ -154,7 +152,7 @@ class Reproducible(Pinned):
         program = trace(partial(as_written, equation), *wide)
         in_pairs = equation.primitive.name in _ELEMENTWISE and is_double(avals[0].dtype)
         results = (self.inside.in_pairs if in_pairs else self.inside.run)(program, wide)
-        return [_narrowed(y, _cast(y, aval.dtype)) for y, aval in zip(results, avals, strict=True)]
+        return [_cast(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
 
 
 def _basic(name: str, dtype: np.dtype, operands: Sequence[Array]) -> Array:
@@ -175,21 +173,15 @@ def _basic(name: str, dtype: np.dtype, operands: Sequence[Array]) -> Array:
     return cast(z, dtype)
 
 
-def _cast(y: Array, dtype: np.dtype) -> Array:
-    (equation,) = jax.make_jaxpr(partial(lax.convert_element_type, new_dtype=dtype))(y).eqns or [
-        None
-    ]
-    return y if y.dtype == dtype else jax.tree.leaves(converted(equation, y))[0]
-
-
-def _narrowed(x: Array, y: Array) -> Array:
-    """`y`, which was cast from `x`. It is 0 if `x` was below the normal numbers of its type."""
-    if not (is_float(x) and is_float(y)) or y.dtype.itemsize == 1 or y.dtype == np.float16:
+def _cast(x: Array, dtype: np.dtype) -> Array:
+    """It gives 0 for what is below the normal numbers of `dtype`."""
+    if x.dtype.kind == dtype.kind == "c":
+        return lax.complex(*(_cast(part, jnp.finfo(dtype).dtype) for part in (x.real, x.imag)))
+    y = converted(x, dtype)
+    if not (is_float(x) and is_float(y)) or dtype.itemsize == 1 or dtype == np.float16:
         return y
-    if y.dtype.kind == "c":
-        return lax.complex(_narrowed(x.real, y.real), _narrowed(x.imag, y.imag))
-    is_wider = jnp.finfo(x.dtype).bits > jnp.finfo(y.dtype).bits
-    return flushed(y, is_wider and abs(x.real) < float(jnp.finfo(y.dtype).tiny))
+    is_wider = jnp.finfo(x.dtype).bits > jnp.finfo(dtype).bits
+    return flushed(y, is_wider and abs(x.real) < float(jnp.finfo(dtype).tiny))
 
 
 def _set(equation: JaxprEqn, start: Array, indices: Array, x: Array) -> Array:

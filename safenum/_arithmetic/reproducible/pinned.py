@@ -1,4 +1,4 @@
-"""Doubles whose every step happens as it is written. Longer operations are formulas of such steps."""
+"""Doubles whose every step happens as written. Longer operations are formulas of such steps."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from safenum._arithmetic.formulas import complex as complex_formulas, real as re
 from safenum._arithmetic.formulas.marks import inlined
 from safenum._arithmetic.native.arithmetic import AsWritten, as_written
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
-from safenum._arithmetic.pairs.elementwise import MOVES, convert
+from safenum._arithmetic.pairs.elementwise import MOVES, rounded
 from safenum._arithmetic.pairs.functions import FUNCTIONS
-from safenum._arithmetic.pairs.values import takes_complex
+from safenum._arithmetic.pairs.values import lifted, parts, takes_complex
 from safenum._arithmetic.reproducible import functions, sums
 from safenum._arithmetic.reproducible.formulas import IN_A_FIXED_ORDER, as_it_is, is_as_it_is
 from safenum._arithmetic.reproducible.fourier import fft
@@ -63,7 +63,7 @@ def _sum(operation: Callable[..., Array], _: JaxprEqn, x: Array, y: Array) -> Ar
     return pin(operation(x, y)) if REASSOCIATES else operation(x, y)
 
 
-def _complex_product(z: Array, w: Array) -> Array:
+def _complex_product(z: Array, w: Array, **_: Any) -> Array:
     return lax.complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
 
 
@@ -74,6 +74,7 @@ def _power(x: Array, *, y: int, **_: Any) -> Array:
     return root * root * x if y % 2 else root * root
 
 
+_ROUNDED: dict[str, Any] = {"mul": lambda x, y: pin(x * y), "div": divide, "sqrt": square_root}
 _STEPS: dict[str, Any] = {
     "square": lambda x, **_: x * x,
     "integer_pow": _power,
@@ -84,7 +85,7 @@ _STEPS: dict[str, Any] = {
     **IN_A_FIXED_ORDER,
 }
 REAL_FORMULAS: dict[str, Any] = FORMULAS | _STEPS
-_COMPLEX_FORMULAS = COMPLEX_FORMULAS | _STEPS | {"mul": lambda z, w, **_: _complex_product(z, w)}
+_COMPLEX_FORMULAS = COMPLEX_FORMULAS | _STEPS | {"mul": _complex_product}
 
 
 class Pinned(AsWritten):
@@ -93,15 +94,14 @@ class Pinned(AsWritten):
     unroll = 1
 
     def __init__(self, target: Target) -> None:
-        exact = sums.exact_rules(target)
         rules: dict[str, Rule] = {
-            **{name: rule for name, rule in exact.items() if name != "reduce_sum"},
+            **dict.fromkeys(sums.EXACT_SUMS.keys() - {"reduce_sum"}, partial(sums.exactly, target)),
             **dict.fromkeys(("add", "add_any"), partial(_sum, lax.add)),
             "sub": partial(_sum, lax.sub),
-            "convert_element_type": converted,
+            "convert_element_type": lambda e, x: converted(x, e.params["new_dtype"]),
         }
         super().__init__(rules)
-        self.target, self.compiled = target, dict[Any, Any]()
+        self.target = target
         self._depths: dict[int, int] = {}
 
     def is_whole(self, equation: JaxprEqn) -> bool:
@@ -131,11 +131,8 @@ class Pinned(AsWritten):
         name, has_parts = equation.primitive.name, takes_complex(equation)
         if rule := self.rules.get(name):
             return rule(equation, *operands)
-        if name in ("mul", "div", "sqrt") and not has_parts:
-            operands = [x.astype(FLOAT64) for x in operands]
-            return {"mul": lambda x, y: pin(x * y), "div": divide, "sqrt": square_root}[name](
-                *operands
-            )
+        if name in _ROUNDED and not has_parts:
+            return _ROUNDED[name](*(x.astype(FLOAT64) for x in operands))
         if (formula := self.formula(equation)) is None:
             return as_written(equation, *operands)
         return self.run(trace_loosely(formula, operands), operands)[: len(equation.outvars)]
@@ -201,10 +198,11 @@ def _with_special_values(equation: JaxprEqn, formula: Any, *operands: Array) -> 
     return lax.complex(chosen(y.real, plain.real), chosen(y.imag, plain.imag))
 
 
-def converted(equation: JaxprEqn, x: Array) -> Any:
+def converted(x: Array, dtype: np.dtype) -> Array:
     """A cast that rounds once. XLA goes by way of float32, on some versions and devices."""
-    dtype = np.dtype(equation.params["new_dtype"])
+    x = x if dtype.kind in "cb" else jnp.real(x)
     is_long = is_double(x.dtype) or (x.dtype.kind in "iu" and x.dtype.itemsize >= 4)
-    if is_long and is_float(jax.ShapeDtypeStruct((), dtype)) and not is_double(dtype):
-        return convert(FLOAT64, equation, x)
-    return [pin(y) for y in bind_again(equation, [pin(x)])]
+    if not is_long or is_double(dtype) or not jnp.issubdtype(dtype, jnp.inexact):
+        return pin(pin(x).astype(dtype))
+    number = lifted(x, FLOAT64)
+    return rounded(parts(number) if dtype.kind == "c" else number, dtype)

@@ -24,20 +24,10 @@ from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.target import Target
 
-_SIGNS = {"add": 1, "sub": -1}
 
-
-def exact_rules(target: Target) -> dict[str, Rule]:
-    rules: dict[str, Rule] = {
-        "reduce_sum": partial(_total, target),
-        "cumsum": _prefixes,
-        **{f"scatter{dash}{name}": _scattered for dash in "-_" for name in _SIGNS},
-        **dict.fromkeys(("psum", "psum2", "psum_invariant"), _across_devices),
-    }
-    return {name: partial(_by_parts, rule) for name, rule in rules.items()}
-
-
-def _by_parts(rule: Rule, equation: JaxprEqn, *operands: Array) -> Any:
+def exactly(target: Target, equation: JaxprEqn, *operands: Array) -> Any:
+    """One of the `EXACT_SUMS`, of real or complex numbers."""
+    rule = partial(EXACT_SUMS[equation.primitive.name], target)
     if not any(map(jnp.iscomplexobj, operands)):
         return rule(equation, *operands)
     real, imag = (
@@ -56,7 +46,7 @@ def _total(target: Target, equation: JaxprEqn, x: Array) -> Array:
     return _rounded(x, digits.along(axes, x.shape, target)) if 0 not in x.shape else x.sum(axes)
 
 
-def _prefixes(equation: JaxprEqn, x: Array) -> Array:
+def _prefixes(_: Target, equation: JaxprEqn, x: Array) -> Array:
     """All prefixes of a row share one grid of digits, so Inf and NaN are added apart."""
     running = partial(lax.cumsum, axis=equation.params["axis"], reverse=equation.params["reverse"])
 
@@ -70,7 +60,7 @@ def _prefixes(equation: JaxprEqn, x: Array) -> Array:
     return jnp.where(special == 0, _rounded(jnp.where(jnp.isfinite(x), x, 0), groups), special)
 
 
-def _scattered(equation: JaxprEqn, start: Array, indices: Array, x: Array) -> Array:
+def _scattered(_: Target, equation: JaxprEqn, start: Array, indices: Array, x: Array) -> Array:
     """The elements of `start` are terms too."""
     if 0 in (*start.shape, *x.shape):
         return start
@@ -88,7 +78,7 @@ def _scattered(equation: JaxprEqn, start: Array, indices: Array, x: Array) -> Ar
     return _rounded(joined(start, -x if equation.primitive.name.endswith("sub") else x), groups)
 
 
-def _across_devices(equation: JaxprEqn, *operands: Array) -> list[Array]:
+def _across_devices(_: Target, equation: JaxprEqn, *operands: Array) -> list[Array]:
     """`vmap` turns the name of an axis into a number."""
     axes, members = equation.params["axes"], equation.params.get("axis_index_groups")
     own = [int(axis) for axis in axes if isinstance(axis, int | np.integer)]
@@ -99,6 +89,14 @@ def _across_devices(equation: JaxprEqn, *operands: Array) -> list[Array]:
     return [
         _rounded(x, groups) if jnp.issubdtype(x.dtype, jnp.floating) else total(x) for x in operands
     ]
+
+
+EXACT_SUMS: dict[str, Rule] = {
+    "reduce_sum": _total,
+    "cumsum": _prefixes,
+    **{f"scatter{dash}{name}": _scattered for dash in "-_" for name in ("add", "sub")},
+    **dict.fromkeys(("psum", "psum2", "psum_invariant"), _across_devices),
+}
 
 
 def last_one_set(start: Array, indices: Array, x: Array, **params: Any) -> Array:

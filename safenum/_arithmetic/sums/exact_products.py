@@ -180,8 +180,8 @@ def by_slices(a: jax.Array, b: jax.Array, less: jax.Array | None = None) -> Scal
     """A pair that rounds as the exact product of the finite entries does, into any format.
 
     The rows are cut into slices of so few bits that their products are exact (Ozaki, Ogita, Oishi
-    and Rump, 2012). Those of one weight are a digit's column, and are added from the lowest up, with
-    a carry. `less` is subtracted: it must be that product, rounded.
+    and Rump, 2012). Those of one weight are a digit's column, and are added from the lowest up,
+    with a carry. `less` is subtracted: it must be that product, rounded.
     """
     length_bits = (_length(a.shape[2]) - 1).bit_length()
     width = (53 - length_bits) // 2

@@ -172,7 +172,7 @@ class _Both(Arithmetic[_Value]):
             clean = noisy = list(map(shadow.lift, narrow))
         else:
             clean, noisy = self._if_live(equation, lambda x: shadow.wide(equation, x, narrow), wide)
-        narrow, noisy = (site.cut(x) if site else x for x in (narrow, noisy))
+        narrow, noisy = (site.cut(narrow), site.cut(noisy)) if site else (narrow, noisy)
         if only_moves(equation) or site.name in _PASS_ERRORS_ON:
             return self._moved(equation, operands, list(map(_Value.of, narrow, noisy)))
         kept = Kept(
