@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,7 +25,7 @@ from safenum._numbers.products import without_fma
 from safenum._programs.accurate import Widened, avals_in, repeated_callbacks
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
 from safenum._programs.constants import with_own_integers
-from safenum._programs.kinds import AS_WRITTEN, is_bound_to_a_type, is_effectful_callback
+from safenum._programs.kinds import AS_WRITTEN, CALLBACKS, is_bound_to_a_type, is_effectful_callback
 from safenum._programs.widening import Widener, in_type
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.sealed import Lowering, Traced, seal, sealed_p
@@ -49,7 +50,7 @@ def reproducibly(call: StaticArguments, arrays: Sequence[Any]) -> Outcome:
 def _check(program: Program, around: Sequence[Frame] = ()) -> None:
     for equation in needed(opened(program)[0]):
         frames, name = [*frames_of(equation), *around], equation.primitive.name
-        if _is_written_off(equation) or (is_effectful_callback(equation) and not equation.outvars):
+        if _is_written_off(equation) or _changes_no_result(equation):
             continue
         avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
         inner = list(inner_programs(equation))
@@ -74,6 +75,14 @@ def _check(program: Program, around: Sequence[Frame] = ()) -> None:
             )
         for each in inner:
             _check(each, frames)
+
+
+def _changes_no_result(equation: JaxprEqn) -> bool:
+    """Whether it is a callback that only prints, or one by which Equinox raises an error."""
+    if equation.primitive.name not in CALLBACKS:
+        return False
+    site = site_of(equation)
+    return not equation.outvars or bool(site and Path(site.file).match("equinox/_errors.py"))
 
 
 def _is_written_off(equation: JaxprEqn) -> bool:

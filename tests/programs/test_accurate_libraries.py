@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from safenum import accurate, diagnose
+from safenum import accurate, diagnose, reproducible
 from safenum.testing import in_mpmath, normwise_error
 from tests.programs.twins import assert_rounded_once, in_float64, roundoffs
 from tests.programs.words import BITS, pairs_of
@@ -135,3 +135,11 @@ def test_diagnose_on_a_thousand_stiff_steps():
     assert report.error < 1e-4
     assert report.findings
     assert not any("slice" in f.operation for f in [*report.findings, *report.table()])
+
+
+def test_reproducible_lets_equinoxs_checks_through():
+    eqx = pytest.importorskip("equinox")
+    checked = reproducible(lambda x: eqx.error_if(x, x < 0, "negative") * 2)
+    assert checked(np.float32(1)) == 2
+    with pytest.raises(Exception, match="negative"):
+        jax.block_until_ready(checked(np.float32(-1)))

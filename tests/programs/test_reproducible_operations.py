@@ -12,7 +12,15 @@ from jax import lax
 import safenum
 from safenum import reproducible
 from safenum.testing import assert_max_ulp, in_mpmath, normwise_error
-from tests.support import FLOATS, any_floats, assert_same, draw, slow, standard_promotion
+from tests.support import (
+    FLOATS,
+    any_floats,
+    assert_all_same,
+    assert_same,
+    draw,
+    slow,
+    standard_promotion,
+)
 
 pytestmark = pytest.mark.usefixtures("_as_users_write")
 DTYPES = ["float32", *slow("bfloat16", "float16", "float64")]
@@ -77,6 +85,20 @@ def test_arithmetic_is_ieees_with_subnormals_as_zeros(dtype, rng):
             operation, [x, y], np.where(is_low, np.copysign(0, result).astype(dtype), result)
         )
     assert_whatever_is_constant(jnp.sqrt, [x], np.sqrt(a.astype(float)).astype(dtype))
+
+
+@pytest.mark.guard
+def test_subnormals_are_zeros_in_constants_that_the_compiler_folds():
+    tiny = np.finfo("f4").tiny
+
+    def fun():
+        return (
+            jnp.float32(tiny / 2) * 4,
+            jnp.float32(tiny / 2) > 0,
+            jnp.float32(tiny * (2 - 2**-23)) / 2,
+        )
+
+    assert_all_same(reproducible(fun)(), (np.float32(0), False, np.float32(0)))
 
 
 @pytest.mark.guard

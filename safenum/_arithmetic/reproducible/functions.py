@@ -24,12 +24,13 @@ from safenum._numbers.tables import precise
 from safenum._tracing.dtypes import FLOAT64
 
 _CHUNK_BITS, _CHUNKS = 26, 6
+_LN2 = float.fromhex("0x1.62e42fefa39efp-1")  # the host's logarithm need not be correctly rounded
 
 
 def _split_exp(x: Array) -> tuple[Array, Array]:
     """n and e such that exp(x) = 2^n (1 + e), as in `elementary`."""
     x = jnp.clip(x, -750, 750)
-    n, first = jnp.rint(x * (1 / math.log(2))), float(split(np.array(math.log(2)), 12)[0])
+    n, first = jnp.rint(x * (1 / _LN2)), float(split(np.array(_LN2), 12)[0])
     r = (x - n * first) - n * words_of(precise().ln2 - first, FLOAT64, 1)[0]
     return n.astype(np.int32), r + r * r * elementary.EXP.plainly(r)
 
@@ -53,7 +54,7 @@ def _log(x: Array, less_one: Array | None = None) -> Array:
     k = (to_bits(x).astype(np.int64) - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
     m = lax.bitcast_convert_type(to_bits(x).astype(np.int64) - (k << 52), FLOAT64)
     s = (m - 1 if less_one is None else jnp.where(k == 0, less_one, m - 1)) / (m + 1)
-    y = k.astype(FLOAT64) * math.log(2) + 2 * (s + s * (s * s) * elementary.ATANH.plainly(s * s))
+    y = k.astype(FLOAT64) * _LN2 + 2 * (s + s * (s * s) * elementary.ATANH.plainly(s * s))
     edge = jnp.where(x == 0, -np.inf, jnp.where(x > 0, np.inf, np.nan))
     return jnp.where((x > 0) & (x < np.inf), y, edge)
 
@@ -83,15 +84,21 @@ def half_turns(x: Array) -> LazyPair:
 
 
 def _sine(x: Array, quarters: int = 0) -> Array:
-    turns = half_turns(x)
+    return jnp.where((x == 0) & (quarters == 0), x, _sine_of_pi_times(half_turns(x), quarters))
+
+
+def _sine_of_pi_times(turns: LazyPair, quarters: int = 0) -> Array:
     n = jnp.rint(2 * turns.hi)
-    r, n = ((turns.hi - n * 0.5) + turns.lo) * math.pi, n.astype(np.int32) + quarters
+    r, n = (
+        ((turns.hi - n * 0.5) + turns.low) * math.pi,
+        (n - 4 * jnp.floor(n * 0.25)).astype(np.int32) + quarters,
+    )
     sine, cosine = (
         r + r * (r * r) * elementary.SIN.plainly(r * r),
         1 + r * r * elementary.COS.plainly(r * r),
     )
     y = jnp.where(n & 1 == 0, sine, cosine)
-    return jnp.where((x == 0) & (quarters == 0), x, jnp.where(n & 2 == 0, y, -y))
+    return jnp.where(n & 2 == 0, y, -y)
 
 
 def _bell_and_tail(a: Array) -> tuple[Array, Array]:
@@ -131,6 +138,32 @@ def inverse_erf(a: Array, rest: Array) -> Array:
     return repeat(3, step, guess)
 
 
+def _near_two(x: Array) -> tuple[Array, ...]:
+    """The argument after any reflection, and what `special` makes of that."""
+    y = jnp.where(x < -0.5, 1 - x, x)
+    n, *parts = special.near_two(LazyPair(y))
+    return y, n, *(part.hi for part in parts)
+
+
+def _lgamma(x: Array) -> Array:
+    y, n, t, first, second = _near_two(x)
+    logarithm = _log(jnp.where(is_large := y > special.STIRLING_FROM, y, abs(first * second)))
+    small = t * special.LGAMMA.plainly(t) + jnp.where(n < 2, -logarithm, logarithm)
+    large = (y - 0.5) * (logarithm - 1) + float((precise().log(2 * precise().pi) - 1) / 2)
+    value = jnp.where(is_large, large + special.LARGE_LGAMMA.plainly(1 / (y * y)) / y, small)
+    return jnp.where(x < -0.5, _log(math.pi / abs(_sine_of_pi_times(LazyPair(x)))) - value, value)
+
+
+def _digamma(x: Array) -> Array:
+    y, n, t, first, second = _near_two(x)
+    steps = jnp.where(n == 2, 0, 1 / first) + jnp.where((n == 0) | (n == 4), 1 / second, 0)
+    small = special.DIGAMMA.plainly(t) + jnp.where(n < 2, -steps, steps)
+    large = _log(y) - 0.5 / y + special.LARGE_DIGAMMA.plainly(1 / (y * y)) / (y * y)
+    value = jnp.where(y > special.STIRLING_FROM, large, small)
+    sine, cosine = (_sine_of_pi_times(LazyPair(x), quarters) for quarters in (0, 1))
+    return jnp.where(x < -0.5, value - cosine / sine * math.pi, value)
+
+
 def _power(x: Array, y: Array) -> Array:
     size, is_whole = _exp(y * _log(abs(x))), jnp.floor(y) == y
     signed = jnp.where(jnp.floor(y * 0.5) * 2 == y, size, -size)
@@ -157,10 +190,12 @@ WHOLE: dict[str, Callable[..., Array]] = {
     "erfc": _erfc,
     "rsqrt": lambda x: 1 / jnp.sqrt(x),
     "cbrt": lambda x: jnp.copysign(_exp(_log(abs(x)) / 3), x),
-    "exp2": lambda x: _exp(x * math.log(2)),
-    "log2": lambda x: _log(x) / math.log(2),
+    "exp2": lambda x: _exp(x * _LN2),
+    "log2": lambda x: _log(x) / _LN2,
 }
 OTHERS: dict[str, Callable[..., Array]] = {
     "pow": _power,
+    "lgamma": _lgamma,
+    "digamma": _digamma,
     "erf_inv": lambda x: jnp.copysign(inverse_erf(abs(x), 1 - abs(x)), x),
 }

@@ -23,7 +23,7 @@ from safenum._arithmetic.reproducible import functions, sums
 from safenum._arithmetic.reproducible.formulas import IN_A_FIXED_ORDER, as_it_is, is_as_it_is
 from safenum._arithmetic.reproducible.fourier import fft
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
-from safenum._compat.compiler import REASSOCIATES, barrier
+from safenum._compat.compiler import REASSOCIATES
 from safenum._compat.jaxprs import Program, bind_again, trace
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin
@@ -55,8 +55,6 @@ EXACT = {
 }
 EXACT |= {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "argmax", "argmin"}
 EXACT |= {"top_k", "reduce_precision"}
-
-_LONGEST_CHAIN = 250  # operations. The CPU's compiler fails on a fusion that is very deep
 
 
 def _sum(operation: Callable[..., Array], _: JaxprEqn, x: Array, y: Array) -> Array:
@@ -102,7 +100,6 @@ class Pinned(AsWritten):
         }
         super().__init__(rules)
         self.target = target
-        self._depths: dict[int, int] = {}
 
     def is_whole(self, equation: JaxprEqn) -> bool:
         return is_as_it_is(equation)
@@ -116,16 +113,7 @@ class Pinned(AsWritten):
             return as_written(equation, *operands)
         with equation.ctx.manager:
             results = self.results(equation, operands)
-        return self._cut(
-            operands, list(results) if isinstance(results, list | tuple) else [results]
-        )
-
-    def _cut(self, operands: list[Array], results: list[Array]) -> list[Array]:
-        depth = 1 + max((self._depths.get(id(x), 0) for x in operands), default=0)
-        if depth > _LONGEST_CHAIN and self.target.is_cpu:
-            results, depth = barrier(results), 0
-        self._depths.update(dict.fromkeys(map(id, results), depth))
-        return results
+        return list(results) if isinstance(results, list | tuple) else [results]
 
     def results(self, equation: JaxprEqn, operands: list[Array]) -> Any:
         name, has_parts = equation.primitive.name, takes_complex(equation)

@@ -19,7 +19,7 @@ from safenum._numbers.lazy.pair import LazyPair, where
 from safenum._numbers.tables import precise
 
 PIVOT = 4
-_STIRLING_FROM = 4.5
+STIRLING_FROM = 4.5
 
 
 def _scaled_erfc(mp: Any, t: Any) -> Any:
@@ -34,14 +34,14 @@ def _stirling_rest(mp: Any, x: Any) -> Any:
 
 ERF = Fit(lambda mp, z: mp.erf(mp.sqrt(z)) / mp.sqrt(z), 0, 0.25)
 ERFC = Fit(_scaled_erfc, -1, 0.76, 56)
-_LGAMMA = Fit(lambda mp, t: mp.loggamma(2 + t) / t, -0.5, 0.5, 44)
-_DIGAMMA = Fit(lambda mp, t: mp.digamma(2 + t), -0.5, 0.5, 44)
+LGAMMA = Fit(lambda mp, t: mp.loggamma(2 + t) / t, -0.5, 0.5, 44)
+DIGAMMA = Fit(lambda mp, t: mp.digamma(2 + t), -0.5, 0.5, 44)
 # These two take 1 / x^2.
-_LARGE_LGAMMA = Fit(lambda mp, z: _stirling_rest(mp, z**-0.5), 0, _STIRLING_FROM**-2, 44)
-_LARGE_DIGAMMA = Fit(
+LARGE_LGAMMA = Fit(lambda mp, z: _stirling_rest(mp, z**-0.5), 0, STIRLING_FROM**-2, 44)
+LARGE_DIGAMMA = Fit(
     lambda mp, z: (mp.digamma(z**-0.5) + (mp.log(z) + mp.sqrt(z)) / 2) / z,
     0,
-    _STIRLING_FROM**-2,
+    STIRLING_FROM**-2,
     44,
 )
 
@@ -86,7 +86,7 @@ def _reflected(x: LazyPair) -> LazyPair:
     return where(x.hi < -0.5, 1 - x, x).normalised()
 
 
-def _near_two(x: LazyPair) -> tuple[Any, LazyPair, LazyPair, LazyPair]:
+def near_two(x: LazyPair) -> tuple[Any, LazyPair, LazyPair, LazyPair]:
     """n and t for x = n + t, and the two factors between Gamma(x) and Gamma(2 + t), or else 1."""
     n = jnp.clip(jnp.rint(x.hi), 0, 4)
     t = (x - LazyPair(n)).normalised()
@@ -96,25 +96,25 @@ def _near_two(x: LazyPair) -> tuple[Any, LazyPair, LazyPair, LazyPair]:
 
 def lgamma(x: LazyPair) -> LazyPair:
     mp, y = precise(), _reflected(x)
-    is_large, (n, t, first, second) = y.hi > _STIRLING_FROM, _near_two(y)
+    is_large, (n, t, first, second) = y.hi > STIRLING_FROM, near_two(y)
     logarithm = log(where(is_large, y, abs(first * second)))
-    small = t * _LGAMMA(t) + where(n < 2, -logarithm, logarithm)
+    small = t * LGAMMA(t) + where(n < 2, -logarithm, logarithm)
     inverse = y.like(1).over(y)
     large = (y - 0.5) * (logarithm - 1) + (mp.log(2 * mp.pi) - 1) / 2
-    value = where(is_large, large + inverse * _LARGE_LGAMMA(inverse * inverse), small)
+    value = where(is_large, large + inverse * LARGE_LGAMMA(inverse * inverse), small)
     mirror = mp.log(mp.pi) - log(abs(sin_and_cos_of_pi_times(x)[0]))
     return where(x.hi < -0.5, mirror - value, value)
 
 
 def digamma(x: LazyPair) -> LazyPair:
     y = _reflected(x)
-    n, t, first, second = _near_two(y)
+    n, t, first, second = near_two(y)
     steps = where(n == 2, 0, 1 / first) + where((n == 0) | (n == 4), 1 / second, 0)
-    small = _DIGAMMA(t) + where(n < 2, -steps, steps)
+    small = DIGAMMA(t) + where(n < 2, -steps, steps)
     inverse = 1 / y
     square = inverse * inverse
-    large = log(y) - inverse * 0.5 + square * _LARGE_DIGAMMA(square)
-    value = where(y.hi > _STIRLING_FROM, large, small)
+    large = log(y) - inverse * 0.5 + square * LARGE_DIGAMMA(square)
+    value = where(y.hi > STIRLING_FROM, large, small)
     sine, cosine = sin_and_cos_of_pi_times(x)
     mirror = where(sine.hi == 0, np.nan, cosine / sine * precise().pi)
     return where(x.hi < -0.5, value - mirror, value)

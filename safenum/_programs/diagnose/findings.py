@@ -92,7 +92,9 @@ class Fault(NamedTuple):
 
     def finding(self) -> Finding:
         frames = self.site.frames
-        depth = next((i for i, frame in enumerate(frames) if frame.is_users), len(frames))
+        depths = [i for i, frame in enumerate(frames) if frame.is_users]
+        depths += [i for i, f in enumerate(frames) if not (f.is_jaxs or f.is_safenums)]
+        depth = next(iter(depths), len(frames))  # the function may be wholly a library's
         file, line = (
             (frames[depth].file, frames[depth].line) if frames[depth:] else ("<unknown>", 0)
         )
@@ -213,6 +215,11 @@ def _function_name(frame: Frame) -> str | None:
     name = frame.code.co_qualname.removesuffix(".__call__")
     is_elementary = frame.jax_module.startswith(("_src.numpy.ufunc", "_src.numpy.array_methods"))
     is_inner = frame.is_jaxs and (is_elementary or not frame.jax_module.startswith(_JAXS_FUNCTIONS))
-    if is_inner or "<" in name or any(part.startswith("_") for part in name.split(".")):
+    if (
+        is_inner
+        or "<" in name
+        or name.endswith("Meta")
+        or any(part.startswith("_") for part in name.split("."))
+    ):
         return None
     return None if frame.package is None else f"{frame.package}'s {name}"

@@ -70,7 +70,7 @@ class Site:
         return lax.dynamic_index_in_dim(array, np.uint32(self.index), keepdims=False)
 
     def cut(self, values: list[Any]) -> list[Any]:
-        """Every so many sites, end a fusion. The CPU's compiler fails on a very deep one."""
+        """Every so many sites of a loop, end a fusion, or XLA repeats a long chain for each use."""
         if self.index % _LONGEST_CHAIN or not self.loop:
             return values
         return [
