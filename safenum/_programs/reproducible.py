@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -81,8 +80,8 @@ def _changes_no_result(equation: JaxprEqn) -> bool:
     """Whether it is a callback that only prints, or one by which Equinox raises an error."""
     if equation.primitive.name not in CALLBACKS:
         return False
-    site = site_of(equation)
-    return not equation.outvars or bool(site and Path(site.file).match("equinox/_errors.py"))
+    function = getattr(equation.params.get("callback"), "callback_func", None)
+    return not equation.outvars or getattr(function, "__module__", "") == "equinox._errors"
 
 
 def _is_written_off(equation: JaxprEqn) -> bool:

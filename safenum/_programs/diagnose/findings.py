@@ -215,11 +215,7 @@ def _function_name(frame: Frame) -> str | None:
     name = frame.code.co_qualname.removesuffix(".__call__")
     is_elementary = frame.jax_module.startswith(("_src.numpy.ufunc", "_src.numpy.array_methods"))
     is_inner = frame.is_jaxs and (is_elementary or not frame.jax_module.startswith(_JAXS_FUNCTIONS))
-    if (
-        is_inner
-        or "<" in name
-        or name.endswith("Meta")
-        or any(part.startswith("_") for part in name.split("."))
-    ):
+    is_hidden = any(part.startswith("_") or part.endswith("Meta") for part in name.split("."))
+    if is_inner or is_hidden or "<" in name:
         return None
     return None if frame.package is None else f"{frame.package}'s {name}"
