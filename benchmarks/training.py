@@ -31,20 +31,26 @@ def start(tx, shapes):
     return params, tx.init(params), params
 
 
+def training(tx):
+    """Each call takes one more step, with its buffers donated."""
+    donating, held = jax.jit(partial(step, tx), donate_argnums=(0, 1)), []
+
+    def advance():
+        if not held:
+            held.extend(jax.tree.map(jax.numpy.array, start(tx, [2**22])))
+        held[:2] = donating(*held)
+        return held[0]
+
+    return advance
+
+
 def against_float32(tx):
-    """Each side ignores the other's operands."""
-    return Comparison(
-        lambda: [start(tx, [2**22]), start(ADAMW, [2**22])],
-        lambda narrow, wide: step(tx, *narrow),
-        lambda narrow, wide: step(ADAMW, *wide),
-        "float32 optax.adamw",
-        3,
-    )
+    return Comparison(list, training(tx), training(ADAMW), "float32 optax.adamw", 3, eager=True)
 
 
 COMPARISONS = {f"AdamW step 2^22, {name}": against_float32(tx) for name, tx in WRAPPED.items()}
 
-Speed, Ratio, Compile = suites("rounding", COMPARISONS)[:3]
+Speed, Ratio = suites("rounding", COMPARISONS)[:2]
 
 
 class ManyLeaves:

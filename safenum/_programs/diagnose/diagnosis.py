@@ -142,7 +142,7 @@ class _Inquiry:
                 for site, count in differences.items()
                 if not site.is_backward
             ],
-            _results={f"result{jax.tree_util.keystr(path)}": results[i] for path, i in names},
+            _results=[(f"result{jax.tree_util.keystr(path)}", results[i]) for path, i in names],
             _notes=[] if has_room else notes,
             _lines=by_line(own),
             _threshold=self.threshold,

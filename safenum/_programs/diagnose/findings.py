@@ -1,7 +1,5 @@
 """From the totals of each site to the few lines that matter."""
 
-from __future__ import annotations
-
 import linecache
 import math
 from collections import defaultdict

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ class Report:
     error: Any
     findings: list[Finding]
     branches: list[Finding] = field(default_factory=list, kw_only=True)
-    _results: Mapping[str, Result] = field(default_factory=dict, kw_only=True, repr=False)
+    _results: Sequence[tuple[str, Result]] = field(default=(), kw_only=True, repr=False)
     _notes: Sequence[Finding] = field(default=(), kw_only=True, repr=False)
     _lines: Sequence[Finding] = field(default=(), kw_only=True, repr=False)
     _threshold: float = field(default=0, kw_only=True, repr=False)
@@ -84,7 +84,7 @@ class Report:
     def _headline(self) -> str:
         if not self._results:
             return "It returns no floats, so there is no error to measure."
-        worst = sorted(self._results.items(), key=lambda item: -np.nan_to_num(item[1].error, nan=2))
+        worst = sorted(self._results, key=lambda item: -np.nan_to_num(item[1].error, nan=2))
         lines = [f"{name}: {_of_result(result)}" for name, result in worst[:_MOST_RESULTS]]
         if worst[_MOST_RESULTS:]:
             lines.append(f"{len(worst) - _MOST_RESULTS} more results are closer.")
@@ -98,7 +98,7 @@ class Report:
         return "\n".join(lines)
 
     def _without_findings(self) -> str:
-        results = self._results.values()
+        results = [result for _, result in self._results]
         if all(r.error <= self._threshold * float(jnp.finfo(r.dtype).eps) / 2 for r in results):
             return f"No line stands out: no result is over {self._threshold:g} roundoffs off."
         return "Do not trust this result. No line was found for it, which is a fault of diagnose."
