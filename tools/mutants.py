@@ -338,7 +338,7 @@ MUTANTS = [
     Mutant("sampler range, odds", "_kernels/random/counts.py",
            "n > 2.0**100", "n < 0", "samplers/test_extreme_parameters.py binomial and float64"),
     Mutant("sampler range, covariance", "_kernels/random/multivariate_normal.py",
-           "[..., None] // 4", "[..., None] * 0",
+           "(ends[0] + ends[1]) // 2", "0 * ends[0]",
            "samplers/test_extreme_parameters.py cholesky and float64"),
     Mutant("classes, carry", "_kernels/random/discrete.py",
            " + (running < lo).astype(np.uint32)", "", "samplers/test_classes.py exact_share"),

@@ -1,4 +1,4 @@
-"""Transformations of whole functions. See `docs/accurate.md`."""
+"""Transformations of whole functions. Each has a page of its name in `docs/`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def accurate(
 
     It has `fun`'s signature, shapes and dtypes, and works with x64 off. It compiles `fun` as `jit`
     does; arguments that are not arrays are static. Random draws, thresholds from `finfo`, bit
-    manipulation and anything under `as_written` give what they gave.
+    manipulation and anything under `as_written` keep their original precision.
 
     Args:
         fun: A function of pytrees.

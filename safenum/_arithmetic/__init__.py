@@ -1,1 +1,1 @@
-"""The precision that a kernel runs in, for each accuracy level and target."""
+"""The arithmetics that a kernel or a program can run in, and the levels that choose them."""

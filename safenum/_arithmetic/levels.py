@@ -25,7 +25,7 @@ from safenum._arithmetic.scaled_pairs.last_steps import computes, is_one_step, l
 from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
-from safenum._compat.jaxprs import Program, opened, trace
+from safenum._compat.jaxprs import trace
 from safenum._tracing.dtypes import FLOAT32, is_double, with_parts, working_type
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import Level
@@ -37,7 +37,7 @@ Row = dict[Accuracy, Level]
 
 
 @dataclass(frozen=True)
-class OneWord:
+class NativeFloats:
     """Native floats: the target's widest, or else the result's, and at least float32."""
 
     is_widest: bool
@@ -79,16 +79,11 @@ class TwiceAsWide:
                 return Walker(AsWritten(rules)).run(program, operands)[0]
         if target.has_float64 and not any(map(is_double, types)) and not is_exact:
             return WIDEST(kernel, operands, dtype, target)
-        program = _without_calls(program_of(kernel, operands, target.word))
+        # Without calls, the walker sees all that is dead, as most of a derivative's values are.
+        program = inlined(program_of(kernel, operands, target.word))
         last = last_steps(program) if dtype == target.word and not is_exact else []
         arithmetic = self.arithmetic(Reductions(self.grade, target), last)
         return run_in(arithmetic, kernel, program, operands, dtype)
-
-
-def _without_calls(program: Program) -> Program:
-    """Then the walker sees all that is dead, as most of a derivative's values are."""
-    avals = (variable.aval for variable in opened(program)[0].invars)
-    return trace(lambda *operands: Walker(AsWritten({})).run(program, operands), *avals)
 
 
 def extra_where_needed(
@@ -124,8 +119,12 @@ def nearest(
     return SLICES(kernel, operands, dtype, target)
 
 
-WORKING, WIDEST, WIDEST_AS_WRITTEN = OneWord(False), OneWord(True), OneWord(True, has_rules=False)
-PLAIN, PLAIN_64 = (OneWord(is_widest, False, Unpinned) for is_widest in (False, True))
+WORKING, WIDEST, WIDEST_AS_WRITTEN = (
+    NativeFloats(False),
+    NativeFloats(True),
+    NativeFloats(True, has_rules=False),
+)
+PLAIN, PLAIN_64 = (NativeFloats(is_widest, False, Unpinned) for is_widest in (False, True))
 EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
 SLICES, COMPENSATED = TwiceAsWide("twice by slices"), TwiceAsWide("twice", Compensated)
 

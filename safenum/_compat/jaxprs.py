@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, primitives
 from jax.interpreters import ad, batching
 
-from safenum._compat.sharding import aval_of
+from safenum._compat.sharding import aval_of, result_sharding
 
 # What `jax.make_jaxpr` returns: a `ClosedJaxpr`, which from JAX 0.12 is a `Jaxpr` with constants.
 Program = Any
@@ -35,6 +35,20 @@ def called_program(equation: JaxprEqn) -> Program | None:
 def trace(fun: Callable[..., Any], *operands: Any) -> Program:
     """The program of `fun`, as the walker takes it."""
     return expanded(jax.make_jaxpr(fun)(*operands))
+
+
+def trace_loosely(formula: Callable[..., Any], operands: Sequence[Any]) -> Program:
+    """The same for a formula of ours, whatever promotion rules the caller has set."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        return trace(formula, *operands)
+
+
+def avals_of(atoms: Iterable[Any]) -> list[Any]:
+    return [atom.aval for atom in atoms]
+
+
+def closed_over_tracers(program: Program) -> list[Any]:
+    return [x for x in opened(program)[1] if isinstance(x, jax.core.Tracer)]
 
 
 def expanded(program: Program) -> Program:
@@ -88,6 +102,20 @@ def bind_again(equation: JaxprEqn, operands: Sequence[Any], **changes: Any) -> l
     functions, params = params if isinstance(params, tuple) else ((), params)
     results = primitive.bind(*functions, *operands, **params)
     return list(results) if primitive.multiple_results else [results]
+
+
+def sharding_of_results(equation: JaxprEqn) -> Any:
+    """Those in their types, or None if no result or operand is split."""
+    return result_sharding(avals_of(equation.outvars), avals_of(equation.invars))
+
+
+def without_shardings(equation: JaxprEqn, operands: Sequence[Any]) -> Program:
+    """The equation alone, for operands whose types have no sharding. Each may be a pytree."""
+    words = (aval_of(jax.tree.leaves(x)[0]) for x in operands)
+    types = zip(words, avals_of(equation.invars), strict=True)
+    changes = dict.fromkeys(equation.params.keys() & {"out_sharding", "sharding"})
+    avals = (word.update(dtype=aval.dtype) for word, aval in types)
+    return trace(lambda *xs: bind_again(equation, xs, **changes), *avals)
 
 
 def likeness(equation: JaxprEqn) -> Hashable:

@@ -2,7 +2,7 @@
 
 Blanchard, Higham and Higham, "Accurately computing the log-sum-exp and softmax functions" (IMA J.
 Numer. Anal. 41, 2021). A masked entry is -inf here. `bits` is the width of the caller's type, or 0
-for plain level: where this runs in no wider a type, it keeps the errors that would grow.
+at "fast". Where the kernel runs in that very width, it compensates for the errors that would grow.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Double-word level: a number as the unevaluated sum of two floats.
+"""Double-word arithmetic: a number as the unevaluated sum of two floats.
 
 The algorithms and their bounds, in units of u^2, are from Joldes, Muller and Popescu, "Tight and
 rigorous error bounds for basic building blocks of double-word arithmetic" (ACM TOMS 44, 2017).

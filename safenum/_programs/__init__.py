@@ -1,1 +1,1 @@
-"""Whole functions of the user's: running them in a wider type, and finding where they err."""
+"""Whole functions of the user's: `accurate`, `diagnose` and `reproducible`."""

@@ -14,7 +14,15 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from safenum._arithmetic.pairs.running import in_pairs
-from safenum._compat.jaxprs import Program, expanded, is_ref, opened, trace
+from safenum._compat.jaxprs import (
+    Program,
+    avals_of,
+    closed_over_tracers,
+    expanded,
+    is_ref,
+    opened,
+    trace,
+)
 from safenum._compat.sharding import aval_of, is_marked
 from safenum._compat.source import Frame, frames_of, own_tracebacks, place_of, site_of
 from safenum._compat.x64 import lower_with_x64, x64_is_on
@@ -53,9 +61,10 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
             f"safenum.accurate: an argument or a result of {name} has `reduced` or `unreduced` "
             "axes. Move the `reshard` that makes or removes them inside."
         )
-    tracers = [x for x in opened(narrow)[1] if isinstance(x, jax.core.Tracer)]
+    tracers = closed_over_tracers(narrow)
     tables, wide = cached_tables(call, narrow), None
-    avals = avals_in(expanded(narrow))
+    refuse_refs(plain := expanded(narrow))
+    avals = _all_avals(plain)
     has_narrower = any(is_narrower(aval, dtype) for aval in avals)
     if pairs == "without float64" and _has_doubles(narrow.out_avals if has_narrower else avals):
         pairs = "always"
@@ -81,15 +90,18 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
     return jax.tree.unflatten(jax.tree.structure(outcome), show_nans(results))
 
 
-def avals_in(program: Program) -> list[Any]:
+def refuse_refs(program: Program) -> None:
     for equation in opened(program)[0].eqns:
         if any(is_ref(atom.aval) for atom in (*equation.invars, *equation.outvars)):
             raise NotImplementedError(
                 f"{equation.primitive.name} at {place_of(frames_of(equation))} uses a mutable Ref, "
                 "which cannot change its type. Pass arrays in, and return the new ones."
             )
+
+
+def _all_avals(program: Program) -> list[Any]:
     equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
-    return [atom.aval for e in equations for atom in (*e.invars, *e.outvars)]
+    return avals_of(atom for e in equations for atom in e.invars + e.outvars)
 
 
 def repeated_callbacks(traced: Traced, wrapper: str) -> frozenset[Frame | None]:
@@ -158,7 +170,7 @@ class Widened(Lowering):
         def run(*operands: jax.Array) -> list[jax.Array]:
             if self.pairs == "never" or (self.pairs != "always" and target.has_float64):
                 return self.run(traced, False, *operands)
-            asked = [*ctx.avals_in, *avals_in(traced.plain)]
+            asked = [*ctx.avals_in, *_all_avals(traced.plain)]
             asked = [*ctx.avals_out, *(a for a in asked if not getattr(a, "weak_type", False))]
             words = target._replace(has_float64=target.has_float64 or _has_doubles(asked))
             program = trace(partial(self.run, traced, True), *operands)

@@ -41,9 +41,8 @@ class _Digest(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if thing is int:
             return NotImplemented
-        if not isinstance(thing, _BY_IDENTITY) and "__wrapped__" not in getattr(
-            thing, "__dict__", ()
-        ):
+        is_a_wrapper = "__wrapped__" in getattr(thing, "__dict__", ())
+        if not isinstance(thing, _BY_IDENTITY) and not is_a_wrapper:
             try:
                 if not isinstance(contents := thing.__reduce_ex__(pickle.HIGHEST_PROTOCOL), str):
                     return int, contents[:2], *contents[2:]  # never loaded, so never called

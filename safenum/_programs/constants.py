@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from safenum._compat.jaxprs import Program, inner_programs, opened
+from safenum._compat.jaxprs import Program, avals_of, inner_programs, opened
 from safenum._compat.source import Frame
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import is_narrower, wide_type
@@ -140,7 +140,7 @@ class WithTables(Rewriter):
 
     def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
         """A loop or branch takes such a table as float32, and uses it as float64. Add the cast."""
-        avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+        avals = avals_of(equation.invars + equation.outvars)
         is_mixed = any(is_narrower(aval, FLOAT64) for aval in avals[: len(equation.invars)])
         is_mixed &= any(is_float(aval) and is_double(aval.dtype) for aval in avals)
         if not is_mixed or "new_dtype" in equation.params or list(inner_programs(equation)):

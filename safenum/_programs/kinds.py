@@ -56,7 +56,7 @@ def is_effectful_callback(equation: JaxprEqn) -> bool:
 
 
 def must_match_narrow_result(equation: JaxprEqn) -> bool:
-    """Whether it gives what it gave: a draw, a cast to 8 bits, or other work for one type."""
+    """Whether its result must not change: a draw, a cast to 8 bits, or other work for one type."""
     if equation.primitive.name == "convert_element_type":
         dtype = equation.params["new_dtype"]
         if dtype.itemsize == 1 and dtype != np.bool_ and is_float(equation.invars[0].aval):

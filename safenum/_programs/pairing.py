@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from safenum._compat.jaxprs import Program
+from safenum._compat.jaxprs import Program, avals_of
 from safenum._compat.source import Frame, frames_of, scopes_of
 from safenum._programs.constants import rounds_to
 from safenum._programs.kinds import DROP_IN, is_explicit_bitcast
@@ -45,7 +45,7 @@ class _Listing(Rewriter):
         return atom
 
     def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
-        avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+        avals = avals_of(equation.invars + equation.outvars)
         if equation.primitive.name in COMPARISONS:
             self.found["comparison", place].append(avals[0].dtype)
         if equation.primitive.name in _ON_ONE_TYPE:

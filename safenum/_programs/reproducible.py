@@ -16,12 +16,20 @@ from safenum._arithmetic.pairs.arithmetic import sets_elements
 from safenum._arithmetic.reproducible.arithmetic import Reproducible, has_rule
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._arithmetic.reproducible.pinned import Pinned
-from safenum._compat.jaxprs import Program, called_program, inner_programs, opened, trace
+from safenum._compat.jaxprs import (
+    Program,
+    avals_of,
+    called_program,
+    closed_over_tracers,
+    inner_programs,
+    opened,
+    trace,
+)
 from safenum._compat.source import Frame, frames_of, own_tracebacks, place_of, site_of
 from safenum._compat.x64 import lower_with_x64
 from safenum._guards.debugging import is_float, show_nans
 from safenum._numbers.products import without_fma
-from safenum._programs.accurate import Widened, avals_in, repeated_callbacks
+from safenum._programs.accurate import Widened, refuse_refs, repeated_callbacks
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
 from safenum._programs.constants import with_own_integers
 from safenum._programs.kinds import AS_WRITTEN, CALLBACKS, is_bound_to_a_type, is_effectful_callback
@@ -37,9 +45,9 @@ _OF_THE_BACKEND = ("rng_bit_generator", "key<rbg>", "key<urbg>")  # whose bits d
 @own_tracebacks()
 def reproducibly(call: StaticArguments, arrays: Sequence[Any]) -> Outcome:
     program, outcome = jax.make_jaxpr(on_arrays(call), return_shape=True)(*arrays)
-    tracers = [x for x in opened(program)[1] if isinstance(x, jax.core.Tracer)]
+    tracers = closed_over_tracers(program)
     traced = Traced(name_of(call.filled(arrays)[0]), with_own_integers(program), Reproducing())
-    avals_in(traced.plain)  # which refuses Refs
+    refuse_refs(traced.plain)
     _check(traced.plain)
     return jax.tree.unflatten(
         jax.tree.structure(outcome), show_nans(traced.bind(*tracers, *arrays))
@@ -51,7 +59,7 @@ def _check(program: Program, around: Sequence[Frame] = ()) -> None:
         frames, name = [*frames_of(equation), *around], equation.primitive.name
         if _is_written_off(equation) or _changes_no_result(equation):
             continue
-        avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+        avals = avals_of(equation.invars + equation.outvars)
         inner = list(inner_programs(equation))
         if equation.primitive is sealed_p:
             inner, is_served = [equation.params["traced"].plain], True
@@ -59,14 +67,11 @@ def _check(program: Program, around: Sequence[Frame] = ()) -> None:
             is_served = True
         elif not any(map(is_float, avals)):
             types = (str(getattr(aval, "dtype", "")) for aval in avals)
-            is_served = {name, *types}.isdisjoint(_OF_THE_BACKEND) and not is_bound_to_a_type(
-                equation
-            )
+            is_portable = {name, *types}.isdisjoint(_OF_THE_BACKEND)
+            is_served = is_portable and not is_bound_to_a_type(equation)
         else:
-            inner = list(
-                filter(None, [not is_bound_to_a_type(equation) and implementation(equation)])
-            )
-            is_served = bool(inner)
+            spelled_out = None if is_bound_to_a_type(equation) else implementation(equation)
+            inner, is_served = [spelled_out], spelled_out is not None
         if not is_served:
             raise NotImplementedError(
                 f"safenum.reproducible: the bits of {name} at {place_of(frames)} are not ours to "

@@ -15,7 +15,15 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, mlir
 
-from safenum._compat.jaxprs import Program, expanded, opened, register_batching, trace, zero_tangent
+from safenum._compat.jaxprs import (
+    Program,
+    closed_over_tracers,
+    expanded,
+    opened,
+    register_batching,
+    trace,
+    zero_tangent,
+)
 from safenum._compat.sharding import allow_in_shard_map, without_value
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import run_compiled, show_nans
@@ -109,7 +117,7 @@ def seal(name: str, lowering: Lowering, fun: Callable[..., R], *operands: Any) -
 
 
 def _bind(name: str, lowering: Lowering, program: Program, shapes: Any, operands: Any) -> Any:
-    tracers = (x for x in opened(program)[1] if isinstance(x, jax.core.Tracer))
+    tracers = closed_over_tracers(program)
     results = Traced(name, program, lowering).bind(*tracers, *jax.tree.leaves(operands))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

@@ -111,7 +111,7 @@ def test_the_gradient_is_that_of_the_exact_solution(x64_on, rng):
 
 @pytest.mark.slow
 def test_a_platform_without_float64_refines(rng):
-    a, b = conditioned(rng, (8, 8), 1e4, "f4"), draw(rng, 8, "f4")
+    a, b = conditioned(rng, (8, 8), 1e5, "f4"), draw(rng, 8, "f4")
     with forms_for("tpu"):
         assert_max_ulp(jnp.linalg.solve(a, b), reference.solve(a, b), 1)
 

@@ -91,6 +91,20 @@ def test_a_fault_in_a_library_is_put_on_the_users_call(rng):
 
 
 @pytest.mark.slow
+def test_a_narrow_step_in_a_wide_program_is_named_with_its_type(rng):
+    report = diagnose(lambda x: x.astype("bfloat16").astype(x.dtype) * 3)(draw(rng, 9, "float32"))
+    assert "rounded to bfloat16" in report.findings[0].description
+
+
+@pytest.mark.slow
+def test_a_library_function_is_named_past_its_wrappers(rng):
+    eqx = pytest.importorskip("equinox")
+    norm = eqx.nn.LayerNorm(100)
+    report = diagnose(lambda x: norm.__call__(x))(1000 + draw(rng, 100, "float32"))
+    assert report.findings[0].operation == "sub in equinox's LayerNorm"
+
+
+@pytest.mark.slow
 def test_a_branch_that_differs_is_reported():
     def fun(x):
         return lax.cond(x + 1 > 1, jnp.cos, jnp.sin, x)

@@ -191,9 +191,7 @@ def test_samples_scale_with_their_parameters(name, form):
     for scale in (form.tiny, 2.0 ** (np.finfo(form.work).maxexp - 4)):
         y, *scaled_slopes = run(*np.multiply(parameters, scale))
         form.assert_close(y / scale**degree, x, form.tiny / scale**degree)
-        pairs = list(zip(scaled_slopes, slopes, strict=True))
-        is_forward_flushed = name in ("cholesky", "eigh") and scale > 1  # as the manual says
-        for actual, expected in pairs[1:] if is_forward_flushed else pairs:
+        for actual, expected in zip(scaled_slopes, slopes, strict=True):
             form.assert_close(actual * scale ** (1 - degree), expected, form.rtol)
 
 

@@ -1,1 +1,1 @@
-"""Solvers, fits and polynomials."""
+"""Solvers, factorizations, fits and polynomials."""

@@ -108,8 +108,9 @@ def matmul(
 ) -> jax.Array:
     """`jax.numpy.matmul`, with at least 12 extra bits and rounded once.
 
-    `accuracy="highest"` is as if in twice the precision. `"fast"` is full working precision,
-    never TF32. Without `accuracy`, a `precision` below the highest hands the call to JAX.
+    `accuracy="highest"` is correctly rounded up to 32 bits, and in float64 as if in twice the
+    precision. `"fast"` is full working precision, never TF32. Without `accuracy`, a `precision`
+    below the highest hands the call to JAX.
 
     Examples:
         >>> import safenum.numpy as jnp

@@ -18,7 +18,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.native.arithmetic import as_written
-from safenum._arithmetic.scaled_pairs.reductions import SCATTERS, scatter_options, spread
+from safenum._arithmetic.sums.groups import SCATTERS, scatter_options, spread
+from safenum._compat.jaxprs import avals_of
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.kernel import Kernel
 
@@ -30,8 +31,7 @@ _MOST_ROWS = 2**24  # they are numbered in float32
 def is_sparse(equation: JaxprEqn) -> bool:
     if equation.primitive.name not in SCATTERS:
         return False
-    atoms: list[Any] = equation.invars
-    table, _, rows = (atom.aval.size for atom in atoms)
+    table, _, rows = (aval.size for aval in avals_of(equation.invars))
     numbers = equation.params["dimension_numbers"]
     in_whole_rows = set(numbers.scatter_dims_to_operand_dims) <= set(numbers.inserted_window_dims)
     is_static = isinstance(table, int) and isinstance(rows, int)

@@ -28,7 +28,7 @@ from safenum._arithmetic.pairs.elementwise import (
 from safenum._arithmetic.pairs.fourier import fft
 from safenum._arithmetic.pairs.functions import FUNCTIONS, or_else
 from safenum._arithmetic.pairs.one_word import OneWord
-from safenum._arithmetic.pairs.reductions import Reductions
+from safenum._arithmetic.pairs.reductions import PairReductions
 from safenum._arithmetic.pairs.values import (
     each,
     high_words,
@@ -40,8 +40,17 @@ from safenum._arithmetic.pairs.values import (
     takes_complex,
 )
 from safenum._arithmetic.sums import lanes
-from safenum._compat.jaxprs import Program, bind_again, inner_programs, opened, trace
-from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
+from safenum._compat.jaxprs import (
+    Program,
+    avals_of,
+    likeness,
+    opened,
+    sharding_of_results,
+    trace,
+    trace_loosely,
+    without_shardings,
+)
+from safenum._compat.sharding import aval_of, partitioned_by_compiler
 from safenum._compat.source import frames_of, place_of
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex, on_parts
@@ -74,7 +83,7 @@ class Pairs(Arithmetic[Any]):
             "bitcast_convert_type": partial(elementwise.bitcast, self.word),
         }
         self.rules = {
-            **Reductions(target).rules(),
+            **PairReductions(target).rules(),
             **dict.fromkeys(_IN_ONE_WORD, self._in_one_word),
             "fft": partial(fft, partial(self.store, normalises=False)),
             "reduce": self._reduce,
@@ -91,7 +100,7 @@ class Pairs(Arithmetic[Any]):
     def between_arrays(self, program: Program, operands: Sequence[jax.Array]) -> list[jax.Array]:
         """Lift the operands of a program that has no calls, walk it, and round its results."""
         results = self.run_flat(program, list(map(self.lift, operands)))
-        avals: list[Any] = [atom.aval for atom in opened(program)[0].outvars]
+        avals = avals_of(opened(program)[0].outvars)
         return [self.round(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
 
     def lift(self, x: jax.Array) -> Any:
@@ -173,25 +182,14 @@ class Pairs(Arithmetic[Any]):
             return results
         if (rule := self._rule(walker, equation)) is None:
             return self._without_rule(walker, equation, operands)
-        results, avals = ([x.aval for x in side] for side in (equation.outvars, equation.invars))
-        if (sharding := result_sharding(results, avals)) is None:
-            return self._traced_once(rule, equation)(*operands)
-        return partitioned_by_compiler(partial(self._anew, walker, equation), sharding)(*operands)
+        if (sharding := sharding_of_results(equation)) is None:
+            compiled = jax.jit(partial(rule, equation))
+            return self.compiled.setdefault(likeness(equation), compiled)(*operands)
 
-    def _traced_once(self, rule: Rule, equation: JaxprEqn) -> Callable[..., Any]:
-        """One function for all the equations that are alike."""
-        own = id(equation) if list(inner_programs(equation)) else repr(equation.params)
-        key = equation.primitive, own, *(atom.aval for atom in equation.invars)
-        return self.compiled.setdefault(key, jax.jit(partial(rule, equation)))
+        def unsharded(*operands: Any) -> list[Any]:
+            return self.run(without_shardings(equation, operands), operands, walker)
 
-    def _anew(self, walker: Walker[Any], equation: JaxprEqn, *operands: Any) -> list[Any]:
-        """The operation on operands that have no sharding in their types."""
-        words = (aval_of(jax.tree.leaves(x)[0]) for x in operands)
-        atoms: list[Any] = equation.invars
-        avals = (word.update(dtype=x.aval.dtype) for word, x in zip(words, atoms, strict=True))
-        changes = dict.fromkeys(equation.params.keys() & {"out_sharding", "sharding"})
-        program = trace(lambda *xs: bind_again(equation, xs, **changes), *avals)
-        return self.run(program, operands, walker)
+        return partitioned_by_compiler(unsharded, sharding)(*operands)
 
     def _rule(self, walker: Walker[Any], equation: JaxprEqn) -> Rule | None:
         name, has_parts = equation.primitive.name, takes_complex(equation)
@@ -215,15 +213,12 @@ class Pairs(Arithmetic[Any]):
     def _formula(
         self, walker: Walker[Any], formula: Any, equation: JaxprEqn, *operands: Any
     ) -> Any:
-        avals: list[Any] = [atom.aval for atom in equation.invars]
+        avals = avals_of(equation.invars)
         if any(0 in aval.shape for aval in avals):
             return self._in_one_word(equation, *operands)
         roundoff, result = float(jnp.finfo(self.word).epsneg) ** 2, equation.outvars[0].aval
-        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            program = trace(
-                partial(formula, **equation.params, result=result, roundoff=roundoff), *avals
-            )
-        return self.run(program, operands, walker)[: len(equation.outvars)]
+        formula = partial(formula, **equation.params, result=result, roundoff=roundoff)
+        return self.run(trace_loosely(formula, avals), operands, walker)[: len(equation.outvars)]
 
     def _kernel(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
         """One of safenum's own functions runs in this arithmetic, whatever its level."""

@@ -16,10 +16,10 @@ from jax import Array, lax
 from safenum._arithmetic.formulas import orthogonal, real, scatters, triangular, windows
 
 # It also gets the first `result`'s abstract value, and the `roundoff` of the arithmetic.
-Formula = Callable[..., Any]
+Expansion = Callable[..., Any]
 
 
-def of_matrices(fun: Formula) -> Formula:
+def of_matrices(fun: Expansion) -> Expansion:
     def batched(*operands: Array, **params: Any) -> Any:
         one = partial(fun, **params)
         return functools.reduce(lambda f, _: jax.vmap(f), operands[0].shape[2:], one)(*operands)
@@ -39,7 +39,7 @@ def _cumsum(x: Array, **params: Any) -> Array:
     return windows.running(operator.add, jnp.where(x == 0, 0, x), **params)  # it starts from +0
 
 
-def _reduce(combine: Formula, start: float, x: Array, *, axes: Any, **_: Any) -> Array:
+def _reduce(combine: Expansion, start: float, x: Array, *, axes: Any, **_: Any) -> Array:
     return lax.reduce(x, np.array(complex(start, start)), lambda a, b: combine(a, b), axes)
 
 
@@ -62,9 +62,9 @@ _POOLS: dict[str, Any] = {
     "max": (jnp.max, -np.inf),
     "min": (jnp.min, np.inf),
 }
-_PREFIXES: dict[str, Formula] = {"max": lax.max, "min": lax.min, "logsumexp": jnp.logaddexp}
+_PREFIXES: dict[str, Expansion] = {"max": lax.max, "min": lax.min, "logsumexp": jnp.logaddexp}
 
-FORMULAS: dict[str, Formula] = {
+FORMULAS: dict[str, Expansion] = {
     **{f"reduce_window_{name}": partial(windows.pool, *how) for name, how in _POOLS.items()},
     **{f"cum{name}": partial(windows.running, how) for name, how in _PREFIXES.items()},
     "cumsum": _cumsum,
@@ -91,7 +91,7 @@ FORMULAS: dict[str, Formula] = {
     "eigh": of_matrices(orthogonal.eigh),
     "svd": of_matrices(orthogonal.svd),
 }
-COMPLEX_FORMULAS: dict[str, Formula] = {
+COMPLEX_FORMULAS: dict[str, Expansion] = {
     **FORMULAS,
     **{f"scatter{dash}max": partial(scatters.combined, lax.max) for dash in "-_"},
     **{f"scatter{dash}min": partial(scatters.combined, lax.min) for dash in "-_"},

@@ -14,7 +14,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._arithmetic.pairs.values import Number, each, is_number, lifted, linear, parts
-from safenum._compat.jaxprs import bind_again
+from safenum._compat.jaxprs import avals_of, bind_again
 from safenum._guards.pin import to_bits
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy.pair import LazyPair, Overlap, where
@@ -33,7 +33,7 @@ def move(equation: JaxprEqn, *operands: Any) -> list[Any]:
         changes = {"fill_value": 0} if "fill_value" in equation.params else {}
         lows = bind_again(equation, [x.low if is_number(x) else x for x in operands], **changes)
     overlap = max((x.overlap for x in numbers), default=Overlap.NONE)
-    results = zip(highs, lows, list[Any](y.aval for y in equation.outvars), strict=True)
+    results = zip(highs, lows, avals_of(equation.outvars), strict=True)
     return [LazyPair(hi, lo, overlap) if is_double(a.dtype) else hi for hi, lo, a in results]
 
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.sums.contractions import plain_dot
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
 from safenum._numbers.lazy.pair import LazyPair, Overlap, is_near_underflow, where
@@ -29,7 +30,7 @@ Total = Callable[[LazyPair, tuple[int, ...]], LazyPair]
 
 def product_of_rows(a: LazyPair, b: LazyPair, total: Total) -> LazyPair:
     """Normwise within a few u^2 |a| |b|, and for each entry within the bound of a plain product."""
-    plain = _dot(a.hi, b.hi)
+    plain = plain_dot(a.hi, b.hi)
     y = _in_runs(*_balanced(a, b), total).normalised()
     is_plain = ~lax.is_finite(y.hi) | is_near_underflow(jnp.maximum(abs(y.hi), abs(plain)))
     return where(is_plain, LazyPair(plain), y)
@@ -78,7 +79,7 @@ def _sliced(a: LazyPair, b: LazyPair) -> LazyPair:
     left, right = (_pieces(x, ends[:, i]) for i, x in enumerate((a, b)))
 
     def add(i: jax.Array, sums: LazyPair) -> LazyPair:
-        return sums + LazyPair(_dot(left(i), right(i)))
+        return sums + LazyPair(plain_dot(left(i), right(i)))
 
     zeros = zeros_like(a.hi[:, :, :1] + b.hi[:, None, :, 0])
     return repeat(len(ends), add, LazyPair(zeros, zeros, Overlap.ANY))
@@ -112,7 +113,3 @@ def _pieces(x: LazyPair, ends: np.ndarray) -> Callable[[jax.Array], jax.Array]:
         return jnp.where(jnp.asarray(ends[:, 1] == _END)[i], rest, stop - start)
 
     return piece
-
-
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    return lax.dot_general(a, b, (((2,), (2,)), ((0,), (0,))), lax.Precision.HIGHEST)

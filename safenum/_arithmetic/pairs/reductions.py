@@ -19,9 +19,16 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic import long_products
 from safenum._arithmetic.pairs.products import product_of_rows
 from safenum._arithmetic.pairs.values import Number, is_number, linear, scaled, unscaled
-from safenum._arithmetic.scaled_pairs.reductions import scatter_options, scattered, spread
 from safenum._arithmetic.sums import digits, lanes, sum2
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
+from safenum._arithmetic.sums.groups import (
+    PSUMS,
+    across_devices,
+    array_axes,
+    scatter_options,
+    scattered,
+    spread,
+)
 from safenum._compat.jaxprs import bind_again
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy.pair import LazyPair, Overlap, where
@@ -33,7 +40,7 @@ _TERMS_PER_ELEMENT = 12  # up to which exact products are faster than slices
 
 
 @dataclass(frozen=True)
-class Reductions:
+class PairReductions:
     target: Target
 
     def rules(self) -> dict[str, Rule]:
@@ -44,7 +51,7 @@ class Reductions:
             "cumprod": _running_product,
             **dict.fromkeys(("reduce_max", "reduce_min", "pmax", "pmin"), _extreme),
             **dict.fromkeys(("argmax", "argmin"), _place_of_extreme),
-            **dict.fromkeys(("psum", "psum2", "psum_invariant"), linear(_across_devices)),
+            **dict.fromkeys(PSUMS, linear(_across_devices)),
             **{f"scatter{dash}{name}": linear(_scatter_add) for dash in "-_" for name in _SIGNS},
             **{
                 f"scatter{dash}{name}": _scatter_extreme for dash in "-_" for name in ("min", "max")
@@ -120,15 +127,10 @@ def _extreme(equation: JaxprEqn, *operands: Any) -> list[Any]:
         hi = reduce(x.hi)
         if x.lo is None:
             return LazyPair(hi)
-        tied = _tied_low_words(equation, x, jnp.expand_dims(hi, _own_axes(equation)))
+        tied = _tied_low_words(equation, x, jnp.expand_dims(hi, array_axes(equation)))
         return LazyPair(hi, reduce(tied), Overlap.ANY)
 
     return [best(x) if is_number(x) else reduce(x) for x in operands]
-
-
-def _own_axes(equation: JaxprEqn) -> list[int]:
-    """Those of the array, and not of a mesh. `vmap` turns a name into one."""
-    return [int(axis) for axis in equation.params["axes"] if isinstance(axis, int | np.integer)]
 
 
 def _place_of_extreme(equation: JaxprEqn, x: LazyPair) -> jax.Array:
@@ -162,20 +164,13 @@ def _scatter_add(equation: JaxprEqn, start: LazyPair, indices: Any, x: LazyPair)
     return where((y.hi == 0) & (plain == 0), LazyPair(plain), y)  # for the sign
 
 
-def _across_devices(equation: JaxprEqn, *operands: LazyPair) -> list[LazyPair]:
-    axes, members = equation.params["axes"], equation.params.get("axis_index_groups")
-    options: dict[str, Any] = {"axis_name": axes, "axis_index_groups": members}
-    total: Any = partial(lax.psum, **options)
-    largest = partial(lax.pmax, **options)
-    own = _own_axes(equation)
-    devices = lax.psum(1, [axis for axis in axes if axis not in own])
+def _across_devices(equation: JaxprEqn, *operands: Any) -> list[Any]:
+    def summed(x: Any) -> Any:
+        if not is_number(x):
+            return bind_again(equation, [x])[0]
+        return unscaled(digits.sum_by_digits(scaled(x), across_devices(equation, x.hi.shape)))
 
-    def summed(x: LazyPair) -> LazyPair:
-        size = devices * math.prod(x.hi.shape[axis] for axis in own)
-        groups = digits.Groups(total, largest, partial(jnp.expand_dims, axis=own), size)
-        return unscaled(digits.sum_by_digits(scaled(x), groups))
-
-    return [summed(x) if is_number(x) else total(x) for x in operands]
+    return list(map(summed, operands))
 
 
 def _sort(equation: JaxprEqn, *operands: Any) -> list[Any]:

@@ -30,13 +30,20 @@ from safenum._arithmetic.reproducible.pinned import (
     REAL_FORMULAS,
     Pinned,
     converted,
-    trace_loosely,
 )
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
 from safenum._compat.compiler import barrier
-from safenum._compat.jaxprs import bind_again, likeness, trace
-from safenum._compat.sharding import partitioned_by_compiler, result_sharding
+from safenum._compat.jaxprs import (
+    avals_of,
+    bind_again,
+    likeness,
+    sharding_of_results,
+    trace,
+    trace_loosely,
+    without_shardings,
+)
+from safenum._compat.sharding import partitioned_by_compiler
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import cast, pin, to_bits
 from safenum._numbers.divide import divide, square_root
@@ -91,19 +98,14 @@ class Reproducible(Pinned):
 
     def _anywhere(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
         """A formula need not say how it is sharded."""
-        results, avals = ([x.aval for x in side] for side in (equation.outvars, equation.invars))
-        if (
-            sharding := result_sharding(results, avals)
-        ) is None or equation.primitive.name in EXACT:
+        sharding = sharding_of_results(equation)
+        if sharding is None or equation.primitive.name in EXACT:
             return self._rounded(equation, *operands)
 
-        def anew(*operands: Array) -> list[Array]:
-            changes = dict.fromkeys(equation.params.keys() & {"out_sharding", "sharding"})
-            return self.run(
-                trace(lambda *xs: bind_again(equation, xs, **changes), *operands), operands
-            )
+        def unsharded(*operands: Array) -> list[Array]:
+            return self.run(without_shardings(equation, operands), operands)
 
-        return partitioned_by_compiler(anew, sharding)(*operands)
+        return partitioned_by_compiler(unsharded, sharding)(*operands)
 
     def _rounded(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
         name, has_parts = equation.primitive.name, takes_complex(equation)
@@ -114,9 +116,7 @@ class Reproducible(Pinned):
         if name in _BASIC and not has_parts:
             return [_basic(name, result.dtype, xs)]
         if name in EXACT and not (has_parts and self.inside.formula(equation)):
-            results = bind_again(
-                equation, xs, **dict.fromkeys({"is_stable"} & {*equation.params}, True)
-            )
+            results = bind_again(equation, xs, **{"is_stable": True} if name == "sort" else {})
             return [flushed(y, False, jnp.array(False)) if name in EXTREMES else y for y in results]
         if name == "convert_element_type":
             return [_cast(xs[0], result.dtype)]
@@ -139,7 +139,7 @@ class Reproducible(Pinned):
 
     def _in_wider_types(self, equation: JaxprEqn, xs: list[Array]) -> list[Array]:
         """In doubles, or in pairs for a function of doubles."""
-        params, avals = equation.params, list[Any](y.aval for y in equation.outvars)
+        params, avals = equation.params, avals_of(equation.outvars)
         if equation.primitive.name == "safenum_kernel":
             program = program_for_pairs(params["kernel"], params["dtype"], xs)
             is_exact = params["level"] in (levels.EXACT, levels.nearest)

@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas import orthogonal, triangular, windows
 from safenum._arithmetic.formulas.marks import named_call
-from safenum._arithmetic.pairs.by_formula import Formula, of_matrices
+from safenum._arithmetic.pairs.by_formula import Expansion, of_matrices
 from safenum._arithmetic.reproducible.sums import in_a_tree
 
 R = TypeVar("R")
@@ -39,7 +39,7 @@ def _reduce(*operands: Array, jaxpr: Any, dimensions: Any, **params: Any) -> lis
     return in_a_tree(combine, arrays, starts, dimensions)
 
 
-IN_A_FIXED_ORDER: dict[str, Formula] = {
+IN_A_FIXED_ORDER: dict[str, Expansion] = {
     "reduce": _reduce,
     "reduce_prod": lambda x, axes, **_: in_a_tree(lax.mul, [x], [1], axes),
     "cumprod": partial(windows.running, lax.mul),

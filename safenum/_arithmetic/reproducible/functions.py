@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from safenum._arithmetic.formulas import real
 from safenum._compat.compiler import repeat
 from safenum._guards.pin import to_bits
 from safenum._numbers.lazy import elementary, special
@@ -89,14 +90,10 @@ def _sine(x: Array, quarters: int = 0) -> Array:
 
 def _sine_of_pi_times(turns: LazyPair, quarters: int = 0) -> Array:
     n = jnp.rint(2 * turns.hi)
-    r, n = (
-        ((turns.hi - n * 0.5) + turns.low) * math.pi,
-        (n - 4 * jnp.floor(n * 0.25)).astype(np.int32) + quarters,
-    )
-    sine, cosine = (
-        r + r * (r * r) * elementary.SIN.plainly(r * r),
-        1 + r * r * elementary.COS.plainly(r * r),
-    )
+    r = ((turns.hi - n * 0.5) + turns.low) * math.pi
+    n = (n - 4 * jnp.floor(n * 0.25)).astype(np.int32) + quarters
+    sine = r + r * (r * r) * elementary.SIN.plainly(r * r)
+    cosine = 1 + r * r * elementary.COS.plainly(r * r)
     y = jnp.where(n & 1 == 0, sine, cosine)
     return jnp.where(n & 2 == 0, y, -y)
 
@@ -105,9 +102,8 @@ def _bell_and_tail(a: Array) -> tuple[Array, Array]:
     """exp(-a^2) and erfc(a), for a >= 0."""
     a = jnp.minimum(a, 28)
     bell = _exp(-(a * a))
-    return bell, bell * special.ERFC.plainly((a - special.PIVOT) / (a + special.PIVOT)) / (
-        a + a + 1
-    )
+    scaled = special.ERFC.plainly((a - special.PIVOT) / (a + special.PIVOT))
+    return bell, bell * scaled / (a + a + 1)
 
 
 def _erf(x: Array) -> Array:
@@ -170,17 +166,12 @@ def _power(x: Array, y: Array) -> Array:
     return jnp.where(x < 0, jnp.where(is_whole, signed, np.nan), size)
 
 
-def _logistic(x: Array) -> Array:
-    decay = _exp(-abs(x))
-    return jnp.where(x < 0, decay, 1) / (1 + decay)
-
-
 # These are right at zeros, infinities and NaN too.
 WHOLE: dict[str, Callable[..., Array]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
-    "logistic": _logistic,
+    "logistic": real.FUNCTIONS["logistic"],
     "log": _log,
     "log1p": lambda x: jnp.where(x == 0, x, _log(1 + x, x)),
     "sin": _sine,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -24,7 +23,7 @@ from safenum._arithmetic.reproducible.formulas import IN_A_FIXED_ORDER, as_it_is
 from safenum._arithmetic.reproducible.fourier import fft
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._compat.compiler import REASSOCIATES
-from safenum._compat.jaxprs import Program, bind_again, trace
+from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin
 from safenum._numbers.divide import divide, is_rounded_once, square_root
@@ -158,11 +157,6 @@ class Pinned(AsWritten):
     def _in_pairs(self, program: Program, *operands: Array) -> list[Array]:
         with without_fma():
             return FixedPairs(self.target).between_arrays(inlined(program), operands)
-
-
-def trace_loosely(formula: Callable[..., Any], operands: Sequence[Any]) -> Program:
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        return trace(formula, *operands)
 
 
 def _is_exact_too(equation: JaxprEqn) -> bool:

@@ -9,14 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from safenum._arithmetic.scaled_pairs.reductions import scatter_options, scattered
 from safenum._arithmetic.sums import digits
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact import exact_sum
+from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
 from safenum._numbers.scaled_pair import ScaledPair
@@ -79,23 +78,18 @@ def _scattered(_: Target, equation: JaxprEqn, start: Array, indices: Array, x: A
 
 
 def _across_devices(_: Target, equation: JaxprEqn, *operands: Array) -> list[Array]:
-    """`vmap` turns the name of an axis into a number."""
-    axes, members = equation.params["axes"], equation.params.get("axis_index_groups")
-    own = [int(axis) for axis in axes if isinstance(axis, int | np.integer)]
-    total, largest = (
-        partial(op, axis_name=axes, axis_index_groups=members) for op in (lax.psum, lax.pmax)
-    )
-    groups = digits.Groups(total, largest, partial(jnp.expand_dims, axis=own), None)
-    return [
-        _rounded(x, groups) if jnp.issubdtype(x.dtype, jnp.floating) else total(x) for x in operands
-    ]
+    def summed(x: Array) -> Array:
+        groups = across_devices(equation, x.shape)
+        return _rounded(x, groups) if jnp.issubdtype(x.dtype, jnp.floating) else groups.total(x)
+
+    return list(map(summed, operands))
 
 
 EXACT_SUMS: dict[str, Rule] = {
     "reduce_sum": _total,
     "cumsum": _prefixes,
     **{f"scatter{dash}{name}": _scattered for dash in "-_" for name in ("add", "sub")},
-    **dict.fromkeys(("psum", "psum2", "psum_invariant"), _across_devices),
+    **dict.fromkeys(PSUMS, _across_devices),
 }
 
 

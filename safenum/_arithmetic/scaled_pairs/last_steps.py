@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.scaled_pairs.elementwise import NO_ARITHMETIC
-from safenum._arithmetic.scaled_pairs.reductions import SCATTERS
-from safenum._compat.jaxprs import Program
+from safenum._arithmetic.sums.groups import SCATTERS
+from safenum._compat.jaxprs import Program, avals_of
 from safenum._tracing.walk import operations
 
 
@@ -34,8 +34,8 @@ def is_one_step(program: Program) -> bool:
 
 
 def _types(equation: JaxprEqn) -> list[Any]:
-    atoms: list[Any] = [*equation.invars, *equation.outvars]
-    return [atom.aval.dtype for atom in atoms if hasattr(atom.aval, "dtype")]
+    avals = avals_of(equation.invars + equation.outvars)
+    return [aval.dtype for aval in avals if hasattr(aval, "dtype")]
 
 
 def _is_real(equation: JaxprEqn) -> bool:
@@ -45,8 +45,8 @@ def _is_real(equation: JaxprEqn) -> bool:
 
 
 def computes(equation: JaxprEqn) -> bool:
-    atoms: list[Any] = [*equation.invars, *equation.outvars]
+    avals = avals_of(equation.invars + equation.outvars)
     name = equation.primitive.name
-    if name in NO_ARITHMETIC or (name == "reduce_sum" and atoms[0].aval.size == atoms[1].aval.size):
+    if name in NO_ARITHMETIC or (name == "reduce_sum" and avals[0].size == avals[1].size):
         return False
     return any(jnp.issubdtype(dtype, jnp.inexact) for dtype in _types(equation))

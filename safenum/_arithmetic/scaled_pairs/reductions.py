@@ -30,20 +30,26 @@ from safenum._arithmetic.scaled_pairs.values import (
 from safenum._arithmetic.sums import digits, lanes, products, ranges, sum2
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._arithmetic.sums.exact import exact_sum
+from safenum._arithmetic.sums.groups import (
+    PSUMS,
+    SCATTERS,
+    across_devices,
+    scatter_options,
+    scattered,
+)
 from safenum._arithmetic.sums.windows import convolved
 from safenum._compat.compiler import FMA
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Pair
-from safenum._numbers.scaled_pair import ZERO_EXPONENT, ScaledPair, map_words
+from safenum._numbers.scaled_pair import ScaledPair, map_words
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.target import Target
 
 Grade = Literal["matrix", "twice", "twice by slices", "exact"]
-Terms = ScaledPair | Deferred
+Summands = ScaledPair | Deferred
 
 MATRIX_EXTRA_BITS = 12
-SCATTERS = ("scatter-add", "scatter_add")
 
 
 @dataclass(frozen=True)
@@ -66,10 +72,10 @@ class Reductions:
             "conv_general_dilated": partial(_bilinear, self._convolve),
             "reduce_prod": self._prod,
             "cumprod": self._cumprod,
-            **dict.fromkeys(("psum", "psum2", "psum_invariant"), linear(self._across_devices)),
+            **dict.fromkeys(PSUMS, linear(self._across_devices)),
         }
 
-    def total(self, terms: Callable[[], Terms], axes: tuple[int, ...]) -> ScaledPair:
+    def total(self, terms: Callable[[], Summands], axes: tuple[int, ...]) -> ScaledPair:
         """The sum of `terms()`. A slower branch makes its own, so that none are stored for it."""
         shape, on_cpu = shape_of(x := terms()), self.target.is_cpu
         n = math.prod(shape[axis] for axis in axes)
@@ -80,7 +86,7 @@ class Reductions:
         if self.grade == "exact":
             return exact_sum(force(x), digits.along(axes, shape, self.target))
 
-        def add(form: Callable[[Any], Any], x: Terms, *fan_ins: int) -> ScaledPair:
+        def add(form: Callable[[Any], Any], x: Summands, *fan_ins: int) -> ScaledPair:
             if fan_ins and (few := self._few(x, axes)):
                 sums = sum2.of_terms(map(form, few))
                 return sums if self.is_result else lanes.materialize(sums)
@@ -154,9 +160,7 @@ class Reductions:
         return (exact_sum if self.grade == "exact" else digits.sum_by_digits)(x, groups)
 
     def _across_devices(self, equation: JaxprEqn, x: ScaledPair) -> ScaledPair:
-        names = equation.params["axes"]
-        total, largest = (lambda x, op=op: op(x, names) for op in (lax.psum, lax.pmax))
-        return self._add(x, digits.Groups(total, largest, lambda y: y, lax.psum(1, names)))
+        return self._add(x, across_devices(equation, x.hi.shape))
 
     def _scatter_add(
         self, equation: JaxprEqn, start: ScaledPair, indices: Any, x: ScaledPair
@@ -192,7 +196,7 @@ class Reductions:
         return map_words(lambda word: word.reshape(layout.result_shape), self._of_rows(a, b))
 
     def _factor(self, layout: Layout, side: int, x: ScaledPair) -> ScaledPair:
-        """Finished before it is broadcast, or the CPU would repeat the work for each copy."""
+        """Normalise and store `x` before it is broadcast, or XLA recomputes it for each copy."""
         if x.exponent is None or not self.target.is_cpu:
             return map_words(partial(layout.as_factor, side), x)
         return replace(
@@ -216,7 +220,7 @@ class Reductions:
         return products.row_by_row(a, b, dots)
 
 
-def _as_units(x: Terms) -> ScaledPair:
+def _as_units(x: Summands) -> ScaledPair:
     return force(x).unit()
 
 
@@ -279,30 +283,3 @@ def _is_double(x: Any) -> TypeGuard[ScaledPair]:
     """Whether it is one float64 and no more."""
     is_bare = isinstance(x, ScaledPair) and x.exponent is None and x.pair.lo is None
     return is_bare and x.hi.dtype == np.float64
-
-
-def scattered(
-    like: jax.Array, indices: Any, terms: jax.Array, options: dict[str, Any]
-) -> digits.Groups:
-    def total(x: jax.Array) -> jax.Array:
-        return lax.scatter_add(jnp.zeros_like(like, x.dtype), indices, x, **options)
-
-    def largest(x: jax.Array) -> jax.Array:
-        """In int32, for which a GPU has an atomic maximum."""
-        none = jnp.full_like(like, ZERO_EXPONENT, np.int32)
-        return lax.scatter_max(none, indices, x.astype(np.int32), **options).astype(x.dtype)
-
-    size = math.prod(indices.shape[:-1])
-    return digits.Groups(total, largest, lambda y: spread(y, indices, terms, options), size)
-
-
-def scatter_options(equation: JaxprEqn) -> dict[str, Any]:
-    names = ("dimension_numbers", "indices_are_sorted", "unique_indices", "mode")
-    return {name: equation.params[name] for name in names}
-
-
-def spread(table: jax.Array, indices: Any, terms: jax.Array, options: dict[str, Any]) -> jax.Array:
-    """For each of the terms, the element of the table that it is scattered to, or else 0."""
-    floats = table.astype(terms.dtype)
-    scatter = partial(lax.scatter_add, jnp.zeros_like(floats), indices, **options)
-    return jax.linear_transpose(scatter, terms)(floats)[0].astype(table.dtype)

@@ -9,9 +9,17 @@ import jax
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.jaxprs import avals_of
+
 _UNROLLED = 8
 _TERMS_PER_ELEMENT = 2
 _MATMUL_ORDER = ("batch", "free 0", "summed", "free 1")
+OF_ROWS = ((2,), (2,)), ((0,), (0,))  # a[batch, i, k] with b[batch, j, k], over k
+
+
+def plain_dot(a: jax.Array, b: jax.Array, dimension_numbers: Any = OF_ROWS) -> jax.Array:
+    """The backend's product, in the full precision of its operands."""
+    return lax.dot_general(a, b, dimension_numbers, lax.Precision.HIGHEST)
 
 
 def is_short(shape: tuple[Any, ...], axes: tuple[int, ...]) -> bool:
@@ -32,8 +40,8 @@ class Layout:
     """Side 0 is the left operand, and side 1 the right one."""
 
     def __init__(self, equation: JaxprEqn) -> None:
-        atoms: list[Any] = [*equation.invars, *equation.outvars]
-        *self.shapes, self.result_shape = (atom.aval.shape for atom in atoms)
+        avals = avals_of(equation.invars + equation.outvars)
+        *self.shapes, self.result_shape = (aval.shape for aval in avals)
         contracted, batched = self.dimension_numbers = equation.params["dimension_numbers"]
         self.groups = [
             (b, [i for i in range(len(shape)) if i not in (*b, *c)], c)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.sums import lanes
-from safenum._arithmetic.sums.contractions import Layout
+from safenum._arithmetic.sums.contractions import OF_ROWS, Layout, plain_dot
 from safenum._compat.sharding import varying_with, zeros_like
 from safenum._guards.pin import cast, pin, to_bits, unsigned_like
 from safenum._numbers.fma import sum_to_odd
@@ -26,7 +26,6 @@ from safenum._numbers.scaling import Fields, exponent_of, fields_of, power_of_tw
 from safenum._numbers.two_sum import bare_two_sum
 from safenum._tracing.dtypes import FLOAT64
 
-_OF_ROWS = ((2,), (2,)), ((0,), (0,))
 _ROUNDOFF = 2.0**-53
 _FEWEST_ENTRIES = 2**12  # for which a second try at single entries is worth compiling
 _FAR = 300  # bits. What lies so far below a digit only breaks ties
@@ -43,7 +42,7 @@ def contracted(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> j
         return of_doubles(a, b, dtype).reshape(layout.result_shape)
     left, real = jnp.concatenate([a.real, a.imag], 2), jnp.finfo(dtype).dtype
     rights = [jnp.concatenate(parts, 2) for parts in ([b.real, -b.imag], [b.imag, b.real])]
-    of_rows = Layout.of(left, rights[0], _OF_ROWS)
+    of_rows = Layout.of(left, rights[0], OF_ROWS)
     parts = (contracted(of_rows, left, right, real) for right in rights)
     return lax.complex(*parts).reshape(layout.result_shape)
 
@@ -51,7 +50,7 @@ def contracted(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> j
 def of_doubles(a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     """Of rows. The signs of the finite entries are enough to say where Inf and NaN go."""
     signs = (jnp.where(jnp.isfinite(x), jnp.sign(x), x).astype(np.float32) for x in (a, b))
-    special = _dot(*signs).astype(dtype)
+    special = plain_dot(*signs).astype(dtype)
     return jnp.where(jnp.isfinite(special), by_slices(a, b).rounded(dtype), special)
 
 
@@ -62,7 +61,7 @@ def _of_narrow(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> j
     length = _length(math.prod(a.shape[axis] for axis in layout.groups[0][2]))
     # If every partial sum is a multiple of one unit and has few bits, none is rounded.
     error = jnp.where(norms < 2.0**52 * units, 0, norms * (2 * _ROUNDOFF * length))
-    rough = _dot(_widened(a), _widened(b), layout.dimension_numbers).reshape(norms.shape)
+    rough = plain_dot(_widened(a), _widened(b), layout.dimension_numbers).reshape(norms.shape)
     first = _nearest(rough, error, dtype)
 
     def mended() -> jax.Array:
@@ -80,10 +79,6 @@ def _of_narrow(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> j
 
 def _length(k: Any) -> int:
     return k if isinstance(k, int) else 2**31
-
-
-def _dot(a: jax.Array, b: jax.Array, dimension_numbers: Any = _OF_ROWS) -> jax.Array:
-    return lax.dot_general(a, b, dimension_numbers, lax.Precision.HIGHEST)
 
 
 def _widened(x: jax.Array) -> jax.Array:
@@ -156,12 +151,10 @@ def _entry_by_entry(
 
     def step(state: Any) -> Any:
         at, results, has_failed = state
-        terms = _widened(a) * _widened(
-            jnp.take_along_axis(b, at, 1, mode="clip")
-        )  # which are exact
-        grid = power_of_two(
-            exponent_of(jnp.take_along_axis(norms, at, 2, mode="clip")) + 3, FLOAT64
-        )
+        partners = jnp.take_along_axis(b, at, 1, mode="clip")
+        terms = _widened(a) * _widened(partners)  # which are exact
+        bounds = jnp.take_along_axis(norms, at, 2, mode="clip")
+        grid = power_of_two(exponent_of(bounds) + 3, FLOAT64)
         heads = pin(terms + grid) - grid
         words = heads, terms - heads, abs(terms - heads)
         head, tail, size = add(lanes.shortened(words, (2,), 8, add), (2,))
@@ -198,7 +191,7 @@ def by_slices(a: jax.Array, b: jax.Array, less: jax.Array | None = None) -> Scal
 
         def add(i: jax.Array, total: jax.Array) -> jax.Array:
             slices = digits(a, a_top - width * (i + 1)), digits(b, b_top - width * (place - i + 1))
-            return total + _dot(*(x.astype(FLOAT64) for x in slices)).astype(np.int64)
+            return total + plain_dot(*(x.astype(FLOAT64) for x in slices)).astype(np.int64)
 
         span = jnp.maximum(place - b_count + 1, 0), jnp.minimum(place + 1, a_count)
         total = lax.fori_loop(*span, add, carry)

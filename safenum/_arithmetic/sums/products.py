@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.sums import lanes, ranges, sum2
+from safenum._arithmetic.sums.contractions import plain_dot
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import pin
@@ -24,7 +25,7 @@ from safenum._tracing.target import Target
 # The sums of exact products along the last axis, of operands that broadcast.
 Dots = Callable[[ScaledPair, ScaledPair], ScaledPair]
 
-Kept = Callable[[ScaledPair], ScaledPair]
+Shortening = Callable[[ScaledPair], ScaledPair]
 
 _FEWEST_HEAD_BITS = 3
 _SHORTEST_BLOCK, _FEWEST_ENTRIES = 512, 2**17
@@ -105,7 +106,7 @@ def _rows(a: ScaledPair) -> ScaledPair:
 
 
 def with_extra_bits(
-    a: ScaledPair, b: ScaledPair, extra: int, dots: Dots, target: Target, kept: Kept
+    a: ScaledPair, b: ScaledPair, extra: int, dots: Dots, target: Target, kept: Shortening
 ) -> ScaledPair:
     """At least `extra` more bits than a plain product has, relative to the rows' largest entries.
 
@@ -124,7 +125,7 @@ def with_extra_bits(
 
 
 def in_twice_the_precision(
-    a: ScaledPair, b: ScaledPair, dots: Dots, target: Target, kept: Kept
+    a: ScaledPair, b: ScaledPair, dots: Dots, target: Target, kept: Shortening
 ) -> ScaledPair:
     """By slices, and again from exact products for each row where they may not have sufficed.
 
@@ -136,7 +137,7 @@ def in_twice_the_precision(
         return row_by_row(a, b, dots)
     x, y = (jnp.abs(z.plain().hi) for z in (a, b))
     x, y = (z * power_of_two(-exponent_of(_largest(z, 2, target)), z.dtype) for z in (x, y))
-    sizes = _dot(x.astype(np.float32), y.astype(np.float32))
+    sizes = plain_dot(x.astype(np.float32), y.astype(np.float32))
     count = -(-(precision + margin) // _head_bits(a.hi))
     sliced = kept(_sliced(a.plain(), b.plain(), count, True, target))
 
@@ -144,7 +145,7 @@ def in_twice_the_precision(
         return lax.cond(item[0], lambda: item[1], lambda: dots(item[2], b))
 
     def again() -> ScaledPair:
-        share = _dot(*((z.hi != 0).astype(np.float32) for z in (a, b))) / x.shape[2]
+        share = plain_dot(*((z.hi != 0).astype(np.float32) for z in (a, b))) / x.shape[2]
         is_settled = ~(sizes < 2.0**-margin * share * share).any((0, 2))
         return _swapped(lax.map(settle, (is_settled, _swapped(sliced, 0, 1), _rows(a))), 0, 1)
 
@@ -196,12 +197,8 @@ def _sliced(a: Pair, b: Pair, count: int, scale_down: Any, target: Target) -> Sc
         )
 
     (a_heads, a_rests, _, a_shift), (b_heads, b_rests, finite, b_shift) = cut(a), cut(b)
-    exact = [_dot(a_heads[i], b_heads[j]) for i in range(count) for j in range(count - i)]
-    tails = [_dot(a_heads[i], jnp.where(finite, b_rests[count - i], 0)) for i in range(count)]
-    tail = functools.reduce(operator.add, tails, _dot(a_rests[count], b_rests[0]))
+    exact = [plain_dot(a_heads[i], b_heads[j]) for i in range(count) for j in range(count - i)]
+    tails = [plain_dot(a_heads[i], jnp.where(finite, b_rests[count - i], 0)) for i in range(count)]
+    tail = functools.reduce(operator.add, tails, plain_dot(a_rests[count], b_rests[0]))
     pair = sum2.finished(sum2.of_terms(ScaledPair(Pair(z)) for z in (*exact, tail))).pair
     return ScaledPair(pair, a_shift + b_shift.swapaxes(1, 2))
-
-
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    return lax.dot_general(a, b, (((2,), (2,)), ((0,), (0,))), lax.Precision.HIGHEST)

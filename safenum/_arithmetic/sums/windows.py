@@ -13,6 +13,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.sums.contractions import is_short
+from safenum._compat.jaxprs import avals_of
 from safenum._tracing.target import Target
 
 T = TypeVar("T")
@@ -25,9 +26,9 @@ def convolved(equation: JaxprEqn, lhs: T, rhs: T, dots: Callable[..., T], target
 
     Both factors are 0 where a window overhangs, so that an Inf never meets the padding.
     """
-    params, atoms = equation.params, list[Any]((*equation.invars, *equation.outvars))
+    params, avals = equation.params, avals_of(equation.invars + equation.outvars)
     orders = params["dimension_numbers"]
-    shapes = [[a.aval.shape[i] for i in order] for a, order in zip(atoms, orders, strict=True)]
+    shapes = [[a.shape[i] for i in order] for a, order in zip(avals, orders, strict=True)]
     sizes, taps, lengths = (shape[2:] or [1] for shape in shapes)
     (features, depth), batch = shapes[1][:2], shapes[2][0]
     by_batch, by_feature = params["batch_group_count"], params["feature_group_count"]

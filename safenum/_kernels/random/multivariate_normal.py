@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,14 +29,36 @@ def multivariate_normal(
 def _correlate(
     z: jax.Array, mean: jax.Array, cov: jax.Array, cholesky: bool, eps: float
 ) -> jax.Array:
-    """`cov` is scaled halfway to 1, so that neither it nor its tangent leaves the range."""
-    exponent = exponent_of(jnp.diagonal(cov, 0, -2, -1).real)[..., None] // 4
+    half = exponent_of(jnp.diagonal(cov, 0, -2, -1).real)[..., None] // 2
     if not cholesky:  # a scale for each row would change the eigenvectors
-        exponent = exponent.max(-2, keepdims=True, initial=np.iinfo(np.int16).min)
-    up, down = (power_of_two(e, z.real.dtype).astype(cov.dtype) for e in (exponent, -exponent))
-    cov = cov * down * down.mT
-    factor = jnp.linalg.cholesky(cov) if cholesky else _spectral_factor(cov, eps)
-    return mean + jnp.einsum("...ij,...j->...i", factor * up, z)
+        half = half.max(-2, keepdims=True, initial=np.iinfo(np.int16).min)
+    method = jnp.linalg.cholesky if cholesky else partial(_spectral_factor, eps=eps)
+    return mean + jnp.einsum("...ij,...j->...i", _factor(method, cov, half), z)
+
+
+def _times_two_to(exponent: jax.Array, x: jax.Array) -> jax.Array:
+    return x * power_of_two(exponent, x.real.dtype).astype(x.dtype)
+
+
+def _on_both_sides(exponent: jax.Array, x: jax.Array) -> jax.Array:
+    return _times_two_to(exponent.mT, _times_two_to(exponent, x))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _factor(method: Callable[..., jax.Array], cov: jax.Array, half: jax.Array) -> jax.Array:
+    """`method(cov)`, by way of variances near 1. Each row's is about 2^(2 half)."""
+    return _times_two_to(half, method(_on_both_sides(-half, cov)))
+
+
+@_factor.defjvp
+def _factor_jvp(method: Callable[..., jax.Array], primals: Any, tangents: Any) -> Any:
+    """The tangent has a scale of its own. In that of a huge variance it would underflow."""
+    cov, half = primals
+    ends = half.max(-2, keepdims=True, initial=-(2**15)), half.min(-2, keepdims=True, initial=2**15)
+    middle = (ends[0] + ends[1]) // 2
+    unit, move = _on_both_sides(-half, cov), _on_both_sides(middle - half, tangents[0])
+    factor, change = jax.jvp(method, (unit,), (move,))
+    return _times_two_to(half, factor), _times_two_to(half - 2 * middle, change)
 
 
 def _spectral_factor(cov: jax.Array, eps: float) -> jax.Array:

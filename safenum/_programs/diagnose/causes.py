@@ -116,10 +116,8 @@ class _Tracking(Arithmetic[_Value]):
         if not equation.outvars:  # a callback, which has fired already
             return []
         results = self.subject.shadow.narrow(equation, [x.array for x in operands])
-        site, floats = (
-            self.subject.sites.at(walker, equation),
-            [x for x in operands if is_float(x.array)],
-        )
+        site = self.subject.sites.at(walker, equation)
+        floats = [x for x in operands if is_float(x.array)]
         cause = functools.reduce(_graver, (x.cause for x in floats), _NO_CAUSE)
         mask = functools.reduce(jnp.maximum, (x.mask for x in floats), _NO_MASK)
         if site is not None and site.name == "select_n" and site.is_backward:

@@ -15,7 +15,7 @@ from safenum._compat.x64 import x64
 from safenum._programs.calls import StaticArguments
 from safenum._programs.diagnose import advice
 from safenum._programs.diagnose.causes import NO_CAUSE, Origin, causes
-from safenum._programs.diagnose.errors import Reference, Words, distance, norm, seed
+from safenum._programs.diagnose.errors import HostArray, Reference, distance, norm, seed
 from safenum._programs.diagnose.findings import (
     MOST_FINDINGS,
     Fault,
@@ -47,7 +47,7 @@ def diagnosis(threshold: float, call: StaticArguments, arrays: Sequence[Any]) ->
         subject = Subject(call, arrays)
         loops_to_repeat(subject.sites)  # which refuses what would not fit
         announce("running it")
-        real = [Words.of(y) for y in subject.real_results() if has_shadow(y)]
+        real = [HostArray.of(y) for y in subject.real_results() if has_shadow(y)]
         if not real:
             return Report(_like_the_result(subject, []), [])
         with _own_settings():
@@ -75,7 +75,11 @@ def _like_the_result(subject: Subject, values: Sequence[Any]) -> Any:
 
 class _Inquiry:
     def __init__(
-        self, subject: Subject, real: list[Words], threshold: float, announce: Callable[[str], None]
+        self,
+        subject: Subject,
+        real: list[HostArray],
+        threshold: float,
+        announce: Callable[[str], None],
     ) -> None:
         self.subject, self.real, self.threshold, self.announce = subject, real, threshold, announce
         self.dtypes = [aval.dtype for aval in subject.results if has_shadow(aval)]
@@ -129,7 +133,7 @@ class _Inquiry:
             worst = min(errors.max(), 1)
             notes = [advice.of_rounded_input(*limit, worst).finding()]
         accurate = self.levels[0].with_wide(subject.sites) or [
-            Words(y.high * math.nan) for y in self.real
+            HostArray(y.high * math.nan) for y in self.real
         ]
         results = list(map(self._result, range(len(errors)), accurate))
         has_room = 0 < len(findings) < MOST_FINDINGS
@@ -148,7 +152,7 @@ class _Inquiry:
             _threshold=self.threshold,
         )
 
-    def _result(self, i: int, accurate: Words) -> Result:
+    def _result(self, i: int, accurate: HostArray) -> Result:
         reference, y = self.reference, self.real[i].high
         error = float(distance(self.real[i], reference.results[i]) / reference.scales[i])
         doubt = reference.doubts[i]
@@ -187,7 +191,7 @@ class _Inquiry:
         sharing = Sharing(subject, self.trials.shadow, self.trials.most_steps(), noise)
         shares = sharing(list(map(seed, self.written, exact, weights)))
 
-        def apart(results: list[Words], others: list[Words]) -> float:
+        def apart(results: list[HostArray], others: list[HostArray]) -> float:
             return float(np.minimum(reference.errors(results, others), 1) @ weights)
 
         # The shadow that follows the program's branches lies between it and the reference.
@@ -220,7 +224,9 @@ class _Inquiry:
         return [replace(findings[0], remedy=text or advice.rewrite_for(findings[0])), *findings[1:]]
 
 
-def _decisive(sharing: Sharing, sites: list[Site], is_near: Callable[[list[Words]], bool]) -> Site:
+def _decisive(
+    sharing: Sharing, sites: list[Site], is_near: Callable[[list[HostArray]], bool]
+) -> Site:
     """The first decision that, if it and those before it were right, would close the gap."""
     sites = sites[:_MOST_DECISIONS_TRIED]
     closing = (s for i, s in enumerate(sites) if is_near(sharing(corrected=sites[: i + 1]).shadow))

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 
-class Words(NamedTuple):
+class HostArray(NamedTuple):
     """An array on the host, as doubles. `low` is None unless they are pairs."""
 
     high: Any
     low: Any = None
 
     @classmethod
-    def of(cls, x: Any) -> Words:
+    def of(cls, x: Any) -> HostArray:
         x = np.asarray(x)
         return cls(x.astype(complex if x.dtype.kind == "c" else float))
 
@@ -29,7 +29,7 @@ def norm(x: np.ndarray) -> float:
     return largest and largest * float(np.linalg.norm(sizes / largest))
 
 
-def distance(x: Words, y: Words) -> float:
+def distance(x: HostArray, y: HostArray) -> float:
     """It is infinite unless they have the same infinities and NaNs."""
     is_finite = np.isfinite(x.high) & np.isfinite(y.high)
     if not np.array_equal(x.high[~is_finite], y.high[~is_finite], equal_nan=True):
@@ -37,12 +37,12 @@ def distance(x: Words, y: Words) -> float:
     return norm(_difference(x, y))
 
 
-def _difference(x: Words, y: Words) -> np.ndarray:
+def _difference(x: HostArray, y: HostArray) -> np.ndarray:
     lows = [0 if z.low is None else np.nan_to_num(z.low) for z in (x, y)]
     return np.asarray((x.high - y.high) + (lows[0] - lows[1]))
 
 
-def seed(x: Words, exact: Words, weight: float) -> np.ndarray:
+def seed(x: HostArray, exact: HostArray, weight: float) -> np.ndarray:
     """The adjoint whose product with the error is `weight`. A NaN or an Inf is wholly wrong."""
     error = np.where(np.isfinite(x.high), _difference(x, exact), -exact.high)
     error = np.where(np.isfinite(error), error, 0)
@@ -54,7 +54,10 @@ class Reference:
     """The shadow's results, and their doubts: how far its noise has moved each."""
 
     def __init__(
-        self, results: list[Words], noisy: Sequence[list[Words] | None], dtypes: Sequence[np.dtype]
+        self,
+        results: list[HostArray],
+        noisy: Sequence[list[HostArray] | None],
+        dtypes: Sequence[np.dtype],
     ) -> None:
         self.results = results
         self.doubts = np.max([self._distances(each, results) for each in noisy], 0)
@@ -65,7 +68,7 @@ class Reference:
         self.holds = np.ones(len(results), bool)
         self.vanishes = ~self.holds
 
-    def judge(self, real: list[Words], fraction: float) -> None:
+    def judge(self, real: list[HostArray], fraction: float) -> None:
         """Settle where it holds: the doubt is far below the error, or that fraction of a roundoff.
 
         A result that is 0 but for noise is measured against the others.
@@ -81,16 +84,18 @@ class Reference:
         self.scales = np.where(self.vanishes, whole, self.scales)
         self.holds |= self.vanishes
 
-    def errors(self, results: list[Words] | None, others: list[Words] | None = None) -> np.ndarray:
+    def errors(
+        self, results: list[HostArray] | None, others: list[HostArray] | None = None
+    ) -> np.ndarray:
         """The relative distance of each result from its own, or from the others."""
         return self._distances(results, others or self.results) / self.scales
 
-    def worst(self, results: list[Words] | None) -> float:
+    def worst(self, results: list[HostArray] | None) -> float:
         """The greatest of those in roundoffs, among the results where it holds."""
         return float(np.max(self.errors(results) / self.roundoffs, initial=0, where=self.holds))
 
     @staticmethod
-    def _distances(results: list[Words] | None, others: list[Words]) -> np.ndarray:
+    def _distances(results: list[HostArray] | None, others: list[HostArray]) -> np.ndarray:
         """A run that has failed is infinitely far off."""
         return np.array(
             list(map(distance, results, others)) if results else [math.inf] * len(others)

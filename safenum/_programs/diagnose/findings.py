@@ -1,5 +1,6 @@
 """From the totals of each site to the few lines that matter."""
 
+import inspect
 import linecache
 import math
 from collections import defaultdict
@@ -10,9 +11,11 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from safenum._compat.jaxprs import avals_of
 from safenum._compat.source import Frame
+from safenum._guards.debugging import is_float
 from safenum._programs.diagnose.noise import can_round
-from safenum._programs.diagnose.sites import ADDITIONS, SUMS, Site, Sites, avals_of
+from safenum._programs.diagnose.sites import ADDITIONS, SUMS, Site, Sites
 from safenum._programs.diagnose.weighing import LEAST_GAIN, Totals
 
 Kind = Literal[
@@ -31,10 +34,10 @@ MOST_FINDINGS = 5
 
 _JAXS_FUNCTIONS = ("_src.numpy", "_src.nn", "_src.scipy", "_src.ops", "_src.image", "_src.random")
 _HAPPENED = {
-    "rounding": "Its result is rounded, and that error matters later.",
+    "rounding": "Its result is rounded to {dtype}, and that error matters later.",
     "cancellation": "It subtracts nearly equal numbers, which leaves mostly their errors.",
     "absorption": "It adds small terms to a much larger total, which drops their digits.",
-    "overflow": "Its result is too large for its type.",
+    "overflow": "Its result is too large for {dtype}.",
     "underflow": "Its result, or an input, is too small for its type, and loses digits.",
     "nan": "The first NaN or Inf appears here: an operand is outside its domain.",
 }
@@ -101,6 +104,8 @@ class Fault(NamedTuple):
         scopes = (
             n for kind, n in self.site.names if kind == "Scope" and not n.startswith("safenum_")
         )
+        floats = filter(is_float, avals_of(self.site.equation.outvars))
+        dtype = next((aval.dtype for aval in floats), "its type")
         return Finding(
             self.kind,
             file,
@@ -112,7 +117,7 @@ class Fault(NamedTuple):
             scopes=tuple(filter(None, ["/".join(scopes)])),
             gain=self.gain,
             step=self.step if self.step >= 0 else None,
-            description=self.description or _described(self.kind, self.gain),
+            description=self.description or _described(self.kind, self.gain).format(dtype=dtype),
             remedy=self.remedy,
         )
 
@@ -210,10 +215,11 @@ def urgency(finding: Finding) -> float:
 
 def _function_name(frame: Frame) -> str | None:
     """As its users know it; None for a wrapper, an operator, and the inner workings of JAX."""
-    name = frame.code.co_qualname.removesuffix(".__call__")
+    name = frame.code.co_qualname.removesuffix(".__call__").removesuffix(".__init__")
+    only_forwards = frame.code.co_argcount <= 1 and frame.code.co_flags & inspect.CO_VARKEYWORDS
     is_elementary = frame.jax_module.startswith(("_src.numpy.ufunc", "_src.numpy.array_methods"))
     is_inner = frame.is_jaxs and (is_elementary or not frame.jax_module.startswith(_JAXS_FUNCTIONS))
     is_hidden = any(part.startswith("_") or part.endswith("Meta") for part in name.split("."))
-    if is_inner or is_hidden or "<" in name:
+    if is_inner or is_hidden or (only_forwards and not frame.is_jaxs) or "<" in name:
         return None
     return None if frame.package is None else f"{frame.package}'s {name}"

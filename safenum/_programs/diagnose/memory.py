@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from safenum._compat.jaxprs import scan_operands
-from safenum._programs.diagnose.sites import LOOPS, Site, Sites, avals_of, has_shadow, only_moves
+from safenum._compat.jaxprs import avals_of, scan_operands
+from safenum._programs.diagnose.sites import LOOPS, Site, Sites, has_shadow, only_moves
 
 _BYTES = 12  # that the pass backwards needs of each element: its value as written, and its shadow
 

@@ -18,8 +18,7 @@ from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.values import is_number, lifted
 from safenum._compat.compiler import quick_jit
-from safenum._compat.jaxprs import Program, inner_programs, likeness, opened, trace
-from safenum._programs.diagnose.sites import avals_of
+from safenum._compat.jaxprs import Program, avals_of, inner_programs, likeness, opened, trace
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.walk import needed, programs_in
 

@@ -12,9 +12,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from safenum._compat.jaxprs import avals_of
 from safenum._compat.source import Frame
 from safenum._programs.diagnose.errors import Reference
-from safenum._programs.diagnose.sites import LOOPS, Site, Sites, avals_of, has_shadow
+from safenum._programs.diagnose.sites import LOOPS, Site, Sites, has_shadow
 from safenum._programs.diagnose.subject import Input
 from safenum._programs.diagnose.trials import Trials
 from safenum._tracing.dtypes import holds_doubles

@@ -17,11 +17,11 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.pairs.arithmetic import Pairs
-from safenum._compat.jaxprs import inner_programs, likeness
+from safenum._compat.jaxprs import avals_of, inner_programs, likeness
 from safenum._guards.pin import pin
 from safenum._programs.diagnose.flows import Flows
 from safenum._programs.diagnose.noise import Noise, can_round, noisy_operands, noisy_result
-from safenum._programs.diagnose.sites import avals_of, has_shadow, is_elementwise, only_moves
+from safenum._programs.diagnose.sites import has_shadow, is_elementwise, only_moves
 from safenum._programs.in_pairs import ForPairs
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import Widener, in_type

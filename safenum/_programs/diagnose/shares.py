@@ -22,7 +22,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from safenum._programs.diagnose.errors import Words
+from safenum._programs.diagnose.errors import HostArray
 from safenum._programs.diagnose.flows import Flows
 from safenum._programs.diagnose.memory import loops_to_repeat
 from safenum._programs.diagnose.noise import Noise
@@ -41,7 +41,7 @@ _PASS_ERRORS_ON = ("stop_gradient", "optimization_barrier", "copy", "nextafter")
 
 class Shares(NamedTuple):
     totals: Totals  # of arrays, by site
-    shadow: list[Words]  # its results
+    shadow: list[HostArray]  # its results
 
 
 class _Choices(NamedTuple):
@@ -87,7 +87,7 @@ class Sharing:
             results = flows.walker(both).run(subject.program, subject.arguments(both.inputs))
             floats = [y for y in results if y.wide]
             handles = flows.notes["totals"], [y.handle for y in floats]
-            return handles, [Words(*shadow.words(y.wide.array)) for y in floats]
+            return handles, [HostArray(*shadow.words(y.wide.array)) for y in floats]
 
         totals = jnp.zeros((len(subject.sites), len(Totals._fields)))
         (_, handles), backward, results = jax.vjp(forward, totals, has_aux=True)

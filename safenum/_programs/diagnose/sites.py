@@ -16,7 +16,7 @@ from jax.extend.core import Jaxpr, JaxprEqn
 from safenum._arithmetic.pairs.arithmetic import sets_elements
 from safenum._arithmetic.pairs.elementwise import MOVES
 from safenum._compat.compiler import barrier
-from safenum._compat.jaxprs import Program, called_program, inner_programs, opened
+from safenum._compat.jaxprs import Program, avals_of, called_program, inner_programs, opened
 from safenum._compat.source import Frame, frames_of
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import stays_as_written
@@ -140,7 +140,3 @@ def is_a_decision(equation: JaxprEqn) -> bool:
 def is_elementwise(equation: JaxprEqn) -> bool:
     is_plain = equation.params.keys() <= _PLAIN_PARAMETERS and len(equation.outvars) == 1
     return is_plain and equation.primitive.name != "cholesky"
-
-
-def avals_of(atoms: Any) -> list[Any]:
-    return [atom.aval for atom in atoms]

@@ -16,6 +16,7 @@ from jax.extend.core import JaxprEqn, Literal
 from safenum._compat.jaxprs import (
     Program,
     as_a_call,
+    avals_of,
     called_program,
     expanded,
     inner_programs,
@@ -25,13 +26,13 @@ from safenum._compat.jaxprs import (
 )
 from safenum._compat.sharding import aval_of
 from safenum._compat.source import site_of
-from safenum._programs.accurate import avals_in
+from safenum._programs.accurate import refuse_refs
 from safenum._programs.calls import StaticArguments, on_arrays
 from safenum._programs.constants import cached_tables
 from safenum._programs.diagnose.noise import Noise
 from safenum._programs.diagnose.pieces import in_pieces
 from safenum._programs.diagnose.shadow import Shadow
-from safenum._programs.diagnose.sites import Site, Sites, avals_of, has_shadow, is_whole
+from safenum._programs.diagnose.sites import Site, Sites, has_shadow, is_whole
 from safenum._programs.kinds import decides_a_rank, is_effectful_callback, is_narrower
 from safenum._programs.pairing import with_doubles
 from safenum._programs.stable_rules import WideValue
@@ -65,12 +66,9 @@ class Subject:
             raise ValueError(f"the shadow needs float64, which {name!r} lacks. Run it on the CPU.")
         self.shell: StaticArguments = outcome.static
         self._answers: list[_Answers] = []
-        tables, program = (
-            cached_tables(call, program),
-            _each_equation(self._recorded, expanded(program)),
-        )
-        self._as_traced = program
-        avals_in(program)  # which refuses Refs
+        tables = cached_tables(call, program)
+        self._as_traced = program = _each_equation(self._recorded, expanded(program))
+        refuse_refs(program)
         with contextlib.suppress(Exception), widely(FLOAT64):  # it may refuse wider arguments
             wide = wide_trace(fun, list(map(aval_of, arrays)), FLOAT64, tables)
             program = with_doubles(program, expanded(wide))

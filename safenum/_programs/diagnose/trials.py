@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import opened
-from safenum._programs.diagnose.errors import Words
+from safenum._programs.diagnose.errors import HostArray
 from safenum._programs.diagnose.flows import Flows
 from safenum._programs.diagnose.noise import Noise
 from safenum._programs.diagnose.shadow import Shadow
@@ -43,10 +43,8 @@ class _Choices(NamedTuple):
 class Trials:
     def __init__(self, subject: Subject, in_pairs: bool) -> None:
         self.subject, self.shadow = subject, replace(subject.shadow, in_pairs=in_pairs)
-        self._most_steps, self._dtypes = (
-            2**31 - 1,
-            [y.dtype for y in subject.results if has_shadow(y)],
-        )
+        self._most_steps = 2**31 - 1
+        self._dtypes = [y.dtype for y in subject.results if has_shadow(y)]
         as_written = self._choices((), (), QUIET, False)
         self._compiled = subject.compiled(self.shadow, self._traced, as_written)
         results, self._steps = self._compiled(as_written)
@@ -54,11 +52,13 @@ class Trials:
         # A loop that waits for a value to stop changing may never end in another arithmetic.
         self._most_steps = min(10 * int(self._steps.max(initial=0)) + 10**4, self._most_steps)
 
-    def reference(self, noise: Noise = QUIET, shaken: Collection[int] = ()) -> list[Words] | None:
+    def reference(
+        self, noise: Noise = QUIET, shaken: Collection[int] = ()
+    ) -> list[HostArray] | None:
         """All in the shadow, unless that fails. `shaken` inputs move as in their own rounding."""
         return self._run(self._choices(self.subject.sites, shaken, noise, True))[0]
 
-    def with_wide(self, sites: Collection[Site]) -> list[Words] | None:
+    def with_wide(self, sites: Collection[Site]) -> list[HostArray] | None:
         """The results in their own types."""
         results = self._run(self._choices(sites, (), QUIET, False))[0]
         return results and self._rounded(results)
@@ -70,7 +70,7 @@ class Trials:
         steps = self._run(self._choices(self.subject.sites, (), QUIET, True))[1]
         return np.maximum(self._steps, steps).tolist()
 
-    def _run(self, choices: _Choices) -> tuple[list[Words] | None, Any]:
+    def _run(self, choices: _Choices) -> tuple[list[HostArray] | None, Any]:
         try:
             results, steps = self._compiled(choices)
         except RuntimeError as error:
@@ -79,8 +79,8 @@ class Trials:
             return None, 0
         return (results, steps) if steps.max(initial=0) <= self._most_steps else (None, 0)
 
-    def _rounded(self, results: list[Words]) -> list[Words]:
-        return [Words.of(y.high.astype(t)) for y, t in zip(results, self._dtypes, strict=True)]
+    def _rounded(self, results: list[HostArray]) -> list[HostArray]:
+        return [HostArray.of(y.high.astype(t)) for y, t in zip(results, self._dtypes, strict=True)]
 
     def _choices(self, sites: Any, shaken: Any, noise: Noise, cut_offs: bool) -> _Choices:
         are_wide = np.zeros(len(self.subject.sites), bool)
@@ -88,13 +88,13 @@ class Trials:
         shakes = np.isin(np.arange(len(self.subject.inputs)), list(shaken)).astype(float)
         return _Choices(are_wide, shakes, noise, np.bool_(cut_offs), np.int32(self._most_steps))
 
-    def _traced(self, inputs: list[Any], choices: _Choices) -> tuple[list[Words], jax.Array]:
+    def _traced(self, inputs: list[Any], choices: _Choices) -> tuple[list[HostArray], jax.Array]:
         subject, shadow = self.subject, replace(self.shadow, noise=choices.noise)
         values = list(map(partial(lifted, shadow), inputs, choices.shakes))
         mixed = _Mixed(subject, replace(shadow, inputs=subject.tables(values)), choices)
         results = mixed.flows.walker(mixed).run(subject.program, subject.arguments(values))
         floats = (y for y, aval in zip(results, subject.results, strict=True) if has_shadow(aval))
-        return [Words(*shadow.words(y.array)) for y in floats], mixed.flows.notes["steps"]
+        return [HostArray(*shadow.words(y.array)) for y in floats], mixed.flows.notes["steps"]
 
 
 class _Mixed(Arithmetic[WideValue]):

@@ -162,9 +162,8 @@ def _weigh(
     column = np.arange(len(row))  # to stack them would take a kernel for each
     added = sum(jnp.where(column == i, total, 0) for i, total in enumerate(sums.values()))
     is_replaced = (column >= len(sums)) & (peak >= row[-2])
-    return jnp.where(is_replaced, jnp.where(column == len(sums), peak, found.step), row + added), {
-        i: x for i, x in shares.items() if i not in given
-    }
+    row = jnp.where(is_replaced, jnp.where(column == len(sums), peak, found.step), row + added)
+    return row, {i: x for i, x in shares.items() if i not in given}
 
 
 def _passed_back(
