@@ -25,9 +25,8 @@ def against_plain(fun, operands, target=None, x64=False):
 def product(dtype, form, target, shapes=((N, N), (N, N))):
     def operands():
         a, b = (normal_array(shape, dtype, seed) for seed, shape in enumerate(shapes))
-        return form(a).astype(dtype), b if form is not FACTORS[", small integers"] else form(
-            b
-        ).astype(dtype)
+        b = form(b) if form is FACTORS[", small integers"] else b
+        return form(a).astype(dtype), b.astype(dtype)
 
     return against_plain(jnp.matmul, operands, target, dtype == "float64")
 

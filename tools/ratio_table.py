@@ -1,4 +1,4 @@
-"""Turn asv results into the Markdown tables of docs/performance.md.
+"""Print asv's ratios beside their peers and targets, as Markdown tables.
 
     python -m tools.ratio_table                    # the latest run with ratios
     python -m tools.ratio_table A=a.json B=b.json  # a column for each run, with its heading

@@ -53,6 +53,15 @@ def _segments(library: _Library, x: jax.Array, **level: str) -> jax.Array:
     return library.ops.segment_sum(x, jnp.arange(x.size) * 389 % 1024, 1024, **level)
 
 
+def _layer(tool: Callable[..., Any], library: _Library, *operands: jax.Array, **level: str) -> Any:
+    """A whole-function tool has no `accuracy=`, so at "fast" the layer goes without it."""
+
+    def layer(x: jax.Array, w: jax.Array) -> jax.Array:
+        return jnp.tanh(x @ w)
+
+    return (layer if library.numpy is jnp or level else tool(layer))(*operands)
+
+
 def works(device: jax.Device) -> Iterator[Work]:
     """An accelerator gets arrays that outgrow its caches, or only the dispatch would be timed."""
     size, side = (2**22, 1024) if device.platform == "cpu" else (2**26, 4096)
@@ -66,6 +75,9 @@ def works(device: jax.Device) -> Iterator[Work]:
         yield work("segment_sum", shapes=[(size // 4,)], run=_segments)
         yield work("rfft", shapes=rows, run=lambda m, x, **k: m.numpy.fft.rfft(x, **k))
         yield work("dct", shapes=rows, run=lambda m, x, **k: m.scipy.fft.dct(x, **k))
+        tools: list[Any] = [safenum.accurate, safenum.reproducible]
+        for tool in tools if Target.of(device.platform).has_float64 else tools[:1]:
+            yield work(tool.__name__, shapes=[(side // 2,) * 2] * 2, run=partial(_layer, tool))
 
 
 def _seconds(fun: Callable[..., jax.Array], operands: list[jax.Array]) -> float:

@@ -101,15 +101,15 @@ def test_timings_join_the_json(monkeypatch, capsys):
     works = list(timings.works(jax.devices()[0]))
     assert len(works) >= 12
     small = [work._replace(shapes=[(8,) * len(shape) for shape in work.shapes]) for work in works]
-    monkeypatch.setattr(timings, "works", lambda device: small[:7])
+    monkeypatch.setattr(timings, "works", lambda device: small[:9])
     monkeypatch.setattr(timings, "_SECONDS_PER_SIDE", 0)
     assert cli.main(["--timings", "--json"]) == 0
     printed = capsys.readouterr()
     report = json.loads(printed.out)
     assert (report["format"], report["results"]) == (1, [])
-    assert [row["name"] for row in report["timings"]] == [work.name for work in works[:7]]
+    assert [row["name"] for row in report["timings"]] == [work.name for work in works[:9]]
     assert all(row[side] > 0 for row in report["timings"] for side in ("stock", "high", "fast"))
-    assert "7/7" in printed.err
+    assert "9/9" in printed.err
 
 
 @pytest.mark.slow

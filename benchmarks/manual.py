@@ -1,0 +1,67 @@
+"""The rows of docs/performance.md, picked from the other modules."""
+
+from . import (
+    factorizations,
+    numerics,
+    pairs,
+    programs,
+    reductions,
+    reproducible,
+    rounding,
+    samplers,
+    sweep,
+    training,
+    transforms,
+)
+from ._harness import suites
+
+BOTH = "float32", "float64"
+ROWS = {
+    reductions: [
+        *(f"{name} 2^22 {dtype} high" for name in ("sum", "var") for dtype in BOTH),
+        *(
+            f"matmul {shape} {dtype} high"
+            for shape in ("1024x1024", "100000x3x3")
+            for dtype in BOTH
+        ),
+    ],
+    numerics: [*(f"solve 1024x1024 {dtype}" for dtype in BOTH), "softmax 4096x1024 float32"],
+    factorizations: ["cholesky 512x512 float32"],
+    transforms: [
+        "fft 256x1024 complex64 high",
+        "ifft 256x1024 complex128 high",
+        "fft 1024x226 complex128 high",
+        *(f"dct 1024x1024 {dtype} high" for dtype in BOTH),
+    ],
+    samplers: [f"normal 2^22 {dtype}" for dtype in ("bfloat16", *BOTH)],
+    rounding: ["stochastic_round 2^22 to bfloat16, over a cast"],
+    training: list(training.COMPARISONS),
+    programs: ["value and gradient of network float32"],
+    pairs: ["Lorenz, one orbit", "Lorenz, 1000 orbits", "matmul 512", "Gaussian process", "tanh"],
+    reproducible: [
+        *(f"product 1024^2 {dtype}" for dtype in ("bfloat16", *BOTH)),
+        *(f"transformer {dtype}" for dtype in ("bfloat16", "float32")),
+        *(f"exp 1e6 {dtype}" for dtype in BOTH),
+        "product 1x1024x4096 bfloat16",
+        "sum 1e6 float32",
+    ],
+    sweep: [
+        *(
+            f"{name} {dtype}"
+            for name in ("matmul batch of 16x16", "cov 256x4096", "prod tall", "polyval 65536 100")
+            for dtype in BOTH
+        ),
+        "log_softmax wide float32 gradient",
+    ],
+}
+COMPARISONS = {name: module.COMPARISONS[name] for module, names in ROWS.items() for name in names}
+COMPILED = [
+    "var 2^22 float64 high",
+    "value and gradient of network float32",
+    "Gaussian process",
+    "product 1024^2 float32",
+    "transformer float32",
+]
+
+Ratio = suites("reductions", COMPARISONS)[1]
+Compile = suites("reductions", {name: COMPARISONS[name] for name in COMPILED})[2]
