@@ -32,8 +32,9 @@ def total(x: Number, axes: tuple[int, ...], twice: bool, target: Target) -> Numb
         return _last_prefix(x, axes, twice)
     x = x.rescaled()
     words = _below_two(x.hi, x.exponent, *([x.pair.dense().lo] if twice else []))
-    for fan_in in (4, 4, 4) if target.is_cpu else ():
-        words = shortened(words, axes, fan_in * (1 if twice else 2), _reduce)
+    # The first pass also rescales each factor. With more than four, its loop is not unrolled.
+    for fan_in in ((4, 4, 4) if twice else (4, 8, 8)) if target.is_cpu else ():
+        words = shortened(words, axes, fan_in, _reduce)
     hi, exponent, *low = _reduce(words, axes)
     return ScaledPair(normalised(hi, low[0]) if twice else Pair(hi), exponent)
 

@@ -269,7 +269,7 @@ def _fan_ins(power: _Power | None, has_marks: bool) -> tuple[int, ...]:
     if power is None:
         is_cheap = FMA is not None or not has_marks
     else:
-        is_cheap = power.degree == 2 and (FMA is not None or power.centre is None)
+        is_cheap = power.degree == 2 and power.centre is None
     return (8, 16) if is_cheap else (4, 8, 8)
 
 
