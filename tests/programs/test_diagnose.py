@@ -97,6 +97,23 @@ def test_a_narrow_step_in_a_wide_program_is_named_with_its_type(rng):
 
 
 @pytest.mark.slow
+def test_a_check_that_fails_only_in_a_trial_run_does_not_end_the_diagnosis():
+    def check(first, second):
+        if first != second:
+            raise RuntimeError("they differ")
+        return np.float32(first)
+
+    def fun(x):
+        first = (1 + x) - 1 > 0
+        second = (2 + x) - 2 > 0
+        return 1 + jax.pure_callback(check, x, first, second)
+
+    report = diagnose(fun)(np.float32(1e-9))
+    assert report.error == 0.5
+    assert "branch" in [finding.kind for finding in report.findings]
+
+
+@pytest.mark.slow
 def test_a_library_function_is_named_past_its_wrappers(rng):
     eqx = pytest.importorskip("equinox")
     norm = eqx.nn.LayerNorm(100)

@@ -33,7 +33,7 @@ from safenum._programs.diagnose.report import Report, Result
 from safenum._programs.diagnose.shadow import HAVE_FREE_SIGNS
 from safenum._programs.diagnose.shares import Sharing
 from safenum._programs.diagnose.sites import Site, has_shadow
-from safenum._programs.diagnose.subject import Subject
+from safenum._programs.diagnose.subject import Subject, unless_a_callback_raises
 from safenum._programs.diagnose.trials import NOISES, Trials
 
 _LEAST_SHARE = 0.05
@@ -228,8 +228,13 @@ def _decisive(
     sharing: Sharing, sites: list[Site], is_near: Callable[[list[HostArray]], bool]
 ) -> Site:
     """The first decision that, if it and those before it were right, would close the gap."""
+
+    def closes(corrected: list[Site]) -> bool:
+        shares = unless_a_callback_raises(lambda: sharing(corrected=corrected))
+        return shares is not None and is_near(shares.shadow)
+
     sites = sites[:_MOST_DECISIONS_TRIED]
-    closing = (s for i, s in enumerate(sites) if is_near(sharing(corrected=sites[: i + 1]).shadow))
+    closing = (site for i, site in enumerate(sites) if closes(sites[: i + 1]))
     return sites[0] if len(sites) == 1 else next(closing, sites[0])
 
 

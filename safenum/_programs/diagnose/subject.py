@@ -6,7 +6,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +41,8 @@ from safenum._tracing.control_flow import REMATS
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.target import Target
 from safenum._tracing.walk import implementation, needed, programs_in
+
+R = TypeVar("R")
 
 _BODIES = ("scan", "while", "cond", *REMATS)
 
@@ -188,6 +190,16 @@ class _Answers:
             return next(self.again, self.given[-1])
         self.given.append(self.callback(*arrays))
         return self.given[-1]
+
+
+def unless_a_callback_raises(run: Callable[[], R]) -> R | None:
+    """A library may check its results, and refuse those of a run that the user did not make."""
+    try:
+        return run()
+    except (RuntimeError, ValueError) as error:  # JAX raises the second once the call is cached
+        if "callback" not in str(error).lower():
+            raise
+        return None
 
 
 def lifted(shadow: Shadow, x: Any, shake: Any = 0.0) -> WideValue:

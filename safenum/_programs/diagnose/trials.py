@@ -22,7 +22,12 @@ from safenum._programs.diagnose.flows import Flows
 from safenum._programs.diagnose.noise import Noise
 from safenum._programs.diagnose.shadow import Shadow
 from safenum._programs.diagnose.sites import Site, has_shadow, is_whole, only_moves
-from safenum._programs.diagnose.subject import Subject, lifted, with_float64s_cut_off
+from safenum._programs.diagnose.subject import (
+    Subject,
+    lifted,
+    unless_a_callback_raises,
+    with_float64s_cut_off,
+)
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import in_type
 from safenum._tracing.arithmetic import Arithmetic
@@ -71,13 +76,8 @@ class Trials:
         return np.maximum(self._steps, steps).tolist()
 
     def _run(self, choices: _Choices) -> tuple[list[HostArray] | None, Any]:
-        try:
-            results, steps = self._compiled(choices)
-        except RuntimeError as error:
-            if "callback" not in str(error).lower():  # such as a library's check of its results
-                raise
-            return None, 0
-        return (results, steps) if steps.max(initial=0) <= self._most_steps else (None, 0)
+        results, steps = unless_a_callback_raises(lambda: self._compiled(choices)) or (None, 0)
+        return (results, steps) if np.max(steps, initial=0) <= self._most_steps else (None, 0)
 
     def _rounded(self, results: list[HostArray]) -> list[HostArray]:
         return [HostArray.of(y.high.astype(t)) for y, t in zip(results, self._dtypes, strict=True)]
