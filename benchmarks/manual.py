@@ -19,11 +19,7 @@ BOTH = "float32", "float64"
 ROWS = {
     reductions: [
         *(f"{name} 2^22 {dtype} high" for name in ("sum", "var") for dtype in BOTH),
-        *(
-            f"matmul {shape} {dtype} high"
-            for shape in ("1024x1024", "100000x3x3")
-            for dtype in BOTH
-        ),
+        *(f"matmul 1024x1024 {dtype} high" for dtype in BOTH),
     ],
     numerics: [*(f"solve 1024x1024 {dtype}" for dtype in BOTH), "softmax 4096x1024 float32"],
     factorizations: ["cholesky 512x512 float32"],
@@ -37,7 +33,7 @@ ROWS = {
     rounding: ["stochastic_round 2^22 to bfloat16, over a cast"],
     training: list(training.COMPARISONS),
     programs: ["value and gradient of network float32"],
-    pairs: ["Lorenz, one orbit", "Lorenz, 1000 orbits", "matmul 512", "Gaussian process", "tanh"],
+    pairs: ["Lorenz, 1000 orbits", "matmul 512", "Gaussian process"],
     reproducible: [
         *(f"product 1024^2 {dtype}" for dtype in ("bfloat16", *BOTH)),
         *(f"transformer {dtype}" for dtype in ("bfloat16", "float32")),
@@ -57,7 +53,6 @@ ROWS = {
 COMPARISONS = {name: module.COMPARISONS[name] for module, names in ROWS.items() for name in names}
 COMPILED = [
     "var 2^22 float64 high",
-    "value and gradient of network float32",
     "Gaussian process",
     "product 1024^2 float32",
     "transformer float32",

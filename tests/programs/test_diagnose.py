@@ -97,7 +97,7 @@ def test_a_narrow_step_in_a_wide_program_is_named_with_its_type(rng):
 
 
 @pytest.mark.slow
-def test_a_check_that_fails_only_in_a_trial_run_does_not_end_the_diagnosis():
+def test_a_check_that_fails_only_in_a_trial_run_does_not_end_the_diagnosis(caplog):
     def check(first, second):
         if first != second:
             raise RuntimeError("they differ")
@@ -111,6 +111,7 @@ def test_a_check_that_fails_only_in_a_trial_run_does_not_end_the_diagnosis():
     report = diagnose(fun)(np.float32(1e-9))
     assert report.error == 0.5
     assert "branch" in [finding.kind for finding in report.findings]
+    assert "they differ" not in caplog.text
 
 
 @pytest.mark.slow

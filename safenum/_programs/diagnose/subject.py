@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -194,12 +195,16 @@ class _Answers:
 
 def unless_a_callback_raises(run: Callable[[], R]) -> R | None:
     """A library may check its results, and refuse those of a run that the user did not make."""
+    level = (logger := logging.getLogger("jax")).level
+    logger.setLevel(logging.CRITICAL)  # or JAX prints the error, as if the user's call had failed
     try:
         return run()
     except (RuntimeError, ValueError) as error:  # JAX raises the second once the call is cached
         if "callback" not in str(error).lower():
             raise
         return None
+    finally:
+        logger.setLevel(level)
 
 
 def lifted(shadow: Shadow, x: Any, shake: Any = 0.0) -> WideValue:
