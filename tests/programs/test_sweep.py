@@ -64,8 +64,11 @@ def batches(names, size=48, mark=pytest.mark.exhaustive):
 
 
 def by_cost(names):
+    """CI runs every third of the cheap functions."""
     costly = list(filter(COSTLY.search, names))
-    return batches([n for n in names if n not in costly], 48, pytest.mark.slow) + batches(costly, 9)
+    cheap = [name for name in names if name not in costly]
+    others = [name for i, name in enumerate(cheap) if i % 3]
+    return batches(cheap[::3], 48, pytest.mark.slow) + batches(others) + batches(costly, 9)
 
 
 def calls_of(names):

@@ -154,7 +154,7 @@ def test_equal_values_have_no_covariance_at_fast_either(dtype):
         assert not jnp.cov(np.ones((2, n), dtype), accuracy="fast").any()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("shape", [(100, 50021), (3001, 1501)])
 def test_a_large_float64_cov_holds_a_small_multiple_of_its_data(shape, x64_on, rng):
     x = 1e6 + draw(rng, shape, float)

@@ -50,7 +50,7 @@ def test_float8_is_rounded_once_and_a_consumer_sees_it(dtype):
     assert_max_ulp(widened.astype(dtype), exact, bound(dtype))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_billion_normals_are_finite_with_the_right_tails():
     """At a level of 10^-4 for each count, this sees 3% too many or few beyond 4 sigma."""
 
