@@ -293,7 +293,7 @@ def test_where_the_wide_trace_will_not_do_it_says_so(fun, reason):
 
 
 def test_a_narrow_algorithm_is_never_made_worse():
-    x = jnp.arange(1, 35, dtype="f4")
+    x = jnp.arange(1, 35, dtype="f4") + 0.3  # at whole numbers it has no error to show
     got, exact = accurate(lambda y: special.gamma(x) * y)(ONE), in_mpmath(special.gamma)(x)
     errors = [safenum.testing.ulp_error(y, exact).max() for y in (got, special.gamma(x))]
     assert errors[0] <= max(errors[1], 0.501)

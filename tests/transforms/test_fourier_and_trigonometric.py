@@ -115,11 +115,12 @@ def test_no_early_overflow():
     assert_same(safenum.fft.ifft(np.full(4, 1e38, "f4")).real, np.array([1e38, 0, 0, 0], "f4"))
 
 
+@pytest.mark.parametrize("accuracy", ["fast", "high"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_inverse_divides_exactly(dtype):
+def test_the_inverse_divides_exactly(dtype, accuracy):
     """49 times the double nearest to 1/49 is not 1, and the same goes for 41 in float32."""
     n = 49 if dtype == "float64" else 41
-    assert safenum.fft.ifft(np.ones(n, dtype), accuracy="fast")[0] == 1
+    assert safenum.fft.ifft(np.ones(n, dtype), accuracy=accuracy)[0] == 1
 
 
 @pytest.mark.parametrize("accuracy", ["fast", "high"])
