@@ -465,5 +465,7 @@ MUTANTS = [
     Mutant("diagnose, the check of the shadow", "_programs/diagnose/errors.py",
            "self.doubts <= needed", "needed >= 0",
            "programs/test_diagnose_remedies.py cancels and too"),
+    Mutant("diagnose, noise on a sum across devices", "_programs/diagnose/shadow.py",
+           " or name in PSUMS:", ":", "programs/test_diagnose.py across_devices"),
 ]
 # fmt: on

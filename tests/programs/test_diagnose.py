@@ -17,8 +17,9 @@ from jax.experimental import io_callback
 import safenum
 from safenum import diagnose
 from safenum._programs.diagnose import progress
-from safenum.testing import normwise_error
+from safenum.testing import in_mpmath, normwise_error
 from tests.programs.faults import FAULTS, decoy
+from tests.programs.transformations import TRANSFORMATIONS, in_shard_map
 from tests.programs.twins import in_float64
 from tests.support import draw, slow, standard_promotion
 
@@ -50,6 +51,34 @@ def test_the_error_is_that_against_float64():
     exact = in_float64(fun, x)
     error = np.linalg.norm(fun(jnp.asarray(x)) - exact) / np.linalg.norm(exact)
     assert report.error == {"y": pytest.approx(error, rel=1e-6), "n": None, "count": None}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", TRANSFORMATIONS)
+def test_the_error_is_true_around_each_transformation(name, dtype, rng):
+    def versed(x):
+        return (1 - jnp.cos(x)) / x**2
+
+    x = rng.uniform(1e-3, 2e-3, 8).astype(dtype)
+    same = {"sharded": "plain", "shard_map": "plain", "gradient of shard_map": "jacrev"}
+    fun, twin = (TRANSFORMATIONS[key](versed) for key in (name, same.get(name, name)))
+    errors = jax.tree.map(normwise_error, fun(x), in_mpmath(twin)(x))
+    report = diagnose(fun)(x)
+    assert jax.tree.leaves(report.error) == pytest.approx(jax.tree.leaves(errors), rel=0.01)
+    assert report.findings
+
+
+@pytest.mark.parametrize("dtype", slow("float32", "float64"))
+def test_a_sum_across_devices(dtype, rng):
+    def variance(x):
+        return lax.pmean(x * x, "d") - lax.pmean(x, "d") ** 2
+
+    x, fun = (1000 + rng.standard_normal(8)).astype(dtype), in_shard_map(variance, out=())
+    error = normwise_error(fun(x), in_mpmath(partial(jnp.var, keepdims=True))(x))
+    report = diagnose(fun)(x)
+    assert report.error == pytest.approx(error, rel=0.01)
+    assert report.findings[0].operation == "shard_map"
 
 
 @pytest.mark.parametrize("dtype", ["float32", *slow("bfloat16")])
@@ -189,6 +218,8 @@ def test_what_is_refused():
     for threshold in (-1, np.nan, "8"):
         with pytest.raises(ValueError, match="diagnose: threshold must be a number of roundoffs"):
             diagnose(jnp.sin, threshold=threshold)
+    with pytest.raises(NotImplementedError, match=r"rng_uniform at .*test_diagnose.py.* no key"):
+        diagnose(lambda x: lax.rng_uniform(x, x + 1, (2,)))(np.float32(0))
 
     def endless(x):
         return lax.scan(lambda y, _: (jnp.sin(y), None), x, None, 10**9)[0]

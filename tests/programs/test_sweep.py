@@ -221,6 +221,7 @@ def crashes(calls, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 8))
 def test_diagnose_runs_each_function_and_its_gradient(names, dtype):
+    names = [name for name in names if name != "lax.rng_uniform"]  # which it refuses
     assert_none(crashes(calls_of(names), dtype))
 
 

@@ -52,13 +52,15 @@ from safenum._compat.jaxprs import (
 )
 from safenum._compat.sharding import aval_of, partitioned_by_compiler
 from safenum._compat.source import frames_of, place_of
+from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.lazy.pair import LazyPair, Overlap
 from safenum._tracing.arithmetic import Arithmetic, Rule
+from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.target import Target
-from safenum._tracing.walk import Walker, implementation
+from safenum._tracing.walk import Walker, implementation, operations
 
 # Their results are exact in one word, or are meant to have no more.
 _IN_ONE_WORD = ["dce_sink", "empty", "empty2", "nextafter", "reduce_precision", "zeros_like"]
@@ -155,12 +157,14 @@ class Pairs(Arithmetic[Any]):
     def has_rule(self, equation: JaxprEqn) -> bool:
         """Whether the operation's results have two words."""
         name = equation.primitive.name
-        return name not in _IN_ONE_WORD and (
-            _is_cheap(equation)
-            or name == "safenum_kernel"
-            or self._rule(Walker(self), equation) is not None
-            or implementation(equation) is not None
-        )
+        if name in _IN_ONE_WORD:
+            return False
+        if _is_cheap(equation) or name == "safenum_kernel" or self._rule(Walker(self), equation):
+            return True
+        if (program := implementation(equation)) is None:
+            return False
+        inner = (e for e in operations(program) if any(map(is_float, avals_of(e.outvars))))
+        return all(e.primitive.name in FLOWS or self.has_rule(e) for e in inner)
 
     def _results(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
         name = equation.primitive.name

@@ -17,6 +17,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.pairs.arithmetic import Pairs
+from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.jaxprs import avals_of, inner_programs, likeness
 from safenum._guards.pin import pin
 from safenum._programs.diagnose.flows import Flows
@@ -101,7 +102,7 @@ class Shadow(ForPairs):
             results = _lu_in_order(partial(self._widened, equation), operands[0].array, narrow[2])
         else:
             results = self._widened(equation, operands)
-        if not is_noisy:
+        if not is_noisy or name in PSUMS:  # whose result must be the same on each device
             return results, results
         floats = [x.array for x in operands if has_shadow(x.array)]
         noisy = partial(self.once(noisy_result, equation), self.noise, floats)

@@ -15,6 +15,7 @@ from jax.extend.core import Jaxpr, JaxprEqn
 
 from safenum._arithmetic.pairs.arithmetic import sets_elements
 from safenum._arithmetic.pairs.elementwise import MOVES
+from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, avals_of, called_program, inner_programs, opened
 from safenum._compat.source import Frame, frames_of
@@ -27,7 +28,7 @@ from safenum._tracing.walk import Walker, needed
 LOOPS = ("scan", "while")
 ADDITIONS = ("add", "add_any", "sub")
 SUMS = {*ADDITIONS, "reduce_sum", "cumsum", "dot_general", "scatter-add", "scatter_add"}
-SUMS |= {"reduce_window_sum", "conv_general_dilated", "psum", "psum_invariant"}
+SUMS |= {"reduce_window_sum", "conv_general_dilated", *PSUMS}
 STEPS = ("floor", "ceil", "round", "sign")  # their results are floats, yet they are decisions
 
 # The parameters that an elementwise operation may have.

@@ -26,7 +26,7 @@ from safenum._compat.jaxprs import (
     with_equations,
 )
 from safenum._compat.sharding import aval_of
-from safenum._compat.source import site_of
+from safenum._compat.source import place_of, site_of
 from safenum._programs.accurate import refuse_refs
 from safenum._programs.calls import StaticArguments, on_arrays
 from safenum._programs.constants import cached_tables
@@ -77,6 +77,11 @@ class Subject:
             program = with_doubles(program, expanded(wide))
         program = _each_equation(_spelled_out, program)
         self.program, self.sites, self.results = program, Sites(program), list(program.out_avals)
+        if draw := next((site for site in self.sites if site.name == "rng_uniform"), None):
+            raise NotImplementedError(
+                f"rng_uniform at {place_of(draw.frames)} has no key, so no two runs can be "
+                "compared. Use jax.random."
+            )
         self.has_doubles = any(map(holds_doubles, self.results))
         equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
         silent = {site_of(e) for e in equations if is_effectful_callback(e) and not e.outvars}
