@@ -46,7 +46,7 @@ COSTLY = re.compile(
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
 FREE_SIGNS = re.compile(r"\.(eigh|svd|eigh_tridiagonal)$")
 NOT_REPRODUCIBLE = [*WITHOUT_RULES, "tridiagonal_solve", "rng_uniform", "rng_bit_generator"]
-NOT_REPRODUCIBLE += ["random_gamma", "random_poisson"]
+NOT_REPRODUCIBLE += ["random_gamma", "random_poisson", "scaled_dot"]
 OUT_OF_DOMAIN = "its x64 value is not finite, so the call needs other operands"
 
 
