@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from safenum import DoubleWord, fma, reference, two_prod
+from safenum._numbers.products import product_error
 from safenum.testing import assert_max_ulp
 from tests.support import FLOATS, any_floats, assert_same, draw, slow
 
@@ -35,6 +36,11 @@ def test_two_prod(dtype, rng):
     a, b = operands(rng, dtype)
     for got, want in zip(two_prod(a, b), reference.two_prod(a, b), strict=True):
         assert_rounded(got, want)
+
+
+def test_two_prod_where_no_compiler_fuses_a_product_with_a_sum(rng):
+    a, b = draw(rng, (2, 300), "float64")
+    assert_rounded(product_error(a, b, a * b), reference.two_prod(a, b)[1])
 
 
 @every_float
