@@ -31,8 +31,10 @@ def _horner(unroll: int, p: jax.Array, x: jax.Array) -> jax.Array:
     size = min(unroll, _MOST_STEPS) if isinstance(p.shape[0], int) else 1
     count, few = divmod(p.shape[0] - 1, size)
     y, _ = steps(varying_with(x, jnp.broadcast_to(p[0], shape)), p[1 : 1 + few])
+    if count == 0:  # JAX cannot reshape an empty array that is explicitly sharded
+        return y
     rows = p[1 + few :].reshape(count, size, *p.shape[1:])
-    return lax.scan(steps, y, rows, unroll=unroll // size)[0] if count != 0 else y
+    return lax.scan(steps, y, rows, unroll=unroll // size)[0]
 
 
 _with_slope = jax.custom_jvp(_horner, nondiff_argnums=(0,))

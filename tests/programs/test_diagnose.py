@@ -371,7 +371,8 @@ def test_it_names_the_layers_of_a_transformer():
     from examples.accurate_transformer import problem
 
     loss, params, tokens = problem("bfloat16")
-    text = str(report := diagnose(jax.grad(loss))(params, tokens))
+    report = diagnose(jax.grad(loss), threshold=4)(params, tokens)  # the embedding is 7 off
+    text = str(report)
     assert all(finding.backward for finding in report.findings[:2])
     for words in ("['head']['bias']", "Transformer/head", "flax's Dense", "flax's Embed"):
         assert words in text, text
