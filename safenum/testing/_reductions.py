@@ -190,7 +190,10 @@ def _fft(x: np.ndarray, *, fft_type: Any, fft_lengths: Any) -> np.ndarray:
         turns = (mpmath.mpf(2 * k if is_inverse else -2 * k) / n for k in range(n))
         roots = np.array([mpmath.expjpi(t) for t in turns], object)
         x = _dft(x.swapaxes(axis, -1), roots).swapaxes(axis, -1) / (n if is_inverse and n else 1)
-    return x[..., : fft_lengths[-1] // 2 + 1] if is_real and not is_inverse else x
+    if is_inverse or not is_real:
+        return x
+    n = fft_lengths[-1]
+    return x[..., : n // 2 + 1] if n else x.sum(-1, keepdims=True)  # bin 0 is an empty sum
 
 
 RULES: Rules = {
