@@ -157,7 +157,7 @@ class _Inquiry:
         error = float(distance(self.real[i], reference.results[i]) / reference.scales[i])
         doubt = reference.doubts[i]
         left = distance(accurate, reference.results[i]) / reference.scales[i]
-        result = Result(self.dtypes[i], error, reference.holds[i] | self.is_hopeless[i], left)
+        result = Result(self.dtypes[i], error, bool(reference.holds[i] | self.is_hopeless[i]), left)
         has_cause = self.causes[i].origin != Origin.NONE or error == math.inf
         if np.isnan(y).any() or (has_cause and np.isinf(y).any()):
             left = left if np.isfinite(accurate.high[~np.isfinite(y)]).all() else math.inf
