@@ -147,8 +147,10 @@ def sin_and_cos_of_pi_times(x: LazyPair) -> tuple[LazyPair, LazyPair]:
 
 def atan2(y: LazyPair, x: LazyPair) -> LazyPair:
     pi, a, b = precise().pi, abs(y), abs(x)
-    up = jnp.where(jnp.maximum(a.hi, b.hi) < 1, 2.0**120, 1).astype(a.hi.dtype)  # against underflow
-    is_steep, (a, b) = a.hi > b.hi, (z.map(lambda word: word * up) for z in (a, b))
+    # Near either end of the range, the quotient would have no low word.
+    scale = jnp.where((size := jnp.maximum(a.hi, b.hi)) < 1, 2.0**120, 1)
+    scale = jnp.where(size > 2.0**120, 2.0**-8, scale).astype(a.hi.dtype)
+    is_steep, (a, b) = a.hi > b.hi, (z.map(lambda word: word * scale) for z in (a, b))
     t = (where(is_steep, b, a) / where(is_steep, a, b)).normalised()
     is_far = t.hi > math.tan(math.pi / 8)
     angle = _odd(_ATAN, where(is_far, (t - 1).over(t + 1), t))
