@@ -92,7 +92,8 @@ def with_tangent(fun):
 )
 def test_a_program_and_its_tangent_are_rounded_once(seed):
     source = program(seed)
-    if seed % 2 == 0:  # JAX cannot differentiate a loop with x64 on, if it has a table cached
+    # With x64 on, JAX cannot differentiate or vmap a loop whose table it has cached.
+    if seed % 2 == 0 or re.search("vmap.*scan", source):
         source = source.replace("TABLE", "TABLE.copy()")
     print(source)
     operands = np.random.default_rng(seed).uniform(-2, 2, 2).astype("f4")
