@@ -18,7 +18,7 @@ from safenum import DoubleWord, accurate, as_written
 from safenum.testing import in_mpmath, normwise_error
 from tests.contract import ROWS
 from tests.programs.jax_calls import WITHOUT_RULES
-from tests.programs.transformations import TRANSFORMATIONS, in_shard_map
+from tests.programs.transformations import ON_ONE_DEVICE, TRANSFORMATIONS, in_shard_map
 from tests.programs.words import BITS, assert_bits, bits, in_two_words, pairs_of
 from tests.support import (
     JAX_VERSION,
@@ -51,8 +51,7 @@ def assert_rounded_once(actual, exact):
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
 def test_inside_and_outside_each_transformation(name, word):
     transform, x = TRANSFORMATIONS[name], X.astype(word)
-    same = {"sharded": "plain", "shard_map": "plain", "gradient of shard_map": "jacrev"}
-    exact = in_mpmath(TRANSFORMATIONS[same.get(name, name)](cancels))(x)
+    exact = in_mpmath(ON_ONE_DEVICE[name](cancels))(x)
     with pairs_of(word):
         assert_rounded_once(transform(accurate(cancels))(x), exact)
         assert_rounded_once(accurate(transform(cancels))(x), exact)

@@ -19,7 +19,7 @@ from safenum import diagnose
 from safenum._programs.diagnose import progress
 from safenum.testing import in_mpmath, normwise_error
 from tests.programs.faults import FAULTS, decoy
-from tests.programs.transformations import TRANSFORMATIONS, in_shard_map
+from tests.programs.transformations import ON_ONE_DEVICE, TRANSFORMATIONS, in_shard_map
 from tests.programs.twins import in_float64
 from tests.support import draw, slow, standard_promotion
 
@@ -61,8 +61,7 @@ def test_the_error_is_true_around_each_transformation(name, dtype, rng):
         return (1 - jnp.cos(x)) / x**2
 
     x = rng.uniform(1e-3, 2e-3, 8).astype(dtype)
-    same = {"sharded": "plain", "shard_map": "plain", "gradient of shard_map": "jacrev"}
-    fun, twin = (TRANSFORMATIONS[key](versed) for key in (name, same.get(name, name)))
+    fun, twin = TRANSFORMATIONS[name](versed), ON_ONE_DEVICE[name](versed)
     errors = jax.tree.map(normwise_error, fun(x), in_mpmath(twin)(x))
     report = diagnose(fun)(x)
     assert jax.tree.leaves(report.error) == pytest.approx(jax.tree.leaves(errors), rel=0.01)

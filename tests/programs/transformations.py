@@ -24,3 +24,10 @@ TRANSFORMATIONS = {
     "shard_map": in_shard_map,
     "gradient of shard_map": lambda f: jax.jacrev(in_shard_map(f)),
 }
+
+# What gives the same results without a mesh, for `in_mpmath`.
+ON_ONE_DEVICE = TRANSFORMATIONS | {
+    "sharded": TRANSFORMATIONS["plain"],
+    "shard_map": TRANSFORMATIONS["plain"],
+    "gradient of shard_map": TRANSFORMATIONS["jacrev"],
+}
