@@ -466,5 +466,14 @@ MUTANTS = [
            "programs/test_diagnose_remedies.py cancels and too"),
     Mutant("diagnose, noise on a sum across devices", "_programs/diagnose/shadow.py",
            " or name in PSUMS:", ":", "programs/test_diagnose.py across_devices"),
+    Mutant("diagnose, no rule inside an operation", "_arithmetic/pairs/arithmetic.py",
+           "in FLOWS or self.has_rule(e)", "in FLOWS or True",
+           "programs/test_sweep.py diagnose_runs and nn.one_hot and float64", "0.12"),
+    Mutant("pairs, atan2 of huge operands", "_numbers/lazy/elementary.py",
+           "2.0**-8, scale)", "1, scale)",
+           "programs/test_pair_functions.py special_values and float32-atan2pi", "0.12"),
+    Mutant("polyval, no empty rows", "_kernels/polynomial.py",
+           "if count == 0:", "if False:",
+           "contract/test_debugging_tools.py sharded_array and polyval", "0.12"),
 ]
 # fmt: on
