@@ -93,7 +93,10 @@ def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
         )
         both = zip(steps, results, strict=True)
         wrong = _joined([(step.hi - prefix.hi) + step.lo for step, prefix in both]) / prefixes
-        fix = prefixes * lax.cumsum(jnp.where(jnp.isfinite(wrong), wrong, 0), axis, reverse)
+        wrong = jnp.where(jnp.isfinite(wrong), wrong, 0)
+        # The product of the (1 + wrong), to second order, through its logarithm.
+        log = lax.cumsum(wrong - wrong * wrong / 2, axis, reverse)
+        fix = prefixes * (log + log * log / 2)
         results = list(map(normalised, real_parts(prefixes), real_parts(fix)))
     return _number([ScaledPair(pair, level) for pair in results])
 
