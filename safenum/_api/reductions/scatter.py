@@ -18,9 +18,9 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import (
     aval_of,
-    keeping_marks,
     partitioned_by_compiler,
     result_sharding,
+    unmarked,
 )
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
 from safenum._kernels.reductions.scatter import Histogram, Indexed
@@ -110,9 +110,9 @@ def bincount(
 def _jax_bincount(x: Any, weights: Any = None, **options: Any) -> jax.Array:
     """With float weights only its type is used, and `jet` fails on its clipping of the bins."""
     is_ours = weights is not None and jnp.issubdtype(jnp.result_type(weights), jnp.inexact)
-    if not is_ours:
-        return jnp.bincount(x, weights, **options)
-    return keeping_marks(lambda w: jnp.bincount(jnp.zeros_like(x), w, **options), weights)
+    if is_ours:
+        x, weights = jnp.zeros_like(x), unmarked(weights)
+    return jnp.bincount(x, weights, **options)
 
 
 @like_jax(_jax_bincount, "x", "weights")
