@@ -169,30 +169,32 @@ class Widened(Lowering):
         @np.errstate(over="ignore")  # JAX rounds a constant on the host
         def run(*operands: jax.Array) -> list[jax.Array]:
             if self.pairs == "never" or (self.pairs != "always" and target.has_float64):
-                return self.run(traced, False, *operands)
+                return self.run(traced, self.widener, *operands)
             asked = [*ctx.avals_in, *_all_avals(traced.plain)]
             asked = [*ctx.avals_out, *(a for a in asked if not getattr(a, "weak_type", False))]
             words = target._replace(has_float64=target.has_float64 or _has_doubles(asked))
-            program = trace(partial(self.run, traced, True), *operands)
+            widener = ForPairs(**vars(self.widener), word=words.word)
+            program = trace(partial(self.run, traced, widener), *operands)
             return in_pairs(program, operands, words)
 
         return lower_with_x64(needs_float64 or x64_is_on(), run, ctx, operands)
 
-    def run(self, traced: Traced, for_pairs: bool, *operands: jax.Array) -> list[jax.Array]:
-        """In the wide type, and perhaps with the marks that pairs need."""
-        widener = ForPairs(**vars(self.widener)) if for_pairs else self.widener
-        results = Walker(widener).run(self.program(traced), list(map(widener.lift, operands)))
+    def run(self, traced: Traced, widener: Widener, *operands: jax.Array) -> list[jax.Array]:
+        program = self.program(traced, widener)
+        results = Walker(widener).run(program, list(map(widener.lift, operands)))
         return list(map(in_type, (y.array for y in results), traced.results))
 
-    def program(self, traced: Traced) -> Program:
+    def program(self, traced: Traced, widener: Widener) -> Program:
         """Paired again, since derivative rules bring constants and draws of their own."""
+        narrow = widener.prepared(traced.plain)
         if self.wide is not None:
             try:
                 with widely(self._dtype):
-                    return merged(expanded(self.wide), traced.plain, is_final=True)
+                    wide = widener.prepared(expanded(self.wide))
+                    return merged(wide, narrow, is_final=True)
             except MismatchError as error:
-                warn_of_failure(f"the derivative of {traced}", self._dtype, error, traced.plain)
-        return traced.plain
+                warn_of_failure(f"the derivative of {traced}", self._dtype, error, narrow)
+        return narrow
 
     def derived(
         self, traced: Traced, fun: Callable[..., Any], operands: Any, shapes: Any

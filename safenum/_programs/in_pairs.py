@@ -2,26 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas.marks import as_a_scaling, in_one_word, is_a_scaling
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
-from safenum._compat.source import frames_of
-from safenum._programs.kinds import stays_as_written
+from safenum._compat.jaxprs import Program
+from safenum._compat.source import frames_of, jax_module_of, place_of
+from safenum._programs.kinds import AS_WRITTEN, is_narrower, stays_as_written
+from safenum._programs.rewriting import Place, Rewriter
 from safenum._programs.stable_rules import WideValue
+from safenum._programs.wide_trace import warn
 from safenum._programs.widening import Widener
-from safenum._tracing.dtypes import holds_doubles
+from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.walk import Walker
+
+# In float64 they carry two words themselves, which takes all of its 53 bits and its range.
+_NEED_TRUE_DOUBLES = ("_src.scipy.bessel", "_src.scipy.gamma")
+
+
+class _InOneWord(Rewriter):
+    """Leaves as written those of JAX's functions that pairs of float32 cannot run."""
+
+    def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
+        if jax_module_of(equation) not in _NEED_TRUE_DOUBLES:
+            return [equation]
+        if is_narrower(equation.outvars[0].aval, FLOAT64):
+            name = equation.params["name"].strip("_").partition("_")[0]
+            line = place_of([place.site] if place.site else [])
+            warn(
+                f"{name} at {line} has no rule for pairs of float32, and runs in one word. "
+                "Wrap it in safenum.as_written if that is what you want."
+            )
+        names = equation.source_info.name_stack.extend(AS_WRITTEN)
+        return [equation.replace(source_info=equation.source_info.replace(name_stack=names))]
 
 
 @dataclass(frozen=True)
 class ForPairs(Widener):
     """It marks the doubles that stay as written, and keeps the user's line for a warning."""
+
+    word: np.dtype = FLOAT64
+
+    def prepared(self, program: Program) -> Program:
+        return program if self.word == FLOAT64 else _InOneWord().run(program)
 
     def is_whole(self, equation: JaxprEqn) -> bool:
         return super().is_whole(equation) or is_a_scaling(equation)

@@ -73,6 +73,10 @@ class Widener(Arithmetic[WideValue]):
     silent: frozenset[Frame | None] = frozenset()  # callbacks that another run of the program makes
     tables: Mapping[int, np.ndarray] = field(default_factory=dict)  # as from `cached_tables`
 
+    def prepared(self, program: Program) -> Program:
+        """Either trace of a function, as it is to be paired with the other."""
+        return program
+
     def lift(self, x: Any) -> WideValue:
         return WideValue(cast(x, wide_type(x, self.dtype)) if is_narrower(x, self.dtype) else x)
 
@@ -203,7 +207,8 @@ class Widener(Arithmetic[WideValue]):
         inner = replace(lowering.widener, silent=lowering.widener.silent | self.silent)
         if self.is_as_wide_as(lowering):
             both = replace(self, silent=inner.silent, tables=inner.tables)
-            return _arrays(replace(walker, arithmetic=both), lowering.program(traced), operands)
+            program = lowering.program(traced, both)
+            return _arrays(replace(walker, arithmetic=both), program, operands)
         wider = copy.copy(traced)
         wider.lowering = replace(lowering, widener=inner)
         wider.results = [widened(aval, self.dtype) for aval in traced.results]

@@ -59,6 +59,8 @@ WITHOUT_RULES = [
     "regularized_incomplete_beta", "scaled_matmul", "schur", "symmetric_product", "tridiagonal",
     "zeta",
 ]  # fmt: skip
+# The functions that have none for pairs of float32.
+NEED_TRUE_DOUBLES = ["gamma", "iv", "jn", "kn", "yn"]
 
 # They compute nothing from a traced float: they take integers, types, shapes, files or host arrays.
 TAKE_NO_FLOATS = _names("numpy", """

@@ -17,7 +17,7 @@ import safenum
 from safenum import DoubleWord, accurate, as_written
 from safenum.testing import in_mpmath, normwise_error
 from tests.contract import ROWS
-from tests.programs.jax_calls import WITHOUT_RULES
+from tests.programs.jax_calls import NEED_TRUE_DOUBLES, WITHOUT_RULES
 from tests.programs.transformations import ON_ONE_DEVICE, TRANSFORMATIONS, in_shard_map
 from tests.programs.words import BITS, assert_bits, bits, in_two_words, pairs_of
 from tests.support import (
@@ -229,6 +229,31 @@ def test_an_operation_without_a_rule_warns_and_runs(word):
             assert_same(accurate(lambda x: jax.scipy.special.i0e(x))(x), jax.scipy.special.i0e(x))
         with warnings.catch_warnings(action="error"):
             accurate(lambda x: as_written(jax.scipy.special.i0e)(x))(x)
+
+
+@pytest.mark.skipif(JAX_VERSION < (0, 12, 2), reason="this JAX computes them in another way")
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if name == "gamma" else pytest.mark.exhaustive)
+        for name in NEED_TRUE_DOUBLES
+    ],
+)
+def test_functions_that_need_true_doubles_keep_their_float32_results(name):
+    special = partial(getattr(jax.scipy.special, name), *([] if name == "gamma" else [2]))
+    x = np.geomspace(1e-3, 30, 200, dtype="f4")
+
+    def fun(x):
+        return special(x), (x + 1e-9) - x
+
+    with pairs_of("float32"):
+        for wrapped in (accurate(fun), accurate(lambda x: accurate(fun)(x))):
+            with pytest.warns(UserWarning, match=f"{name} at .*{HERE} has no rule for pairs"):
+                y, rest = wrapped(x)
+            np.testing.assert_array_max_ulp(y, special(x), 1)
+            np.testing.assert_allclose(rest, 1e-9, 0, 30 * 2.0 ** -BITS["float32"])
+        with warnings.catch_warnings(action="error"):
+            accurate(as_written(special))(x)
 
 
 def test_the_manual_shows_the_operations_without_a_rule():

@@ -15,11 +15,13 @@ import numpy as np
 import pytest
 
 from safenum import accurate, diagnose, reproducible
+from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum.testing import in_mpmath
 from tests.contract import ROWS
 from tests.programs.jax_calls import (
     EXCEPTIONS,
     FUNCTIONS,
+    NEED_TRUE_DOUBLES,
     NOT_ON_THE_CPU,
     TAKE_NO_FLOATS,
     WITHOUT_RULES,
@@ -257,7 +259,7 @@ def test_reproducible_serves_or_refuses_each_function_and_its_gradient(names, dt
 
 def in_pairs(calls, word):
     """What is wrong with each function that raises, warns or is not `in_mpmath`'s rounded."""
-    found = {}
+    found, in_one_word = {}, WITHOUT_RULES + (NEED_TRUE_DOUBLES if word == "float32" else [])
     for name, (fun, operands) in calls.items():
         operands = {name: [x.astype(word) for x in operands]}
         if FREE_SIGNS.search(name):
@@ -276,7 +278,7 @@ def in_pairs(calls, word):
         messages = [str(w.message) for w in caught if str(w.message).startswith("safenum")]
         if word == "float32" and "f64>" in lowered.as_text():
             found[name] = "it holds float64"
-        elif unexpected := [m for m in messages if m.split()[1] not in WITHOUT_RULES]:
+        elif unexpected := [m for m in messages if m.split()[1] not in in_one_word]:
             found[name] = unexpected[0]
         elif fault := far_from_exact(both, operands, got, plain if messages else None):
             found[name] = fault
@@ -302,7 +304,13 @@ def far_from_exact(fun, operands, got, plain):
 
 @pytest.mark.parametrize("word", BITS)
 @pytest.mark.parametrize("names", batches(OTHERS, 24))
-def test_in_pairs_they_are_exact_ones_rounded(names, word):
+def test_in_pairs_they_are_exact_ones_rounded(names, word, monkeypatch):
+    def storing(self, target, stores=True, init=Pairs.__init__):
+        """A TPU's form stores nothing, and the CPU's compiler takes hours over a long one."""
+        init(self, target)
+        self.stores = stores
+
+    monkeypatch.setattr(Pairs, "__init__", storing)
     names = [name for name in names if name != "lax.reduce_precision"]  # which mpmath skips
     assert_none(in_pairs(calls_of(names), word))
 
