@@ -32,6 +32,7 @@ from safenum._numbers.products import without_fma
 from safenum._programs.accurate import Widened, refuse_refs, repeated_callbacks
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
 from safenum._programs.constants import with_own_integers
+from safenum._programs.in_pairs import ForPairs
 from safenum._programs.kinds import AS_WRITTEN, CALLBACKS, is_bound_to_a_type, is_effectful_callback
 from safenum._programs.widening import Widener, in_type
 from safenum._tracing.control_flow import FLOWS
@@ -177,7 +178,6 @@ class _OfPrograms(Reproducible):
             return self.run(traced.plain, operands)
         widener = replace(lowering.widener, silent=lowering.widener.silent | self.plainly.silent)
         in_pairs = lowering.pairs == "always"
-        program = trace(
-            partial(replace(lowering, widener=widener).run, traced, in_pairs), *operands
-        )
+        widener = ForPairs(**vars(widener)) if in_pairs else widener
+        program = trace(partial(lowering.run, traced, widener), *operands)
         return (self.inside.in_pairs if in_pairs else self.run)(program, operands)

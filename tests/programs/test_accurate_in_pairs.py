@@ -19,7 +19,7 @@ from safenum.testing import in_mpmath, normwise_error
 from tests.contract import ROWS
 from tests.programs.jax_calls import NEED_TRUE_DOUBLES, WITHOUT_RULES
 from tests.programs.transformations import ON_ONE_DEVICE, TRANSFORMATIONS, in_shard_map
-from tests.programs.words import BITS, assert_bits, bits, in_two_words, pairs_of
+from tests.programs.words import BITS, assert_bits, bits, in_two_words, pairs_of, store_as_on_a_cpu
 from tests.support import (
     JAX_VERSION,
     assert_all_same,
@@ -239,7 +239,8 @@ def test_an_operation_without_a_rule_warns_and_runs(word):
         for name in NEED_TRUE_DOUBLES
     ],
 )
-def test_functions_that_need_true_doubles_keep_their_float32_results(name):
+def test_functions_that_need_true_doubles_keep_their_float32_results(name, monkeypatch):
+    store_as_on_a_cpu(monkeypatch)
     special = partial(getattr(jax.scipy.special, name), *([] if name == "gamma" else [2]))
     x = np.geomspace(1e-3, 30, 200, dtype="f4")
 

@@ -15,7 +15,6 @@ import numpy as np
 import pytest
 
 from safenum import accurate, diagnose, reproducible
-from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum.testing import in_mpmath
 from tests.contract import ROWS
 from tests.programs.jax_calls import (
@@ -28,7 +27,7 @@ from tests.programs.jax_calls import (
     call_of,
 )
 from tests.programs.twins import in_float64
-from tests.programs.words import BITS, bits, is_float, pairs_of
+from tests.programs.words import BITS, bits, is_float, pairs_of, store_as_on_a_cpu
 from tests.support import JAX_VERSION, ON_CPU, standard_promotion
 
 pytestmark = pytest.mark.skipif(
@@ -305,12 +304,7 @@ def far_from_exact(fun, operands, got, plain):
 @pytest.mark.parametrize("word", BITS)
 @pytest.mark.parametrize("names", batches(OTHERS, 24))
 def test_in_pairs_they_are_exact_ones_rounded(names, word, monkeypatch):
-    def storing(self, target, stores=True, init=Pairs.__init__):
-        """A TPU's form stores nothing, and the CPU's compiler takes hours over a long one."""
-        init(self, target)
-        self.stores = stores
-
-    monkeypatch.setattr(Pairs, "__init__", storing)
+    store_as_on_a_cpu(monkeypatch)
     names = [name for name in names if name != "lax.reduce_precision"]  # which mpmath skips
     assert_none(in_pairs(calls_of(names), word))
 

@@ -8,6 +8,7 @@ import mpmath
 import numpy as np
 
 from safenum import DoubleWord, accurate, as_written
+from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._tracing.target import forms_for
 from safenum.testing import in_mpmath
 from tests.support import standard_promotion, x64
@@ -23,6 +24,16 @@ def pairs_of(word):
     platform = contextlib.nullcontext() if word == "float64" else forms_for("tpu")
     with platform, x64(word == "float64"), standard_promotion():
         yield
+
+
+def store_as_on_a_cpu(monkeypatch):
+    """A TPU's form stores no values, and the CPU's compiler is very slow over a long one."""
+
+    def storing(self, target, stores=True, init=Pairs.__init__):
+        init(self, target)
+        self.stores = stores
+
+    monkeypatch.setattr(Pairs, "__init__", storing)
 
 
 def is_float(x):
