@@ -16,7 +16,7 @@ from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
 from safenum._compat.jaxprs import Program
 from safenum._compat.source import frames_of, jax_module_of, place_of
 from safenum._programs.kinds import AS_WRITTEN, is_narrower, stays_as_written
-from safenum._programs.rewriting import Place, Rewriter
+from safenum._programs.rewriting import Place, Rewriter, literal
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.wide_trace import warn
 from safenum._programs.widening import Widener
@@ -27,10 +27,20 @@ from safenum._tracing.walk import Walker
 _NEED_TRUE_DOUBLES = ("_src.scipy.bessel", "_src.scipy.gamma")
 
 
-class _InOneWord(Rewriter):
-    """Leaves as written those of JAX's functions that pairs of float32 cannot run."""
+class _ForFloat32Words(Rewriter):
+    """JAX's float64 methods count on a range that pairs of float32 lack."""
+
+    def constant(self, place: Place, value: Any, atom: Any) -> Any:
+        """A bound such as `finfo.tiny` must not become 0 or Inf."""
+        if place.is_callers or not place.has_own_limits or atom.aval.dtype != FLOAT64:
+            return atom
+        x, info = np.asarray(value, FLOAT64), np.finfo(np.float32)
+        size = np.clip(abs(x), info.tiny, info.max)
+        inside = np.where(np.isfinite(x) & (x != 0), np.copysign(size, x), x)
+        return atom if np.array_equal(x, inside, equal_nan=True) else literal(inside, atom.aval)
 
     def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
+        """A function that needs true doubles stays as written."""
         if jax_module_of(equation) not in _NEED_TRUE_DOUBLES:
             return [equation]
         if is_narrower(equation.outvars[0].aval, FLOAT64):
@@ -51,7 +61,7 @@ class ForPairs(Widener):
     word: np.dtype = FLOAT64
 
     def prepared(self, program: Program) -> Program:
-        return program if self.word == FLOAT64 else _InOneWord().run(program)
+        return program if self.word == FLOAT64 else _ForFloat32Words().run(program)
 
     def is_whole(self, equation: JaxprEqn) -> bool:
         return super().is_whole(equation) or is_a_scaling(equation)
