@@ -61,9 +61,9 @@ def test_matches_the_fftw_tables(name, type):
 
 
 @pytest.mark.exhaustive
-def test_scipys_own_tests_pass(tmp_path, pytestconfig):
+def test_scipys_own_tests_pass(tmp_path):
     # By its bare name, since SciPy's own `tests` would shadow ours in a worker process.
-    env = {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath / "tests")}
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
     env["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # thousands of tiny programs
     arguments = "-q", "-p", "scipy_plugin", "-p", "no:cacheprovider", "--pyargs", "scipy.fft.tests"
     output = run_python("-m", "pytest", *arguments, cwd=tmp_path, env=env, timeout=3000).stdout
