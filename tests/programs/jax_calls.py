@@ -130,6 +130,7 @@ _EXPLICIT = _in("numpy", {
     "interp": lambda f, x, y, z: f(x, jnp.sort(y), z),
     "intersect1d setdiff1d setxor1d union1d": lambda f, x: f(x[:6], x[3:], size=3),
     "kaiser": lambda f, x: f(8, x[0]),
+    "linalg.lstsq": lambda f, a, b: f(a[:, :3], b),  # a square system's residual is only noise
     "linalg.multi_dot": lambda f, a, b, c: f([a, b, c]),
     "linalg.tensorinv": lambda f, a: f(a, 1),
     "linalg.tensorsolve": lambda f, a, x: f(a, x[:4]),
