@@ -16,7 +16,7 @@ import jax
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
-from safenum._compat.jaxprs import opened
+from safenum._compat.jaxprs import called_program, opened
 
 _JAX, _SAFENUM = (
     f"{Path(file).parents[up]}{os.sep}" for file, up in ((jax.__file__, 0), (__file__, 1))
@@ -68,9 +68,9 @@ def _jax_module(file: str) -> str:
     return file.removeprefix(_JAX).removesuffix(".py").replace(os.sep, ".") if is_jaxs else ""
 
 
-def jax_module_of(equation: JaxprEqn) -> str:
-    """The module of JAX that defines the function of a `jit`, if any. It needs no traceback."""
-    program = equation.params.get("jaxpr") if equation.primitive.name in ("jit", "pjit") else None
+def jax_module_of(equation: JaxprEqn, calls: tuple[str, ...] = ("jit", "pjit")) -> str:
+    """The module of JAX that defines the function of such a call, if any. It needs no traceback."""
+    program = called_program(equation) if equation.primitive.name in calls else None
     info = None if program is None else opened(program)[0].debug_info
     return _jax_module(
         (getattr(info, "func_src_info", None) or "").partition(" at ")[2].rpartition(":")[0]
@@ -84,6 +84,11 @@ def scopes_of(equation: JaxprEqn) -> list[str]:
         for part in equation.source_info.name_stack.stack
         if type(part).__name__ == "Scope"
     ]
+
+
+def in_scope(name: str, equation: JaxprEqn) -> JaxprEqn:
+    names = equation.source_info.name_stack.extend(name)
+    return equation.replace(source_info=equation.source_info.replace(name_stack=names))
 
 
 def frames_of(equation: JaxprEqn) -> list[Frame]:

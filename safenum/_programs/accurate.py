@@ -33,6 +33,7 @@ from safenum._programs.constants import cached_tables, with_own_integers
 from safenum._programs.in_pairs import ForPairs
 from safenum._programs.kinds import is_effectful_callback, is_narrower
 from safenum._programs.pairing import MismatchError, merged
+from safenum._programs.rewriting import with_jaxs_rules_marked
 from safenum._programs.wide_trace import (
     warn,
     warn_of_failure,
@@ -74,7 +75,7 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
         try:
             program = wide_trace(fun, list(map(aval_of, arrays)), dtype, tables)
             with widely(dtype):
-                program = _paired(program, narrow)
+                program, narrow = map(with_jaxs_rules_marked, (_paired(program, narrow), narrow))
                 wide = jax.make_jaxpr(partial(_between_casts, program, narrow, tracers))(
                     tracers, *operands
                 )

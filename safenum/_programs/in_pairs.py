@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic.formulas.marks import as_a_scaling, in_one_word, is_a_scaling
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
 from safenum._compat.jaxprs import Program
-from safenum._compat.source import frames_of, jax_module_of, place_of
+from safenum._compat.source import frames_of, in_scope, jax_module_of, place_of
 from safenum._programs.kinds import AS_WRITTEN, is_narrower, stays_as_written
 from safenum._programs.rewriting import Place, Rewriter, literal
 from safenum._programs.stable_rules import WideValue
@@ -50,8 +50,7 @@ class _ForFloat32Words(Rewriter):
                 f"{name} at {line} has no rule for pairs of float32, and runs in one word. "
                 "Wrap it in safenum.as_written if that is what you want."
             )
-        names = equation.source_info.name_stack.extend(AS_WRITTEN)
-        return [equation.replace(source_info=equation.source_info.replace(name_stack=names))]
+        return [in_scope(AS_WRITTEN, equation)]
 
 
 @dataclass(frozen=True)

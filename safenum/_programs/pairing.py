@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._compat.jaxprs import Program, avals_of
-from safenum._compat.source import Frame, frames_of, scopes_of
+from safenum._compat.source import Frame, frames_of, in_scope, scopes_of
 from safenum._programs.constants import rounds_to
 from safenum._programs.kinds import DROP_IN, is_explicit_bitcast
 from safenum._programs.rewriting import Place, Rewriter, cast_equation, literal
@@ -148,9 +148,7 @@ def _in_place_of(wide: JaxprEqn, narrow: JaxprEqn, operands: list[Any]) -> list[
                 fresh = cast_equation(y.aval, _dtype(like))
                 results[i] = fresh.invars[0]
                 after.append(fresh.replace(outvars=[like]))
-    names = narrow.source_info.name_stack.extend(_PAIRED)
-    source = narrow.source_info.replace(name_stack=names)
-    return [*before, narrow.replace(invars=operands, outvars=results, source_info=source), *after]
+    return [*before, in_scope(_PAIRED, narrow.replace(invars=operands, outvars=results)), *after]
 
 
 def _dtype(atom: Any) -> Any:

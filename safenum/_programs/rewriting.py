@@ -13,11 +13,12 @@ from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._compat.jaxprs import Program, map_programs, opened, with_equations
-from safenum._compat.source import Frame, frames_of
+from safenum._compat.source import Frame, frames_of, in_scope, jax_module_of, scopes_of
 from safenum._programs.kinds import keeps_its_thresholds, must_match_narrow_result
 
 # JAX's layers that have next to no constants of their own. Any that they trace were handed in.
 _ELEMENTARY = ("_src.numpy", "_src.lax", "_src.ops")
+_JAXS_RULE = "safenum_jaxs_rule"  # the name of a scope
 
 
 class Place(NamedTuple):
@@ -84,11 +85,28 @@ def cast_equation(aval: Any, dtype: Any) -> JaxprEqn:
     return equation.replace(source_info=source_info_util.new_source_info())
 
 
+def with_jaxs_rules_marked(program: Program, done: dict[int, Program] | None = None) -> Program:
+    """What a custom rule traces gets the traceback of its call, and would pass for the caller's."""
+    done = {} if done is None else done  # a function that is called twice stays one program
+
+    def marked(e: JaxprEqn) -> JaxprEqn:
+        if jax_module_of(e, ("custom_jvp_call",)).startswith(("_src.nn", "_src.scipy")):
+            return in_scope(_JAXS_RULE, e)
+        return e.replace(params=map_programs(lambda p: with_jaxs_rules_marked(p, done), e.params))
+
+    if id(program) not in done:
+        jaxpr = opened(program)[0]
+        done[id(program)] = with_equations(program, list(map(marked, jaxpr.eqns)), jaxpr.outvars)
+    return done[id(program)]
+
+
 def _place_of(equation: JaxprEqn) -> Place | None:
     frames = frames_of(equation)
     depth = next((i for i, frame in enumerate(frames) if not frame.is_jaxs), None)
     if depth is None:
         return None
+    if _JAXS_RULE in scopes_of(equation):
+        return Place(frames[depth], False)
     called = frames[depth - 1].jax_module
     is_transformation = called.rpartition(".")[0] == "_src"  # such as `jit`, or `custom_jvp`
     has_own_limits = any("finfo" in frame.code.co_names for frame in frames[:depth])

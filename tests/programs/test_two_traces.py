@@ -190,6 +190,13 @@ def test_a_derivative_rule_keeps_its_draws_and_thresholds():
     assert_same(jax.grad(accurate(noisy))(ONE), jax.grad(noisy)(ONE))
 
 
+@pytest.mark.skipif(JAX_VERSION < (0, 10), reason="this JAX does not say where a rule is from")
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["bare", "in a jit"])
+def test_a_derivative_rule_of_jaxs_keeps_its_wide_method(wrap):
+    fun, x = wrap(lambda x: special.zeta(x, x)), 3 * ONE  # the series is longer in float64
+    assert_rounded_once(jax.grad(accurate(fun))(x), in_float64(jax.jit(jax.grad(fun)), x))
+
+
 def test_a_reparameterised_draw_has_its_gradient():
     def fun(a):
         return jax.random.truncated_normal(KEY, a, 2 * a) + safenum.random.normal(KEY) * a
