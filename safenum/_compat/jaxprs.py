@@ -91,6 +91,21 @@ def map_programs(fun: Callable[[Program], Program], params: dict[str, Any]) -> d
     return {name: mapped(value) for name, value in params.items()}
 
 
+def map_equations(
+    fun: Callable[[JaxprEqn], JaxprEqn], program: Program, shared: dict[int, Program] | None = None
+) -> Program:
+    """With `fun` applied to each equation at any depth.
+
+    Each call of a function gets its own copy. Given `shared={}` they keep one, which traces faster.
+    """
+    done = {} if shared is None else shared
+    if id(program) not in done:
+        jaxpr, inside = opened(program)[0], partial(map_equations, fun, shared=shared)
+        equations = [fun(e.replace(params=map_programs(inside, e.params))) for e in jaxpr.eqns]
+        done[id(program)] = with_equations(program, equations, jaxpr.outvars)
+    return done[id(program)]
+
+
 def is_ref(aval: Any) -> bool:
     return hasattr(aval, "inner_aval")
 

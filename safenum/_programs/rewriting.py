@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
-from safenum._compat.jaxprs import Program, map_programs, opened, with_equations
+from safenum._compat.jaxprs import Program, map_equations, map_programs, opened, with_equations
 from safenum._compat.source import Frame, frames_of, in_scope, jax_module_of, scopes_of
 from safenum._programs.kinds import keeps_its_thresholds, must_match_narrow_result
 
@@ -85,19 +85,14 @@ def cast_equation(aval: Any, dtype: Any) -> JaxprEqn:
     return equation.replace(source_info=source_info_util.new_source_info())
 
 
-def with_jaxs_rules_marked(program: Program, done: dict[int, Program] | None = None) -> Program:
+def with_jaxs_rules_marked(program: Program) -> Program:
     """What a custom rule traces gets the traceback of its call, and would pass for the caller's."""
-    done = {} if done is None else done  # a function that is called twice stays one program
 
     def marked(e: JaxprEqn) -> JaxprEqn:
-        if jax_module_of(e, ("custom_jvp_call",)).startswith(("_src.nn", "_src.scipy")):
-            return in_scope(_JAXS_RULE, e)
-        return e.replace(params=map_programs(lambda p: with_jaxs_rules_marked(p, done), e.params))
+        is_jaxs = jax_module_of(e, ("custom_jvp_call",)).startswith(("_src.nn", "_src.scipy"))
+        return in_scope(_JAXS_RULE, e) if is_jaxs else e
 
-    if id(program) not in done:
-        jaxpr = opened(program)[0]
-        done[id(program)] = with_equations(program, list(map(marked, jaxpr.eqns)), jaxpr.outvars)
-    return done[id(program)]
+    return map_equations(marked, program, shared={})
 
 
 def _place_of(equation: JaxprEqn) -> Place | None:

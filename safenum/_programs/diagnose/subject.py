@@ -6,7 +6,6 @@ import contextlib
 import inspect
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -21,9 +20,8 @@ from safenum._compat.jaxprs import (
     called_program,
     expanded,
     inner_programs,
-    map_programs,
+    map_equations,
     opened,
-    with_equations,
 )
 from safenum._compat.sharding import aval_of
 from safenum._compat.source import place_of, site_of
@@ -70,12 +68,12 @@ class Subject:
         self.shell: StaticArguments = outcome.static
         self._answers: list[_Answers] = []
         tables = cached_tables(call, program)
-        self._as_traced = program = _each_equation(self._recorded, expanded(program))
+        self._as_traced = program = map_equations(self._recorded, expanded(program))
         refuse_refs(program)
         with contextlib.suppress(Exception), widely(FLOAT64):  # it may refuse wider arguments
             wide = wide_trace(fun, list(map(aval_of, arrays)), FLOAT64, tables)
             program = with_doubles(program, expanded(wide))
-        program = _each_equation(_spelled_out, program)
+        program = map_equations(_spelled_out, program)
         self.program, self.sites, self.results = program, Sites(program), list(program.out_avals)
         if draw := next((site for site in self.sites if site.name == "rng_uniform"), None):
             raise NotImplementedError(
@@ -168,19 +166,13 @@ class Subject:
         return equation.replace(params={**equation.params, "callback": answers})
 
 
-def _each_equation(fun: Callable[[JaxprEqn], JaxprEqn], program: Program) -> Program:
-    jaxpr, inside = opened(program)[0], partial(_each_equation, fun)
-    equations = [fun(e.replace(params=map_programs(inside, e.params))) for e in jaxpr.eqns]
-    return with_equations(program, equations, jaxpr.outvars)
-
-
 def _spelled_out(equation: JaxprEqn) -> JaxprEqn:
     """A library's primitive that is written in JAX's becomes a call. Its derivative may refuse."""
     code = getattr(equation.primitive.impl, "func", equation.primitive.impl)
     is_known = getattr(code, "__module__", "").partition(".")[0] in ("jax", "safenum")
     program = None if is_known or is_whole(equation) else implementation(equation)
     return (
-        equation if program is None else as_a_call(equation, _each_equation(_spelled_out, program))
+        equation if program is None else as_a_call(equation, map_equations(_spelled_out, program))
     )
 
 
