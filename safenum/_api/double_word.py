@@ -81,7 +81,7 @@ class DoubleWord:
         return jax.tree.map(lambda word: jnp.where(sign_bit(self.hi), -word, word), self)
 
     def sqrt(self) -> DoubleWord:
-        return _apply(Pair.sqrt, self)
+        return _apply(jnp.sqrt, self)
 
     def __add__(self, other: Operand) -> DoubleWord:
         return _apply(operator.add, self, other)
@@ -153,7 +153,7 @@ def _checked(operands: tuple[Any, ...]) -> tuple[Any, ...]:
 
 @errors_of("safenum.DoubleWord")
 @marked(AS_WRITTEN)
-def _apply(operation: Callable[..., Pair], *operands: Any) -> DoubleWord:
+def _apply(operation: Callable[..., Any], *operands: Any) -> DoubleWord:
     return _applied(operation, _checked(operands))
 
 
@@ -170,12 +170,12 @@ def _compared(test: Callable[[Any, Any], Any], operands: tuple[Any, ...]) -> jax
 
 
 @always_jit(static_argnums=0)
-def _applied(operation: Callable[..., Pair], operands: tuple[Any, ...]) -> DoubleWord:
+def _applied(operation: Callable[..., Any], operands: tuple[Any, ...]) -> DoubleWord:
     return DoubleWord.tree_unflatten(None, _words_of(operation, _pairs(operands)))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _words_of(operation: Callable[..., Pair], pairs: list[Pair]) -> tuple[jax.Array, jax.Array]:
+def _words_of(operation: Callable[..., Any], pairs: list[Pair]) -> tuple[jax.Array, jax.Array]:
     result = sealed(partial(over_the_whole_range, operation), *pairs)
     return result.hi, result.lo
 
@@ -184,6 +184,6 @@ def _words_of(operation: Callable[..., Pair], pairs: list[Pair]) -> tuple[jax.Ar
 def _words_jvp(operation: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     """The whole tangent goes to the high word, in working precision."""
     hi, lo = _words_of(operation, *primals)
-    plain = jnp.sqrt if operation is Pair.sqrt else operation
-    changes = [t.hi + t.dense().lo for t in tangents[0]]
-    return (hi, lo), (jax.jvp(plain, [x.hi for x in primals[0]], changes)[1], jnp.zeros_like(lo))
+    changes = [t.hi + t.low for t in tangents[0]]
+    change = jax.jvp(operation, [x.hi for x in primals[0]], changes)[1]
+    return (hi, lo), (change, jnp.zeros_like(lo))

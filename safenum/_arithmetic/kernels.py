@@ -17,7 +17,6 @@ from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.dtypes import FLOAT64, with_parts
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.target import Target
-from safenum._tracing.walk import Walker
 
 
 class SelfExtending(Kernel):
@@ -27,8 +26,8 @@ class SelfExtending(Kernel):
         """Its result, rounded once to `dtype`."""
         raise NotImplementedError
 
-    def on_scaled_pairs(self, x: Any, target: Target) -> Complex:
-        """Its rule inside another kernel that runs on scaled pairs."""
+    def on_pairs(self, x: Any, target: Target) -> Complex:
+        """Its rule inside another kernel that runs in pairs."""
         raise NotImplementedError
 
     def loses_digits(self, dtype: np.dtype, target: Target) -> bool:
@@ -43,25 +42,19 @@ def program_of(kernel: Kernel, operands: Sequence[jax.Array], word: np.dtype) ->
     return trace(kernel, *avals[:count], *numbers)
 
 
-def run_in(
-    arithmetic: Arithmetic[Any],
-    kernel: Kernel,
-    program: Program,
-    operands: Sequence[jax.Array],
-    dtype: np.dtype,
-) -> jax.Array:
-    """Lift the kernel's numbers, walk its program, and round once."""
+def lifted_operands(arithmetic: Arithmetic[Any], kernel: Kernel, operands: Any) -> list[Any]:
     count = kernel.index_operand_count
-    values = [*operands[:count], *map(arithmetic.lift, operands[count:])]
-    return arithmetic.round(Walker(arithmetic).run(program, values)[0], dtype)
+    return [*operands[:count], *map(arithmetic.lift, operands[count:])]
 
 
-def program_for_pairs(kernel: Kernel, dtype: np.dtype, operands: Sequence[Any]) -> Program:
-    """The kernel in doubles, between casts from its operands and to `dtype`."""
+def program_for_pairs(
+    kernel: Kernel, dtype: np.dtype, operands: Sequence[Any], wide: np.dtype = FLOAT64
+) -> Program:
+    """The kernel in the type `wide`, between casts from its operands and to `dtype`."""
 
     def run(*operands: jax.Array) -> jax.Array:
         count = kernel.index_operand_count
-        numbers = (x.astype(with_parts(x.dtype, FLOAT64)) for x in operands[count:])
+        numbers = (x.astype(with_parts(x.dtype, wide)) for x in operands[count:])
         y = kernel(*operands[:count], *numbers)
         return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
 

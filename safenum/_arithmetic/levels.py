@@ -13,21 +13,26 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from safenum._arithmetic.formulas.marks import inlined
-from safenum._arithmetic.kernels import SelfExtending, program_for_pairs, program_of, run_in
-from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned
+from safenum._arithmetic.kernels import (
+    SelfExtending,
+    lifted_operands,
+    program_for_pairs,
+    program_of,
+)
+from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned, as_written
 from safenum._arithmetic.native.rules import exact_quotients, for_narrower_operands
 from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
-from safenum._arithmetic.pairs.running import in_pairs
-from safenum._arithmetic.scaled_pairs.arithmetic import ScaledPairs
-from safenum._arithmetic.scaled_pairs.compensated import Compensated, with_lifted_tangents
-from safenum._arithmetic.scaled_pairs.last_steps import computes, is_one_step, last_steps
-from safenum._arithmetic.scaled_pairs.reductions import Grade, Reductions
+from safenum._arithmetic.pairs.arithmetic import Pairs, Precision
+from safenum._arithmetic.pairs.storage import computes, is_one_step
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
 from safenum._compat.compiler import barrier
-from safenum._compat.jaxprs import trace
+from safenum._compat.jaxprs import Program, trace
+from safenum._guards.pin import pin
+from safenum._numbers.scaling import largest_part, room_for_a_low_word
 from safenum._tracing.dtypes import FLOAT32, is_double, with_parts, working_type
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.primitive import Level
@@ -52,8 +57,9 @@ class NativeFloats:
         word = target.word if self.is_widest else working_type(dtype)
         rules = exact_quotients if word == working_type(dtype) else for_narrower_operands
         arithmetic = self.arithmetic(rules(target) if self.has_rules else {}, word, target)
-        form = kernel.natively(operands, dtype, target)
-        return run_in(arithmetic, kernel, program_of(form, operands, word), operands, dtype)
+        program = program_of(kernel.natively(operands, dtype, target), operands, word)
+        (y,) = Walker(arithmetic).run(program, lifted_operands(arithmetic, kernel, operands))
+        return arithmetic.round(y, dtype)
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,7 @@ class TwiceAsWide:
     platform that has no others. The "exact" grade always takes two words.
     """
 
-    grade: Grade
-    arithmetic: type[ScaledPairs] = ScaledPairs
+    precision: Precision
 
     def __call__(
         self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
@@ -73,7 +78,7 @@ class TwiceAsWide:
         if isinstance(kernel, SelfExtending):
             return kernel.with_extra_bits(operands[0], dtype, target)
         types = {dtype, *(x.dtype for x in operands[kernel.index_operand_count :])}
-        is_exact = self.grade == "exact"
+        is_exact = self.precision.sums == "exact"
         if not is_exact and kernel.scatters and types == {dtype}:
             program = trace(kernel, *operands)
             if is_one_step(program) and any(map(is_sparse, operations(program))):
@@ -82,11 +87,22 @@ class TwiceAsWide:
         if target.has_float64 and not any(map(is_double, types)) and not is_exact:
             return WIDEST(kernel, operands, dtype, target)
         # Without calls, the walker sees all that is dead, as most of a derivative's values are.
-        program = inlined(program_of(kernel, operands, target.word))
-        last = last_steps(program) if dtype == target.word and not is_exact else []
-        arithmetic = self.arithmetic(Reductions(self.grade, target), last)
-        y = run_in(arithmetic, kernel, program, operands, dtype)
+        program = _flat(program_of(kernel, operands, target.word))
+        pairs = Pairs(target, self.precision, target.word)
+        numbers = lifted_operands(pairs, kernel, operands)
+        y = pairs.round(pairs.run_flat(program, numbers, dtype == target.word)[0], dtype)
         return barrier(y) if target.is_cpu else y  # or the next kernel repeats it for each use
+
+
+def _flat(program: Program) -> Program:
+    """With its calls inlined, and the kernels inside it too."""
+
+    def inline(equation: JaxprEqn, *operands: jax.Array) -> list[jax.Array]:
+        if isinstance(kernel := equation.params["kernel"], SelfExtending):
+            return as_written(equation, *operands)
+        return jaxpr_as_fun(_flat(trace(kernel, *operands)))(*operands)
+
+    return inlined(program, {"safenum_kernel": inline})
 
 
 def extra_where_needed(
@@ -102,18 +118,28 @@ def lazy_pairs(
     kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
 ) -> jax.Array:
     """As `accurate` runs a float64 program."""
-    return in_pairs(inlined(program_for_pairs(kernel, dtype, operands)), operands, target)[0]
+    program = inlined(program_for_pairs(kernel, dtype, operands))
+    return Pairs(target).between_arrays(program, operands)[0]
 
 
 def compensated(
     kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
 ) -> jax.Array:
     """Pairs with no exponents. A derivative takes tiny tangents at a larger scale."""
-    run = partial(TwiceAsWide("twice", Compensated), kernel, dtype=dtype, target=target)
-    count, is_word = kernel.tangent_count, jnp.finfo(dtype).dtype == target.word
-    if not count or not is_word or target.spans_devices:  # devices would have to agree on a scale
-        return run(operands)
-    return with_lifted_tangents(run, operands, count, target.word)
+    run = partial(
+        TwiceAsWide(Precision("twice", "compensated")), kernel, dtype=dtype, target=target
+    )
+    first, word = len(operands) - kernel.tangent_count, target.word
+    types = {jnp.finfo(x).dtype for x in (dtype, *(t.dtype for t in operands[first:]))}
+    if not kernel.tangent_count or types != {word} or target.spans_devices:
+        return run(operands)  # devices would have to agree on a scale
+    tiny, lift = 2.0 ** (jnp.finfo(word).minexp // 2), room_for_a_low_word(word)
+    are_tiny = jnp.stack([(largest_part(t) < tiny).all() for t in operands[first:]]).all()
+
+    def scaled(x: jax.Array, exponent: int) -> jax.Array:
+        return jnp.where(are_tiny, pin(x) * 2.0**exponent, x)
+
+    return scaled(run([*operands[:first], *(scaled(t, lift) for t in operands[first:])]), -lift)
 
 
 def nearest(
@@ -139,8 +165,11 @@ WORKING, WIDEST, WIDEST_AS_WRITTEN = (
     NativeFloats(True, has_rules=False),
 )
 PLAIN, PLAIN_64 = (NativeFloats(is_widest, False, Unpinned) for is_widest in (False, True))
-EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
-SLICES, COMPENSATED = TwiceAsWide("twice by slices"), compensated
+EXTRA_BITS, TWICE, SLICES, EXACT = (
+    TwiceAsWide(Precision(sums, "scaled"))
+    for sums in ("matrix", "twice", "twice by slices", "exact")
+)
+COMPENSATED = compensated
 
 # fmt: off
 SUM: Row                   = {"fast": WORKING, "high": TWICE,              "highest": EXACT}

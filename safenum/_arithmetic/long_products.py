@@ -14,15 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.scaled_pairs.values import Number, lifted, parts, shape_of
+from safenum._arithmetic.pairs.values import Number, parts, shape_of
 from safenum._arithmetic.sums.lanes import Arrays, partly_reduced, reduced
 from safenum._arithmetic.sums.sum2 import previous
 from safenum._guards.pin import pin
-from safenum._numbers import bare
-from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.pair import Pair, normalised, real_parts, wordwise
+from safenum._numbers.complex import Complex, on_parts, real_parts
+from safenum._numbers.pair import Overlap, Pair, aligned, moved
 from safenum._numbers.products import product_and_error
-from safenum._numbers.scaled_pair import ScaledPair, aligned, map_words
 from safenum._numbers.scaling import power_of_two
 from safenum._tracing.target import Target
 
@@ -31,12 +29,12 @@ def total(x: Number, axes: tuple[int, ...], twice: bool, target: Target) -> Numb
     if isinstance(x, Complex):
         return _last_prefix(x, axes, twice)
     x = x.rescaled()
-    words = _below_two(x.hi, x.exponent, *([x.pair.dense().lo] if twice else []))
+    words = _below_two(x.hi, x.exponent, *([x.low] if twice else []))
     # The first pass also rescales each factor. With more than four, its loop is not unrolled.
     for fan_in in ((4, 4, 4) if twice else (4, 8, 8)) if target.is_cpu else ():
         words = partly_reduced(words, axes, fan_in, _reduce)
     hi, exponent, *low = _reduce(words, axes)
-    return ScaledPair(normalised(hi, low[0]) if twice else Pair(hi), exponent)
+    return Pair(hi, low[0], Overlap.ANY, exponent) if twice else Pair(hi, exponent=exponent)
 
 
 def _below_two(hi: jax.Array, exponent: jax.Array, *low: jax.Array) -> Arrays:
@@ -60,18 +58,19 @@ def _last_prefix(x: Complex, axes: tuple[int, ...], twice: bool) -> Number:
     shape = shape_of(x)
     kept, n = [m for i, m in enumerate(shape) if i not in axes], math.prod(shape[i] for i in axes)
     if n == 0:
-        return parts(lifted(jnp.ones(kept, x.real.hi.dtype), x.real.hi.dtype))
+        return parts(Pair(jnp.ones(kept, x.real.dtype)))
 
     def in_a_row(word: jax.Array) -> jax.Array:
         return jnp.moveaxis(word, axes, range(len(axes))).reshape(n, *kept)
 
-    prefixes = running(on_parts(lambda z: map_words(in_a_row, z), x), 0, False, twice)
-    return on_parts(lambda z: map_words(lambda word: word[-1], z), prefixes)
+    prefixes = running(on_parts(lambda z: moved(in_a_row, z), x), 0, False, twice)
+    return on_parts(lambda z: moved(lambda word: word[-1], z), prefixes)
 
 
 def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
     """Every prefix. The factors are scaled so that any run of them has a product near 1."""
-    units: Any = aligned(*x) if isinstance(x, Complex) else (x.unit().pair, x.unit().exponent)
+    x = on_parts(Pair.unit, x)
+    units: Any = aligned(*x) if isinstance(x, Complex) else (x.words(), x.exponent)
     *pairs, exponent = units
     word = exponent.dtype
     size = jnp.log2(jnp.abs(_joined([pair.hi for pair in pairs])).astype(np.float32)).astype(word)
@@ -79,7 +78,7 @@ def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
     level = jnp.rint(lax.cumsum(exponent + size, axis, reverse))
     shift = jnp.clip(exponent - (level - previous(level, 0, axis, reverse)), -60, 60)
     scale = power_of_two(shift.astype(np.int32), word)
-    pairs = [wordwise(lambda y: y * scale, pair) for pair in pairs]
+    pairs = [pair.map(lambda y: y * scale) for pair in pairs]
 
     # Pinned, or its last product is fused into the differences below.
     prefixes = pin(lax.cumprod(_joined([pair.hi for pair in pairs]), axis, reverse))
@@ -87,9 +86,9 @@ def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
     if twice:
         before = list(map(Pair, real_parts(previous(prefixes, 1, axis, reverse))))
         steps = (
-            Complex(*before).times(Complex(*pairs), bare.multiply, bare.add)
+            Complex(*before).times(Complex(*pairs), Pair.times)
             if isinstance(x, Complex)
-            else [bare.multiply(before[0], pairs[0])]
+            else [before[0].times(pairs[0])]
         )
         both = zip(steps, results, strict=True)
         wrong = _joined([(step.hi - prefix.hi) + step.lo for step, prefix in both]) / prefixes
@@ -97,13 +96,15 @@ def running(x: Number, axis: int, reverse: bool, twice: bool) -> Number:
         # The product of the (1 + wrong), to second order, through its logarithm.
         log = lax.cumsum(wrong - wrong * wrong / 2, axis, reverse)
         fix = prefixes * (log + log * log / 2)
-        results = list(map(normalised, real_parts(prefixes), real_parts(fix)))
-    return _number([ScaledPair(pair, level) for pair in results])
+        results = [
+            Pair(y.hi, lo, Overlap.ANY) for y, lo in zip(results, real_parts(fix), strict=True)
+        ]
+    return _number([pair.times_two_to(level) for pair in results])
 
 
 def _joined(words: list[jax.Array]) -> jax.Array:
     return lax.complex(*words) if len(words) == 2 else words[0]
 
 
-def _number(words: list[ScaledPair]) -> Number:
+def _number(words: list[Pair]) -> Number:
     return Complex(*words) if len(words) == 2 else words[0]

@@ -84,6 +84,7 @@ _TABLE = {
     "layout_constraint relayout": "layout dst_layout",
     "with_memory_space_constraint": "memory_space",
     "platform_index": "platforms has_default",
+    "safenum_fit": "fit bits",
     "safenum_kernel": "kernel level dtype weak_type",
 }
 UNDERSTOOD = {name: set(known.split()) for names, known in _TABLE.items() for name in names.split()}

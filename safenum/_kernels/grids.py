@@ -10,21 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.functions.steps import leading, nearest_whole
+from safenum._numbers.complex import by_parts
 from safenum._numbers.doubles import from_words
-from safenum._numbers.pair import by_parts
 from safenum._tracing.kernel import Kernel
 
 
 def _whole_if_near(y: Any, distance: Any, roundoff: float) -> Any:
     """The nearest whole number, if moving `y` by 3 roundoffs of `distance` and rounding reaches it.
 
-    NumPy's formulas err by no more. Scaled pairs are compared by their rounded values.
+    NumPy's formulas err by no more.
     """
     if y.dtype.kind == "c":
         real, imag = (_whole_if_near(f(y), f(distance), roundoff) for f in (lax.real, lax.imag))
         return lax.complex(real, imag)
-    whole, slack = jnp.rint(y), 3 * roundoff * jnp.abs(distance)
-    return jnp.where((y - slack <= whole) & (whole <= y + slack) & (y != 0), whole + 0, y)  # not -0
+    whole, slack = nearest_whole(y), 3 * roundoff * jnp.abs(distance)
+    is_near = (leading(y - slack) <= whole) & (whole <= leading(y + slack))
+    return jnp.where(is_near & (y != 0), whole + 0, y)  # not -0
 
 
 @dataclass(frozen=True)

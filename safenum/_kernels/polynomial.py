@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from safenum._arithmetic.scaled_pairs.compensated import lift_of
 from safenum._compat.sharding import varying_with
-from safenum._numbers.scaling import largest_part
+from safenum._numbers.scaling import largest_part, room_for_a_low_word
 
 _MOST_STEPS = 8  # between two stores of a pair
 _BITS_OF_A_COUNT = 24  # room for the number of terms
@@ -32,7 +31,7 @@ def _derivative(
     if not has_low_words or not isinstance(p.shape[0], int) or p.shape[0] < 2:
         return _horner(unroll, x, _differentiated(p, order))
     info, degree = jnp.finfo(p.dtype), p.shape[0] - 1
-    lift = lift_of(info.dtype)
+    lift = room_for_a_low_word(info.dtype)
     half = (info.maxexp - lift - _BITS_OF_A_COUNT) // 2  # of the exponents that are left
     size = jnp.sqrt(x.real**2 + x.imag**2) if x.dtype.kind == "c" else abs(x)
 

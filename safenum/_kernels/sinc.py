@@ -19,7 +19,7 @@ from jax import lax
 
 from safenum._arithmetic.kernels import SelfExtending
 from safenum._guards.pin import cast, pin
-from safenum._numbers.pair import Pair, wordwise
+from safenum._numbers.pair import Pair
 from safenum._numbers.tables import Table, is_for_pairs, precise
 from safenum._tracing.kernel import Elementwise
 from safenum._tracing.target import Target
@@ -71,6 +71,6 @@ def _compensated(x: jax.Array) -> jax.Array:
     """Within 1 ulp: the terms left in working precision make up under a tenth of the sum."""
     r, central, divisor = _reduced(x)
     series, t = _series(), Pair(r) * Pair(r)
-    one, first = (wordwise(jnp.asarray, Pair.of_table(series[k], x.dtype)) for k in (0, 1))
+    one, first = (series[k].pair(x.dtype) for k in (0, 1))
     s = one + t * (first + Pair(t.hi * _horner(t.hi, series.hi[2:].tolist())))
-    return jnp.where(central, s.hi, (s * Pair(r) / Pair(divisor)).hi)
+    return jnp.where(central, s.rounded(x.dtype), (s * Pair(r) / Pair(divisor)).rounded(x.dtype))

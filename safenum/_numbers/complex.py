@@ -6,6 +6,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from jax import lax
+
+from safenum._numbers.pair import moved
+
 
 class Complex(NamedTuple):
     real: Any
@@ -19,6 +23,18 @@ class Complex(NamedTuple):
     ) -> Complex:
         (a, b), (c, d) = self, other
         return Complex(add(multiply(a, c), -multiply(b, d)), add(multiply(a, d), multiply(b, c)))
+
+
+def real_parts(x: Any) -> list[Any]:
+    """A real array alone, or both parts of a complex one."""
+    return [x.real, x.imag] if x.dtype.kind == "c" else [x]
+
+
+def by_parts(fun: Callable[[Any], Any], x: Any) -> Any:
+    """Apply a real function to an array or pair, or to its real and imaginary parts."""
+    if x.dtype.kind != "c":
+        return fun(x)
+    return moved(lax.complex, fun(moved(lax.real, x)), fun(moved(lax.imag, x)))
 
 
 def on_parts(fun: Callable[..., Any], *numbers: Any) -> Any:

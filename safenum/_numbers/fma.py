@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from safenum._guards.pin import pin, sign_bit, to_bits
-from safenum._numbers.pair import Pair, normalised
-from safenum._numbers.scaled_pair import ScaledPair
+from safenum._numbers.double_word import normalised
+from safenum._numbers.pair import Pair
+from safenum._numbers.subnormals import read_with_subnormals, round_with_subnormals
 from safenum._numbers.two_sum import two_sum
 from safenum._tracing.dtypes import working_type
 
 
-def _exactly(x: jax.Array) -> ScaledPair:
-    return ScaledPair.exactly(x, working_type(x.dtype))
+def _exactly(x: jax.Array) -> Pair:
+    return read_with_subnormals(x, working_type(x.dtype))
 
 
 def two_prod(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     """p = RN(a b) and e = RN(a b - p), by Dekker's product of the significands."""
     product = _exactly(a) * _exactly(b)
-    p = product.rounded(a.dtype)
-    e = (product - _exactly(p)).rounded(a.dtype)
+    p = round_with_subnormals(product, a.dtype)
+    e = round_with_subnormals(product - _exactly(p), a.dtype)
     return p, jnp.where(jnp.isfinite(p), e, 0)
 
 
@@ -36,11 +39,12 @@ def fma(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
     # Far below the other operand only the sign counts, and that must not be flushed.
     floor = exponent - (2 * jnp.finfo(product.hi.dtype).nmant + 10)
     x, y = (
-        ScaledPair(z.pair, jnp.maximum(z.exponent, floor)).in_units_of(exponent)
+        replace(z, exponent=jnp.maximum(z.exponent, floor)).in_units_of(exponent)
         for z in (product, addend)
     )
     s, e = two_sum(pin(x.hi), pin(y.hi))
-    return ScaledPair(_in_either_order(s, sum_to_odd(e, pin(x.lo))), exponent).rounded(a.dtype)
+    total = _in_either_order(s, sum_to_odd(e, pin(x.lo)))
+    return round_with_subnormals(total.times_two_to(exponent), a.dtype)
 
 
 def _in_either_order(s: jax.Array, rest: jax.Array) -> Pair:

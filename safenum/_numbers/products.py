@@ -35,20 +35,12 @@ def has_fma(dtype: Any) -> bool:
     return FMA is not None and dtype == "float64" and _may_fuse.get()
 
 
-def product_and_error(
-    a: jax.Array, b: jax.Array, any_size: bool = False
-) -> tuple[jax.Array, jax.Array]:
-    """p = RN(a b) and a b - p, for pinned operands that are not near an end of the range.
-
-    There, half of a factor may be flushed. With `any_size`, an error that this has spoilt is 0.
-    """
+def product_and_error(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """p = RN(a b) and a b - p, for pinned operands that are not near an end of the range."""
     p = pin(lax.mul(a, b))
     if has_fma(p.dtype):
         return p, cast(Any, FMA)(a, b, lax.neg(p))
-    error = product_error(a, b, p)
-    if any_size:
-        error = jnp.where(lax.abs(error) <= lax.abs(p) * jnp.finfo(p.dtype).epsneg, error, 0)
-    return p, error
+    return p, product_error(a, b, p)
 
 
 def product_error(a: Any, b: Any, p: Any) -> Any:

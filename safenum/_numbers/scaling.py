@@ -44,6 +44,11 @@ def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
     return lax.bitcast_convert_type(field << info.nmant, dtype)
 
 
+def room_for_a_low_word(word: np.dtype) -> int:
+    """Times 2 to this power, any normal number has room for a whole low word."""
+    return 2 * (jnp.finfo(word).nmant + 1)
+
+
 def largest_part(x: jax.Array) -> jax.Array:
     """|x|, or for complex x the larger of |Re x| and |Im x|."""
     return jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)) if jnp.iscomplexobj(x) else jnp.abs(x)

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from safenum._numbers.pair import Pair
 from safenum._numbers.products import product_error
 
 
@@ -45,6 +46,11 @@ class Table:
         """For a program in plain floats."""
         hi = self.hi.astype(dtype)
         return jax.numpy.asarray(hi) + self.lo.astype(dtype) if is_for_pairs() else hi
+
+    def pair(self, dtype: np.dtype) -> Pair:
+        hi = self.hi.astype(dtype)
+        lo = ((self.hi - hi) + self.lo).astype(dtype)
+        return Pair(hi, lo if lo.any() else None).map(jax.numpy.asarray)
 
     def __getitem__(self, index: Any) -> Table:
         return Table(self.hi[index], self.lo[index])

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from safenum._arithmetic.pairs.running import in_pairs
+from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._compat.jaxprs import (
     Program,
     avals_of,
@@ -180,7 +180,7 @@ class Widened(Lowering):
             words = target._replace(has_float64=target.has_float64 or _has_doubles(asked))
             widener = ForPairs(**vars(self.widener), word=words.word)
             program = trace(partial(self.run, traced, widener), *operands)
-            return in_pairs(program, operands, words)
+            return Pairs(words).between_arrays(program, operands)
 
         return lower_with_x64(needs_float64 or x64_is_on(), run, ctx, operands)
 

@@ -66,7 +66,7 @@ class ForPairs(Widener):
     def is_as_wide_as(self, lowering: Any) -> bool:
         return True
 
-    def apply(
+    def without_rule(
         self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
     ) -> list[WideValue]:
         chain = () if equation.primitive.name in ELEMENTWISE_RULES else (equation, *walker.callers)
@@ -74,7 +74,7 @@ class ForPairs(Widener):
         installed = (e for e in chain if (site := site_of(e)) and not site.is_safenums)
         named = next(users, None) or next(installed, equation)
         with source_info_util.user_context(named.source_info.traceback):
-            return super().apply(walker, equation, operands)
+            return super().without_rule(walker, equation, operands)
 
     def as_written(self, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:
         run = partial(Widener(self.dtype, self.silent, self.tables).as_written, equation)

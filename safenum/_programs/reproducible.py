@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from safenum._arithmetic.pairs.arithmetic import sets_elements
 from safenum._arithmetic.parameters import named_with, unknown_parameters
 from safenum._arithmetic.reproducible.arithmetic import RULES, Reproducible, has_rule, with_one_nan
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
@@ -40,10 +39,11 @@ from safenum._programs.index_checks import show_indices
 from safenum._programs.kinds import AS_WRITTEN, CALLBACKS, is_bound_to_a_type, is_effectful_callback
 from safenum._programs.python_numbers import with_numbers_traced
 from safenum._programs.widening import Widener, in_type
+from safenum._tracing.arithmetic import Rule
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.sealed import Lowering, Traced, seal, sealed_p
 from safenum._tracing.target import Target
-from safenum._tracing.walk import Walker, implementation, needed
+from safenum._tracing.walk import implementation, needed
 
 _OF_THE_BACKEND = ("rng_bit_generator", "key<rbg>", "key<urbg>")  # whose bits depend on the device
 
@@ -143,6 +143,10 @@ class Reproducing(Lowering):
             return seal(traced.name, replace(self, is_in_pairs=True), run, *operands)
 
 
+def _typed(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    return list(map(in_type, operands, avals_of(equation.invars)))
+
+
 class _OfPrograms(Reproducible):
     """It knows `as_written`, `accurate`, callbacks and the primitives of other libraries."""
 
@@ -156,23 +160,23 @@ class _OfPrograms(Reproducible):
     def is_whole(self, equation: JaxprEqn) -> bool:
         return _is_exempted_by_user(equation)
 
-    def apply(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-        operands = [
-            in_type(x, atom.aval) for x, atom in zip(operands, equation.invars, strict=True)
-        ]
+    def rule_for(self, equation: JaxprEqn) -> Rule | None:
+        rule = None if _is_exempted_by_user(equation) else super().rule_for(equation)
+        return rule and (lambda equation, *operands: rule(equation, *_typed(equation, operands)))
+
+    def without_rule(self, _: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+        operands = _typed(equation, operands)
         if is_effectful_callback(equation) and site_of(equation) in self.plainly.silent:
             return []
         if equation.primitive is sealed_p:
             return self._sealed(equation.params["traced"], operands)
         if _is_exempted_by_user(equation):
             return self.plainly.as_written(equation, operands)
-        if sets_elements(equation):  # of integers too
-            return self.results(equation, operands)
         has_floats = any(is_float(atom.aval) for atom in (*equation.invars, *equation.outvars))
         is_foreign = has_floats and not has_rule(equation) and not is_bound_to_a_type(equation)
         if is_foreign and (program := implementation(equation)):
             return self.run(program, operands)
-        return super().apply(walker, equation, operands)
+        return super().without_rule(_, equation, operands)
 
     def _sealed(self, traced: Traced, operands: list[Any]) -> list[Any]:
         if not isinstance(lowering := traced.lowering, Widened):

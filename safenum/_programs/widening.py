@@ -102,13 +102,13 @@ class Widener(Arithmetic[WideValue]):
             jnp.asarray(x.astype(dtype)), True, ("one" if x.shape == () and x == 1 else "",)
         )
 
-    def carried(self, x: WideValue, in_loop: bool = False) -> WideValue:
+    def carried(self, x: WideValue) -> WideValue:
         return WideValue(x.array)
 
     def is_whole(self, equation: JaxprEqn) -> bool:
         return (is_bound_to_a_type if self.dtype is None else stays_as_written)(equation)
 
-    def apply(
+    def without_rule(
         self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
     ) -> list[WideValue]:
         if is_effectful_callback(equation) and site_of(equation) in self.silent:

@@ -30,7 +30,7 @@ def scan_by(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[An
     fixed, start, rows = scan_operands(equation, operands)
     length, reverse, unroll = (equation.params[name] for name in ("length", "reverse", "unroll"))
     is_loop = not isinstance(length, int) or length > unroll
-    carried = partial(walker.arithmetic.carried, in_loop=is_loop)
+    carried = walker.arithmetic.carried
 
     def step(state: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
         inputs = [*_copies(fixed), *state, *row]
@@ -45,7 +45,7 @@ def scan_by(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[An
 
 def while_by(run: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
     """`run` is `lax.while_loop`, or its like."""
-    params, carried = equation.params, partial(walker.arithmetic.carried, in_loop=True)
+    params, carried = equation.params, walker.arithmetic.carried
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     (test_aval,), avals = params["cond_jaxpr"].out_avals, [v.aval for v in equation.outvars]
 

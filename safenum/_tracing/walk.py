@@ -49,14 +49,17 @@ class Walker(Generic[V]):
         for equation in needed(jaxpr):
             with source_info_util.user_context(equation.source_info.traceback):
                 results = self.equation(equation, [read(x, equation) for x in equation.invars])
-            values.update(zip(equation.outvars, results, strict=True))
+                for variable, y in zip(equation.outvars, results, strict=True):
+                    values[variable] = self.arithmetic.kept(variable, y)
         return [read(atom, None) for atom in jaxpr.outvars]
 
     def equation(self, equation: JaxprEqn, operands: list[V]) -> Sequence[V]:
         program = called_program(equation)
         flow = self.flows.get(equation.primitive.name)
         if (program is None and flow is None) or self.arithmetic.is_whole(equation):
-            return self.arithmetic.apply(self, equation, operands)
+            if (rule := self.arithmetic.rule_for(equation)) is None:
+                return self.arithmetic.without_rule(self, equation, operands)
+            return results if type(results := rule(equation, *operands)) is list else [results]
         if flow is None:
             inside = self.inside(equation)
             results = inside.run(program, inside.placed("in_shardings", equation.invars, operands))

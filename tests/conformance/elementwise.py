@@ -10,12 +10,12 @@ import mpmath
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
+from safenum._arithmetic.formulas import complex as complex_formulas
+from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
-from safenum._arithmetic.pairs.functions import FUNCTIONS
 from tests.conformance.case import Case
 
-FUNCTION_NAMES = {*FUNCTIONS, *real_formulas.FUNCTIONS, *complex_formulas.FUNCTIONS}
+FUNCTION_NAMES = {*FUNCTIONS, "rem", *complex_formulas.FUNCTIONS}
 NAMES = {*ELEMENTWISE_RULES, *FUNCTION_NAMES}
 # They have parameters, operands of other types, or no function of their name.
 BY_HAND = {"integer_pow", "select_n", "add_any", "real", "imag", "conj", "complex"}

@@ -47,11 +47,14 @@ WITHOUT_MEANING = """accuracy algorithm axis_name axis_size computation concrete
     weak_type xla_metadata_kvs"""
 
 
+def _of_jax(names):
+    return (name for name in names if not name.startswith("safenum_"))
+
+
 def names_with_rules():
     pairs = Pairs(Target("cpu", True))
-    tables = pairs.rules, pairs.cheap_rules, pairs.functions, pairs.formulas, pairs.complex_formulas
     of_the_oracle = _evaluator._RULES, _indexing.MOVES, _linalg.RULES
-    return RULES.union(*tables, *of_the_oracle)
+    return RULES.union(_of_jax(pairs.rules), *of_the_oracle)
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
+from safenum._arithmetic.formulas import complex as complex_formulas
+from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
-from safenum._arithmetic.pairs.functions import FUNCTIONS
 from safenum.testing import in_mpmath
 from tests.programs.words import BITS, assert_bits, bits, bits_of, in_two_words, pairs_of, two_words
 from tests.support import assert_same, slow
@@ -58,7 +58,7 @@ def of_sums(fun):
 def test_each_function_is_in_these_tests():
     tested_below = {"real", "imag", "conj", "complex", "select_n", "is_finite", "integer_pow"}
     tested_below |= {"add_any", "eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to"}
-    names = {*ELEMENTWISE_RULES, *FUNCTIONS, *real_formulas.FUNCTIONS, *complex_formulas.FUNCTIONS}
+    names = {*ELEMENTWISE_RULES, *FUNCTIONS, "rem", *complex_formulas.FUNCTIONS}
     assert names - tested_below <= set(DOMAINS)
 
 

@@ -111,6 +111,6 @@ def test_the_bits_of_a_pair(word, x64_on, rng):
     program = jax.make_jaxpr(lambda x: lax.bitcast_convert_type(x, np.float64))(x)
 
     def read(bits):
-        return bitcast(np.dtype(word), program.eqns[-1], bits).hi
+        return bitcast(np.dtype(word), np.dtype("float64"), program.eqns[-1], bits).hi
 
     assert_all_same(on_transposed_constants(read, x), jax.jit(read)(x))

@@ -35,7 +35,7 @@ class Twins(Arithmetic):
     def round(self, x, dtype):
         return x[0]
 
-    def apply(self, walker, equation, operands):
+    def without_rule(self, walker, equation, operands):
         first, second = (bind_again(equation, [x[i] for x in operands]) for i in (0, 1))
         if equation.primitive.name == "mul" and second[0].dtype == "f4":
             second = [operands[0][1] + operands[1][1]]

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._arithmetic.formulas.real import LARGE, LARGE_EXPONENT, hypot, times
+from safenum._arithmetic.functions.derived import LARGE, LARGE_EXPONENT, hypot
+from safenum._arithmetic.functions.steps import times
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._numbers.tables import precise
 

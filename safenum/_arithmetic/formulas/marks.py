@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -11,41 +11,44 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic.native.arithmetic import AsWritten
 from safenum._compat.jaxprs import Program, opened, trace
 from safenum._compat.source import jax_module_of
+from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import holds_doubles
 from safenum._tracing.walk import Walker
 
 R = TypeVar("R")
 
-_ONE_WORD, _SCALING = "safenum_one_word", "safenum_scaling"
+ONE_WORD, SCALING = "safenum_one_word", "safenum_scaling"
 # Which operands and results are doubles. The derivatives of `frexp` and `ldexp` share their names.
 _SIGNATURES = {"frexp": [True, True, False], "ldexp": [True, False, True]}
 
 
 def in_one_word(fun: Callable[..., R], *operands: Any) -> R:
     """Mark `fun(*operands)` as work for plain floats."""
-    return named_call(_ONE_WORD, fun, operands)
+    return named_call(ONE_WORD, fun, operands)
 
 
 def as_a_scaling(fun: Callable[..., R], *operands: Any) -> R:
-    return named_call(_SCALING, fun, operands)
+    return named_call(SCALING, fun, operands)
 
 
-def is_in_one_word(equation: JaxprEqn) -> bool:
-    return equation.params.get("name") == _ONE_WORD
+def mark_of(equation: JaxprEqn) -> str | None:
+    if equation.params.get("name") == ONE_WORD:
+        return ONE_WORD
+    return SCALING if is_a_scaling(equation) else None
 
 
 def is_a_scaling(equation: JaxprEqn) -> bool:
     """Whether it is JAX's `frexp` or `ldexp`, which work on bits, and so on one word at a time."""
     name = equation.params.get("name")
     if name not in _SIGNATURES or not jax_module_of(equation):
-        return name == _SCALING
+        return name == SCALING
     return _SIGNATURES[name] == [holds_doubles(x.aval) for x in equation.invars + equation.outvars]
 
 
-def inlined(program: Program) -> Program:
+def inlined(program: Program, rules: Mapping[str, Rule] | None = None) -> Program:
     """With no other calls."""
     avals = (variable.aval for variable in opened(program)[0].invars)
-    return trace(lambda *operands: Walker(_Inlined({})).run(program, operands), *avals)
+    return trace(lambda *operands: Walker(_Inlined(rules or {})).run(program, operands), *avals)
 
 
 class _Inlined(AsWritten):
@@ -54,7 +57,7 @@ class _Inlined(AsWritten):
 
 
 def is_marked(equation: JaxprEqn) -> bool:
-    return is_in_one_word(equation) or is_a_scaling(equation)
+    return mark_of(equation) is not None
 
 
 def named_call(name: str, fun: Callable[..., R], operands: Any) -> R:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -24,7 +24,7 @@ from safenum._tracing.target import Target
 class AsWritten(Arithmetic[jax.Array]):
     """Each float as the program has it. An operation without a rule is JAX's own."""
 
-    rules: Mapping[str, Rule]
+    rules: Mapping[str, Rule] = field()
 
     def lift(self, x: jax.Array) -> jax.Array:
         return x
@@ -35,7 +35,7 @@ class AsWritten(Arithmetic[jax.Array]):
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> jax.Array:
         return value if isinstance(value, jax.Array) else jnp.asarray(value, dtype)
 
-    def without_rule(self, equation: JaxprEqn, operands: list[jax.Array]) -> list[jax.Array]:
+    def without_rule(self, _: Any, equation: JaxprEqn, operands: list[Any]) -> list[jax.Array]:
         return as_written(equation, *operands)
 
 

@@ -12,17 +12,13 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import long_products
-from safenum._arithmetic.native.arithmetic import (
-    as_written,
-)
-from safenum._arithmetic.scaled_pairs.values import lifted
+from safenum._arithmetic.native.arithmetic import as_written
+from safenum._arithmetic.pairs.values import high_words, lifted
 from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import tied
-from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.divide import divide
-from safenum._numbers.scaled_pair import ScaledPair
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.target import Target
@@ -56,7 +52,7 @@ def _sum(target: Target, equation: JaxprEqn, x: jax.Array) -> Any:
 
 
 def _dot(target: Target, equation: JaxprEqn, *sides: jax.Array) -> Any:
-    if any(x.dtype != FLOAT64 for x in sides) or not (layout := Layout(equation)).is_thin:
+    if any(x.dtype != FLOAT64 for x in sides) or not (layout := Layout(equation)).is_thin():
         return as_written(equation, *sides)
     factors = [layout.as_factor(side, x) for side, x in enumerate(sides)]
     return layout.as_result(_total(target, factors, layout.summed))
@@ -80,5 +76,4 @@ def _product(target: Target, equation: JaxprEqn, x: jax.Array) -> Any:
         y = long_products.total(lifted(x, FLOAT64), params["axes"], False, target)
     else:
         y = long_products.running(lifted(x, FLOAT64), params["axis"], params["reverse"], False)
-    words = on_parts(ScaledPair.high_word, y)
-    return lax.complex(*words) if isinstance(y, Complex) else words
+    return high_words(y)

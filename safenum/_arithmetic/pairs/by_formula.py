@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from safenum._arithmetic.extremes import total_order
-from safenum._arithmetic.formulas import jacobi, orthogonal, real, scatters, triangular, windows
+from safenum._arithmetic.formulas import jacobi, orthogonal, scatters, triangular, windows
 
 # It also gets the first `result`'s abstract value, and the `roundoff` of the arithmetic.
 Expansion = Callable[..., Any]
@@ -32,8 +32,20 @@ def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
     return functools.reduce(lambda y, c: y * x + c, coefficients[::-1]) * jnp.ones_like(x)
 
 
+def product_in_type(x: Array, y: Array, *, out_dtype: Any, **_: Any) -> Array:
+    """`mul` casts its operands first."""
+    return lax.mul(lax.convert_element_type(x, out_dtype), lax.convert_element_type(y, out_dtype))
+
+
+def _rounded(x: Array, rounding_method: int) -> Array:
+    whole = jnp.floor(abs(x))
+    rest, is_odd = abs(x) - whole, 2 * jnp.floor(whole * 0.5) != whole
+    ties_go_up = is_odd if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN else True
+    return jnp.copysign(jnp.where((rest > 0.5) | ((rest == 0.5) & ties_go_up), whole + 1, whole), x)
+
+
 def _iota(*, shape: Any, dimension: int, dtype: np.dtype, **_: Any) -> Array:
-    return lax.broadcasted_iota(np.int64, shape, dimension).astype(dtype)
+    return lax.broadcasted_iota(int, shape, dimension).astype(dtype)
 
 
 def _cumsum(x: Array, **params: Any) -> Array:
@@ -72,7 +84,7 @@ FORMULAS: dict[str, Expansion] = {
     "cumsum": _cumsum,
     **{f"scatter{dash}mul": partial(scatters.combined, lax.mul) for dash in "-_"},
     "scatter": scatters.applied,
-    "round": lambda x, rounding_method, **_: real.rounded(x, rounding_method),
+    "round": lambda x, rounding_method, **_: _rounded(x, rounding_method),
     "integer_pow": lambda x, y, **_: lax.integer_pow(1 / x, -y) if y else jnp.ones_like(x),
     "iota": _iota,
     "polynomial": _polynomial,
@@ -93,8 +105,8 @@ FORMULAS: dict[str, Expansion] = {
     "eigh": of_matrices(jacobi.eigh),
     "svd": of_matrices(jacobi.svd),
 }
+# Those that differ for complex numbers.
 COMPLEX_FORMULAS: dict[str, Expansion] = {
-    **FORMULAS,
     **{f"scatter{dash}max": partial(scatters.combined, lax.max) for dash in "-_"},
     **{f"scatter{dash}min": partial(scatters.combined, lax.min) for dash in "-_"},
     "reduce_max": partial(_reduce, lax.max, -np.inf),

@@ -18,24 +18,41 @@ from safenum._compat.compiler import relaid
 from safenum._compat.jaxprs import avals_of, bind_again
 from safenum._guards.pin import to_bits
 from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.lazy.pair import LazyPair, Overlap, where
+from safenum._numbers.pair import Overlap, Pair, compare, moved, where
 from safenum._numbers.scaling import power_of_two
 from safenum._tracing.arithmetic import Rule
-from safenum._tracing.dtypes import FLOAT32, FLOAT64, is_double
+from safenum._tracing.dtypes import FLOAT32, with_parts
 
 
 @linear
 def move(equation: JaxprEqn, *operands: Any) -> list[Any]:
-    """The operation on each word. Integers are among both sets of operands."""
-    numbers = list(filter(is_number, operands))
-    highs = bind_again(equation, [x.hi if is_number(x) else x for x in operands])
-    lows: list[Any] = [None] * len(highs)
-    if any(x.lo is not None for x in numbers):
-        changes = {"fill_value": 0} if "fill_value" in equation.params else {}
-        lows = bind_again(equation, [x.low if is_number(x) else x for x in operands], **changes)
-    overlap = max((x.overlap for x in numbers), default=Overlap.NONE)
-    results = zip(highs, lows, avals_of(equation.outvars), strict=True)
-    return [LazyPair(hi, lo, overlap) if is_double(a.dtype) else hi for hi, lo, a in results]
+    """The operation on each word. Integers are among every set of operands."""
+    numbers, params = list(filter(is_number, operands)), equation.params
+    fills = iter([params.get("fill_value"), 0, 0])  # for the high words, and then the others
+
+    def bind(*words: jax.Array) -> list[jax.Array]:
+        remaining, changes = (
+            iter(words),
+            {"fill_value": next(fills)} if "fill_value" in params else {},
+        )
+        arrays = [next(remaining) if is_number(x) else x for x in operands]
+        return bind_again(equation, arrays, **changes)
+
+    ys = moved(bind, *numbers)
+    is_unit = equation.primitive.name == "broadcast_in_dim" and numbers[0].is_unit
+    paired = {x.aval.dtype for x, y in zip(equation.invars, operands, strict=True) if is_number(y)}
+    return [
+        Pair(hi, ys.lo and ys.lo[i], ys.overlap, ys.exponent and ys.exponent[i], is_unit)
+        if aval.dtype in paired
+        else hi
+        for i, (hi, aval) in enumerate(zip(ys.hi, avals_of(equation.outvars), strict=True))
+    ]
+
+
+def sets_elements(equation: JaxprEqn) -> bool:
+    """Whether it is a scatter that combines nothing."""
+    updates: Any = equation.invars[-1].aval if "update_jaxpr" in equation.params else None
+    return updates is not None and (not equation.params["update_jaxpr"] or 0 in updates.shape)
 
 
 def on_refs(equation: JaxprEqn, *operands: Any) -> Any:
@@ -45,9 +62,9 @@ def on_refs(equation: JaxprEqn, *operands: Any) -> Any:
     return jax.tree.map(lambda *words: bind_again(equation, [*words, *indices])[0], *numbers)
 
 
-def _complex(_: JaxprEqn, x: LazyPair, y: LazyPair) -> Complex:
-    shape = jnp.broadcast_shapes(x.hi.shape, y.hi.shape)
-    return jax.tree.map(lambda word: jnp.broadcast_to(word, shape), Complex(x, y))
+def _complex(_: JaxprEqn, x: Pair, y: Pair) -> Complex:
+    widen = functools.partial(jnp.broadcast_to, shape=jnp.broadcast_shapes(x.shape, y.shape))
+    return Complex(*(z if x.shape == y.shape else moved(widen, z) for z in (x, y)))
 
 
 def multiply(x: Any, y: Any) -> Any:
@@ -55,10 +72,12 @@ def multiply(x: Any, y: Any) -> Any:
 
 
 def _product(equation: JaxprEqn, *factors: Any) -> Any:
-    """A literal power of two is exact."""
+    """A literal power of two is exact. A tiny one may flush the low word, so that is made small."""
     for atom, factor, x in zip(equation.invars, factors, factors[::-1], strict=True):
-        is_literal = isinstance(atom, Literal) and isinstance(x, LazyPair) and not np.ndim(atom.val)
+        is_literal = isinstance(atom, Literal) and isinstance(x, Pair) and not np.ndim(atom.val)
+        is_literal = is_literal and x.exponent is None
         if is_literal and abs(math.frexp(atom.val)[0]) == 0.5:  # type: ignore[union-attr]
+            x = x.normalised() if abs(atom.val) < 2.0**-8 else x  # type: ignore[union-attr]
             return x.map(functools.partial(lax.mul, factor.hi)).unchecked()
     return multiply(*factors)
 
@@ -67,8 +86,12 @@ def _positive_power(x: Number, n: int) -> Number:
     if n == 1:
         return x
     root = _positive_power(x, n // 2)
-    root = each(LazyPair.normalised, root) if n % 16 > 7 else root
+    root = each(_tidied, root) if n % 16 > 7 else root
     return multiply(multiply(root, root), x) if n % 2 else multiply(root, root)
+
+
+def _tidied(x: Pair) -> Pair:
+    return (x if x.exponent is None else x.rescaled()).normalised()
 
 
 def _one_minus_square(_: JaxprEqn, x: Number) -> Number:
@@ -87,13 +110,6 @@ def _multiply_add(x: Any, y: Any, z: Any) -> Number:
     return (x * y + z).normalised().map(lambda word: word * up).unchecked()
 
 
-def compare(test: Any, x: LazyPair, y: LazyPair) -> jax.Array:
-    x, y = x.normalised(), y.normalised()
-    if x.lo is y.lo is None:
-        return test(x.hi, y.hi)
-    return jnp.where((x.hi == y.hi) & (x.low != y.low), test(x.low, y.low), test(x.hi, y.hi))
-
-
 def _comparison(equation: JaxprEqn, x: Any, y: Any) -> jax.Array:
     test = functools.partial(compare, equation.primitive.bind)
     if not isinstance(x, Complex):
@@ -101,25 +117,29 @@ def _comparison(equation: JaxprEqn, x: Any, y: Any) -> jax.Array:
     return jnp.where(compare(lax.eq, x.real, y.real), test(x.imag, y.imag), test(x.real, y.real))
 
 
-def _extreme(of_words: Any, test: Any, x: LazyPair, y: LazyPair) -> LazyPair:
+def _extreme(of_words: Any, test: Any, x: Pair, y: Pair) -> Pair:
     x, y = x.normalised(), y.normalised()
-    return LazyPair(of_words(x.hi, y.hi), where(compare(test, x, y), x, y).lo)
+    if x.exponent is not None or y.exponent is not None:
+        return where(compare(test, x, y) | (x.hi != x.hi), x, y)
+    return Pair(of_words(x.hi, y.hi), where(compare(test, x, y), x, y).lo)
 
 
 _larger = functools.partial(_extreme, lax.max, lax.gt)
 _smaller = functools.partial(_extreme, lax.min, lax.lt)
 
 
-def convert(word: np.dtype, equation: JaxprEqn, x: Any) -> Any:
+def convert(word: np.dtype, wide: np.dtype, equation: JaxprEqn, x: Any) -> Any:
     dtype = np.dtype(equation.params["new_dtype"])
     x = lifted(x, word)
     if dtype.kind == "b":
         return functools.reduce(operator.or_, (z.normalised().hi != 0 for z in parts(x)))
     x = parts(x) if dtype.kind == "c" else x.real if isinstance(x, Complex) else x
-    if is_double(dtype):
-        return move(equation.replace(params={**equation.params, "new_dtype": word}), x)[0]
+    if jnp.issubdtype(dtype, jnp.inexact) and dtype == with_parts(dtype, wide):
+        again = functools.partial(bind_again, equation, new_dtype=word)
+        is_placed = equation.params.get("sharding") is not None
+        return each(functools.partial(moved, lambda w: again([w])[0]), x) if is_placed else x
     if jnp.issubdtype(dtype, jnp.integer):
-        return _to_integer(x, dtype)
+        return to_integer(x, dtype)
     return rounded(x, dtype)
 
 
@@ -129,9 +149,9 @@ def rounded(x: Number, dtype: np.dtype) -> jax.Array:
     return x.rounded(dtype)
 
 
-def _to_integer(x: LazyPair, dtype: np.dtype) -> jax.Array:
+def to_integer(x: Pair, dtype: np.dtype) -> jax.Array:
     """Towards zero, and no further than the type's limits."""
-    x = x.normalised()
+    x = x.plain().normalised()
     if x.lo is None:
         return x.hi.astype(dtype)
     x, info = where(x.hi < 0, -(-x).floor(), x.floor()).normalised(), jnp.iinfo(dtype)
@@ -139,36 +159,37 @@ def _to_integer(x: LazyPair, dtype: np.dtype) -> jax.Array:
     rest = jnp.where((least <= x.hi) & (x.hi < beyond), x.lo, 0)
     rest = jnp.where(x.hi == least, jnp.maximum(rest, 0), rest)
     rest = jnp.where(x.hi == beyond, jnp.minimum(x.lo + 1, 0), rest)
-    return x.hi.astype(dtype) + rest.astype(np.int64).astype(dtype)
+    return x.hi.astype(dtype) + rest.astype(f"int{max(info.bits, 32)}").astype(dtype)
 
 
-def bitcast(word: np.dtype, equation: JaxprEqn, x: Any) -> Any:
+def bitcast(word: np.dtype, wide: np.dtype, equation: JaxprEqn, x: Any) -> Any:
     """The bits are those of the nearest double. Float32 words have their own exponents' range."""
     dtype = equation.params["new_dtype"]
-    if is_number(x) and is_double(dtype):
+    if is_number(x) and dtype == wide:
         return x
-    if word == FLOAT64:
+    x = each(Pair.plain, x)
+    if word == wide:
         y = lax.bitcast_convert_type(relaid(x.normalised().hi if is_number(x) else x), dtype)
-        return y if is_number(x) else LazyPair(y)
+        return y if is_number(x) else Pair(y)
     if is_number(x):
         return lax.bitcast_convert_type(_bits_of_double(x.normalised()), dtype)
     return _of_bits(lax.bitcast_convert_type(relaid(x), np.int64))
 
 
-def _bits_of_double(x: LazyPair) -> jax.Array:
+def _bits_of_double(x: Pair) -> jax.Array:
     bits = to_bits(x.hi).astype(np.int64)
     field, size = bits >> 23 & 255, abs(x)
     bias = jnp.where(field == 255, 2047 - 255, 1023 - 127)
     pattern = jnp.where(field == 0, 0, ((bits & 2**31 - 1) << 29) + (bias << 52))
     is_in_binade_below = (size.low < 0) & (bits & 2**23 - 1 == 0)
-    units = LazyPair(size.low).scaled((127 + 52 - field + is_in_binade_below).astype(np.int32))
+    units = Pair(size.low).scaled((127 + 52 - field + is_in_binade_below).astype(np.int32))
     return (pattern + jnp.rint(units.hi).astype(np.int64)) | bits >> 31 << 63
 
 
-def _of_bits(bits: jax.Array) -> LazyPair:
+def _of_bits(bits: jax.Array) -> Pair:
     exponent, fraction = (bits >> 52 & 2047).astype(np.int32) - 1023, bits & 2**52 - 1
     head, tail = (fraction >> 29) + 2**23, fraction & 2**29 - 1
-    x = LazyPair(head.astype(FLOAT32) * 2.0**-23, tail.astype(FLOAT32) * 2.0**-52, Overlap.ANY)
+    x = Pair(head.astype(FLOAT32) * 2.0**-23, tail.astype(FLOAT32) * 2.0**-52, Overlap.ANY)
     scale = power_of_two(jnp.clip(exponent, -127, 128), FLOAT32)  # from 0 to Inf
     x = where((exponent == 1024) & (fraction != 0), np.nan, x.map(lambda word: word * scale))
     return where(bits < 0, -x, x)
@@ -206,7 +227,7 @@ ELEMENTWISE_RULES: dict[str, Rule] = {
     "one_minus_square": _one_minus_square,
     "select_n": move,
     "abs": lambda _, x: abs(x),
-    "sign": lambda _, x: LazyPair(lax.sign(x.normalised().hi)),
+    "sign": lambda _, x: Pair(lax.sign(x.normalised().hi)),
     "max": lambda _, x, y: _larger(x, y),
     "min": lambda _, x, y: _smaller(x, y),
     "clamp": lambda _, low, x, high: _smaller(_larger(x, low), high),

@@ -36,7 +36,7 @@ class OneWord(AsWritten):
             value, dtype = np.asarray(value).astype(self.type_for(dtype)), self.type_for(dtype)
         return value if isinstance(value, jax.Array) else jnp.asarray(value, dtype)
 
-    def without_rule(self, equation: JaxprEqn, operands: list[jax.Array]) -> list[jax.Array]:
+    def without_rule(self, _: Any, equation: JaxprEqn, operands: list[Any]) -> list[jax.Array]:
         def retraced(program: Program) -> Program:  # such as the combiner of a reduction
             avals = [self.type_for(variable.aval) for variable in opened(program)[0].invars]
             return traced_like(program, lambda *xs: Walker(self).run(program, xs), avals)

@@ -1,8 +1,9 @@
-"""The values that this arithmetic computes with. Whatever is no double stays an array."""
+"""The values that this arithmetic computes with. Whatever is no pair stays an array."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,25 +14,56 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.lazy.pair import LazyPair
 from safenum._numbers.pair import Pair
-from safenum._numbers.scaled_pair import ScaledPair
 from safenum._tracing.arithmetic import Rule
-from safenum._tracing.dtypes import holds_doubles
 
-Number = LazyPair | Complex
+Number = Pair | Complex
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A real product or difference with an exponent, put off since a sum may have a cheaper way."""
+
+    operation: Callable[[Pair, Pair], Pair]
+    left: Pair | Deferred
+    right: Pair | Deferred
+
+
+def force(x: Any) -> Any:
+    """`x`, with any deferred operation done."""
+    if not isinstance(x, Deferred):
+        return x
+    left = force(x.left).unit()
+    return x.operation(left, left if x.right is x.left else force(x.right).unit())
+
+
+def map_operands(fun: Callable[[Pair], Pair], x: Any) -> Any:
+    """The same deferred operations, on other numbers. Those that were one number stay so."""
+    done: dict[int, Any] = {}
+
+    def mapped(x: Any) -> Any:
+        if id(x) not in done:
+            is_pair = isinstance(x, Pair)
+            done[id(x)] = (
+                fun(x) if is_pair else Deferred(x.operation, mapped(x.left), mapped(x.right))
+            )
+        return done[id(x)]
+
+    return mapped(x)
+
+
+def shape_of(x: Number | Deferred) -> tuple[Any, ...]:
+    if isinstance(x, Deferred):
+        return jnp.broadcast_shapes(shape_of(x.left), shape_of(x.right))
+    return (x.real if isinstance(x, Complex) else x).shape
 
 
 def is_number(x: Any) -> bool:
-    return isinstance(x, Number)
+    return isinstance(x, Number | Deferred)
 
 
 def is_complex(atom: Any) -> bool:
     return np.iscomplexobj(atom.aval)
-
-
-def is_of_doubles(atom: Any) -> bool:
-    return holds_doubles(atom.aval)
 
 
 def takes_complex(equation: JaxprEqn) -> bool:
@@ -44,36 +76,27 @@ def lifted(x: Any, word: np.dtype) -> Any:
         return x
     if x.dtype.kind == "c":
         return Complex(lifted(lax.real(x), word), lifted(lax.imag(x), word))
-    pair = Pair.exactly(x, word)
-    return LazyPair(pair.hi, pair.lo)
+    return Pair.exactly(x, word)
 
 
 def parts(x: Number) -> Complex:
-    return x if isinstance(x, Complex) else Complex(x, LazyPair(jnp.zeros_like(x.hi)))
+    return x if isinstance(x, Complex) else Complex(x, Pair(jnp.zeros_like(x.hi)))
 
 
-def each(fun: Callable[[LazyPair], Any], x: Any) -> Any:
+def each(fun: Callable[[Pair], Any], x: Any) -> Any:
     """Apply a function to a real number or to both parts of a complex one, and leave an array."""
-    return on_parts(fun, x) if is_number(x) else x
+    return on_parts(fun, force(x)) if is_number(x) else x
 
 
 def normalised(numbers: Any) -> Any:
-    """Of a pytree of numbers and arrays."""
-    return jax.tree.map(partial(each, LazyPair.normalised), numbers, is_leaf=is_number)
+    """Of a pytree of numbers and arrays. They lose their exponents."""
+    return jax.tree.map(partial(each, lambda x: x.plain().normalised()), numbers, is_leaf=is_number)
 
 
 def high_words(x: Any) -> Any:
     """The number in one word."""
-    x = each(lambda part: part.normalised().hi, x)
+    x = each(lambda part: part.rounded(part.dtype), x)
     return lax.complex(*x) if isinstance(x, Complex) else x
-
-
-def scaled(x: LazyPair) -> ScaledPair:
-    return ScaledPair(Pair(x.hi, x.lo))
-
-
-def unscaled(x: ScaledPair) -> LazyPair:
-    return LazyPair.of_bare(x.plain())
 
 
 def linear(rule: Rule) -> Rule:

@@ -17,18 +17,21 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import levels
 from safenum._arithmetic.extremes import EXTREMES, extreme
-from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
+from safenum._arithmetic.formulas import complex as complex_formulas
+from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.kernels import program_for_pairs
 from safenum._arithmetic.native.arithmetic import as_written
-from safenum._arithmetic.pairs.arithmetic import sets_elements
-from safenum._arithmetic.pairs.functions import FUNCTIONS
+from safenum._arithmetic.pairs.by_formula import product_in_type
+from safenum._arithmetic.pairs.elementwise import sets_elements
 from safenum._arithmetic.pairs.values import takes_complex
 from safenum._arithmetic.parameters import unknown_parameters
 from safenum._arithmetic.reproducible import sums
 from safenum._arithmetic.reproducible.moves import shifted
 from safenum._arithmetic.reproducible.pinned import (
+    CHOICES,
     COPIES,
     NEVER_ROUNDED,
+    OF_COMPLEX,
     REAL_FORMULAS,
     Pinned,
     converted,
@@ -52,11 +55,12 @@ from safenum._guards.debugging import is_float
 from safenum._guards.pin import cast, pin, sign_bit, to_bits, unsigned_like
 from safenum._numbers.divide import divide, square_root
 from safenum._numbers.fma import fma
+from safenum._tracing.arithmetic import Rule, in_context
 from safenum._tracing.dtypes import FLOAT64, is_double, with_parts, working_type
 from safenum._tracing.target import Target
 
 _BASIC = ("add", "add_any", "sub", "mul", "div", "sqrt", "square")
-_ELEMENTWISE = {*FUNCTIONS, *real_formulas.FUNCTIONS, *complex_formulas.FUNCTIONS, *_BASIC}
+_ELEMENTWISE = {*FUNCTIONS, *complex_formulas.FUNCTIONS, *_BASIC}
 _ELEMENTWISE |= {"integer_pow", "one_minus_square", "fma", "fmuladd", "polynomial"}
 # Their formulas run in the types that are written, since they only move terms to one sum.
 _OF_SUMS = {"conv_general_dilated", "reduce_window_sum", "reduce_window", "reduce", "scatter"}
@@ -107,17 +111,18 @@ class Reproducible(Pinned):
         super().__init__(target)
         self.inside, self.compiled = Pinned(target), dict[Any, Any]()
 
-    def results(self, equation: JaxprEqn, operands: list[Array]) -> Any:
-        name = equation.primitive.name
-        if name == "neg" and jnp.issubdtype(operands[0].dtype, jnp.floating):
-            return _negated(*operands)
-        if not has_rule(equation):
-            return as_written(equation, *operands)
+    def rule_for(self, equation: JaxprEqn) -> Rule | None:
+        name, avals = equation.primitive.name, avals_of(equation.invars + equation.outvars)
+        is_ours = any(map(is_float, avals)) or name in CHOICES or sets_elements(equation)
+        if not is_ours or not has_rule(equation):
+            return None
+        if name == "neg" and jnp.issubdtype(avals[0].dtype, jnp.floating):
+            return partial(in_context, _negated)
         if name in COPIES or name == "platform_index":
-            return super().results(equation, operands)
+            return super().rule_for(equation)
         if (key := likeness(equation)) not in self.compiled:
             self.compiled[key] = jax.jit(partial(self._without_sharding, equation))
-        return self.compiled[key](*operands)
+        return partial(in_context, lambda _, *operands: self.compiled[key](*operands))
 
     def _without_sharding(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
         """A formula need not say how it is sharded."""
@@ -143,7 +148,7 @@ class Reproducible(Pinned):
         name, has_parts = equation.primitive.name, takes_complex(equation)
         result: Any = equation.outvars[0].aval
         if name == "mul" and equation.params.get("out_dtype") is not None:
-            formula = partial(real_formulas.product_in_type, **equation.params)
+            formula = partial(product_in_type, **equation.params)
             return self.run(trace_loosely(formula, xs), xs)
         if name in _BASIC and not has_parts:
             return [_basic(name, result.dtype, xs)]
@@ -153,7 +158,7 @@ class Reproducible(Pinned):
             return extreme(equation, *xs)
         if name == "clamp" and not has_parts:
             return self.run(trace_loosely(complex_formulas.SELECTIONS[name], xs), xs)
-        if name in NEVER_ROUNDED and not (has_parts and self.inside.formula(equation)):
+        if name in NEVER_ROUNDED and not (has_parts and name in OF_COMPLEX):
             return list(map(flushed, bind_again(equation, xs)))
         if name == "convert_element_type":
             return [_cast(xs[0], result.dtype)]
@@ -212,7 +217,7 @@ def _basic(name: str, dtype: np.dtype, operands: Sequence[Array]) -> Array:
     return cast(z, dtype)
 
 
-def _negated(x: Array) -> Array:
+def _negated(_: JaxprEqn, x: Array) -> Array:
     """A GPU's own negation need not change the sign of a NaN."""
     if (bits := jnp.finfo(x.dtype).bits) < 16:
         return -x

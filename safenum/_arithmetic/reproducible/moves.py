@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from safenum._arithmetic.pairs.arithmetic import sets_elements
+from safenum._arithmetic.pairs.elementwise import sets_elements
 from safenum._compat.jaxprs import bind_again
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import to_bits, unsigned_like

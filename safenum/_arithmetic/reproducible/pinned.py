@@ -12,28 +12,29 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.extremes import EXTREMES
-from safenum._arithmetic.formulas import complex as complex_formulas, real as real_formulas
+from safenum._arithmetic.formulas import complex as complex_formulas, fourier
 from safenum._arithmetic.formulas.marks import inlined
+from safenum._arithmetic.functions.records import FUNCTIONS, Function
+from safenum._arithmetic.functions.steps import STEPS
 from safenum._arithmetic.native.arithmetic import AsWritten, as_written
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
 from safenum._arithmetic.pairs.elementwise import MOVES, rounded
-from safenum._arithmetic.pairs.functions import FUNCTIONS
 from safenum._arithmetic.pairs.values import lifted, parts, takes_complex
-from safenum._arithmetic.reproducible import functions, sums
+from safenum._arithmetic.reproducible import sums
 from safenum._arithmetic.reproducible.formulas import (
     IN_A_FIXED_ORDER,
     is_as_it_is,
     with_special_values,
 )
-from safenum._arithmetic.reproducible.fourier import fft
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._arithmetic.reproducible.moves import shifted, shifts_elements
 from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin, ungrouped
+from safenum._numbers.complex import Complex
 from safenum._numbers.divide import divide, is_rounded_once, square_root
 from safenum._numbers.products import without_fma
-from safenum._tracing.arithmetic import Rule
+from safenum._tracing.arithmetic import Rule, in_context
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.target import Target
@@ -82,18 +83,24 @@ def _power(x: Array, *, y: int, **_: Any) -> Array:
     return root * root * x if y % 2 else root * root
 
 
+def _fft(x: Array, **params: Any) -> Array:
+    y = fourier.fft(Complex(x.real, x.imag) if x.dtype.kind == "c" else x, lambda z: z, **params)
+    return lax.complex(*y) if isinstance(y, Complex) else y
+
+
 _ROUNDED: dict[str, Any] = {"mul": lambda x, y: pin(x * y), "div": divide, "sqrt": square_root}
-_STEPS: dict[str, Any] = {
+REAL_FORMULAS: dict[str, Any] = {
+    **FORMULAS,
     "square": lambda x, **_: x * x,
     "integer_pow": _power,
     "one_minus_square": lambda x, **_: (1 - x) * (1 + x),
     **dict.fromkeys(("fma", "fmuladd"), lambda x, y, z, **_: x * y + z),
     "reduce_sum": lambda x, axes, **_: sums.in_a_tree(lax.add, [x], [0], axes),
-    "fft": fft,
+    "fft": _fft,
     **IN_A_FIXED_ORDER,
 }
-REAL_FORMULAS: dict[str, Any] = FORMULAS | _STEPS
-_COMPLEX_FORMULAS = COMPLEX_FORMULAS | _STEPS | {"mul": _complex_product}
+_COMPLEX_FORMULAS = COMPLEX_FORMULAS | {"mul": _complex_product}
+OF_COMPLEX = {*_COMPLEX_FORMULAS, *complex_formulas.FUNCTIONS, *REAL_FORMULAS}
 
 
 class Pinned(AsWritten):
@@ -102,77 +109,86 @@ class Pinned(AsWritten):
     unroll = 1
 
     def __init__(self, target: Target) -> None:
-        rules: dict[str, Rule] = {
+        def by(formula: Callable[..., Any]) -> Rule:
+            return partial(self._by_formula, formula)
+
+        def expansions(table: dict[str, Any]) -> dict[str, Rule]:
+            return {name: by(partial(_expanded, formula)) for name, formula in table.items()}
+
+        real: dict[str, Rule] = {
+            **{k: rule for k, rule in expansions(REAL_FORMULAS).items() if k not in NEVER_ROUNDED},
+            **{name: by(partial(_function, record)) for name, record in FUNCTIONS.items()},
+            **{name: by(partial(_step, step.plainly)) for name, step in STEPS.items()},
+            **{name: partial(_in_doubles, operation) for name, operation in _ROUNDED.items()},
+            "dot_general": by(sums.product_in_order),
+        }
+        of_complex: dict[str, Rule] = {
+            **expansions(REAL_FORMULAS | _COMPLEX_FORMULAS),
+            **dict.fromkeys(complex_formulas.FUNCTIONS, by(_complex_function)),
+            "dot_general": real["dot_general"],
+        }
+        of_both: dict[str, Rule] = {
             **dict.fromkeys(sums.EXACT_SUMS.keys() - {"reduce_sum"}, partial(sums.exactly, target)),
             **dict.fromkeys(("add", "add_any"), partial(_sum, lax.add)),
             "sub": partial(_sum, lax.sub),
             "convert_element_type": lambda e, x: converted(x, e.params["new_dtype"]),
             **dict.fromkeys(("sort", "top_k"), stable),
             "platform_index": lambda e: jnp.int32(cpus_branch(**e.params)),
+            "iota": as_written,
         }
-        super().__init__(rules)
-        self.target = target
+        super().__init__(real | of_both)
+        self.target, self.complex_rules = target, of_complex | of_both
 
     def is_whole(self, equation: JaxprEqn) -> bool:
         return is_as_it_is(equation)
 
-    def apply(
-        self, walker: Walker[Array], equation: JaxprEqn, operands: list[Array]
-    ) -> list[Array]:
+    def rule_for(self, equation: JaxprEqn) -> Rule | None:
+        name = equation.primitive.name
         has_floats = any(is_float(x.aval) for x in equation.invars + equation.outvars)
-        if is_as_it_is(equation) or not (has_floats or equation.primitive.name in CHOICES):
-            return as_written(equation, *operands)
-        with equation.ctx.manager:
-            results = self.results(equation, operands)
-        return list(results) if isinstance(results, list | tuple) else [results]
-
-    def results(self, equation: JaxprEqn, operands: list[Array]) -> Any:
-        name, has_parts = equation.primitive.name, takes_complex(equation)
-        if rule := self.rules.get(name):
-            return rule(equation, *operands)
-        if shifts_elements(equation):
-            return shifted(self.target, equation, *operands)
-        if name in _ROUNDED and not has_parts:
-            return _ROUNDED[name](*(x.astype(FLOAT64) for x in operands))
-        if (formula := self.formula(equation)) is None:
-            return as_written(equation, *operands)
-        return self.run(trace_loosely(formula, operands), operands)[: len(equation.outvars)]
-
-    def formula(self, equation: JaxprEqn) -> Callable[..., Any] | None:
-        """The operation in simpler ones, unless it is exact as it is."""
-        name, has_parts = equation.primitive.name, takes_complex(equation)
-        if name in COPIES or (name in NEVER_ROUNDED and not has_parts) or _is_exact_too(equation):
+        if is_as_it_is(equation) or _is_exact_too(equation) or not (has_floats or name in CHOICES):
             return None
-        if name == "dot_general":
-            return partial(sums.product_in_order, equation)
-        if name in functions.WHOLE and not has_parts:
-            return functions.WHOLE[name]
-        if name in complex_formulas.SELECTIONS:
-            return complex_formulas.SELECTIONS[name]
-        others = (
-            complex_formulas.FUNCTIONS if has_parts else real_formulas.FUNCTIONS | functions.OTHERS
-        )
-        if name in others:
-            return partial(_with_special_values, equation, others[name])
-        if name in FUNCTIONS:
-            return partial(self._by_pairs, equation)
-        formula = (_COMPLEX_FORMULAS if has_parts else REAL_FORMULAS).get(name)
-        result = equation.outvars[0].aval if equation.outvars else None
-        return formula and partial(formula, **equation.params, result=result, roundoff=2.0**-53)
+        if shifts_elements(equation):
+            return partial(in_context, partial(shifted, self.target))
+        rule = (self.complex_rules if takes_complex(equation) else self.rules).get(name)
+        return rule and partial(in_context, rule)
+
+    def _by_formula(self, formula: Callable[..., Any], equation: JaxprEqn, *xs: Array) -> Any:
+        with without_fma():
+            program = trace_loosely(partial(formula, equation), xs)
+        return self.run(program, xs)[: len(equation.outvars)]
 
     def run(self, program: Program, operands: Sequence[Array]) -> list[Array]:
         return Walker(self, FLOWS | {"cond": _cond}).run(program, operands)
 
     def in_pairs(self, program: Program, operands: Sequence[Array]) -> list[Array]:
         """A program's results, with its doubles carried in pairs."""
-        return self.run(trace(partial(self._in_pairs, program), *operands), operands)
-
-    def _by_pairs(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
-        return self._in_pairs(trace(partial(as_written, equation), *operands), *operands)
-
-    def _in_pairs(self, program: Program, *operands: Array) -> list[Array]:
         with without_fma():
-            return FixedPairs(self.target).between_arrays(inlined(program), operands)
+            run = partial(FixedPairs(self.target).between_arrays, inlined(program))
+            steps = trace(lambda *xs: run(xs), *operands)
+        return self.run(steps, operands)
+
+
+def _in_doubles(operation: Callable[..., Array], _: JaxprEqn, *operands: Array) -> Array:
+    return operation(*(x.astype(FLOAT64) for x in operands))
+
+
+def _expanded(formula: Callable[..., Any], equation: JaxprEqn, *operands: Array) -> Any:
+    result = equation.outvars[0].aval if equation.outvars else None
+    return formula(*operands, **equation.params, result=result, roundoff=2.0**-53)
+
+
+def _step(plainly: Callable[..., Any], equation: JaxprEqn, *operands: Array) -> Any:
+    return plainly(*operands, **equation.params)
+
+
+def _function(record: Function, equation: JaxprEqn, *operands: Array) -> Array:
+    y = record.formula(*operands, bits=53)
+    return y if record.is_whole else with_special_values(equation, operands, y)
+
+
+def _complex_function(equation: JaxprEqn, *operands: Array) -> Array:
+    y = complex_formulas.FUNCTIONS[name := equation.primitive.name](*operands)
+    return y if name in complex_formulas.SELECTIONS else with_special_values(equation, operands, y)
 
 
 def _is_exact_too(equation: JaxprEqn) -> bool:
@@ -181,10 +197,6 @@ def _is_exact_too(equation: JaxprEqn) -> bool:
     if equation.primitive.name == "reduce":
         return all(e.primitive.name == "max" for e in params["jaxpr"].eqns)
     return is_rounded_once(params.get("kernel"))
-
-
-def _with_special_values(equation: JaxprEqn, formula: Any, *operands: Array) -> Array:
-    return with_special_values(equation, operands, formula(*operands))
 
 
 def converted(x: Array, dtype: np.dtype) -> Array:

@@ -18,7 +18,7 @@ from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
-from safenum._numbers.scaled_pair import ScaledPair
+from safenum._numbers.subnormals import read_with_subnormals, round_with_subnormals
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.target import Target
@@ -37,7 +37,7 @@ def exactly(target: Target, equation: JaxprEqn, *operands: Array) -> Any:
 
 
 def _rounded(x: Array, groups: digits.Groups) -> Array:
-    return exact_sum(ScaledPair.exactly(x, FLOAT64), groups).rounded(x.dtype)
+    return round_with_subnormals(exact_sum(read_with_subnormals(x, FLOAT64), groups), x.dtype)
 
 
 def _total(target: Target, equation: JaxprEqn, x: Array) -> Array:

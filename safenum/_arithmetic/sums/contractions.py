@@ -14,7 +14,6 @@ from jax.extend.core import JaxprEqn
 from safenum._compat.jaxprs import avals_of
 
 _UNROLLED = 8
-_TERMS_PER_ELEMENT = 2
 _MATMUL_ORDER = ("batch", "free 0", "summed", "free 1")
 OF_ROWS = ((2,), (2,)), ((0,), (0,))  # a[batch, i, k] with b[batch, j, k], over k
 
@@ -59,10 +58,8 @@ class Layout:
         batch, m, k = self._row_shape(0)
         n = self._row_shape(1)[1]
         is_static = all(isinstance(size, int) for size in (batch, m, n, k))
-        # So thin that reading and writing take longer than a matrix product's arithmetic.
-        self.is_thin = 1 in (m, n, k) or (
-            is_static and batch * m * n * k <= _TERMS_PER_ELEMENT * sum(sizes)
-        )
+        self._terms = batch * m * n * k / max(sum(sizes), 1) if is_static else math.inf
+        self._terms = 0 if 1 in (m, n, k) else self._terms
         # The terms keep the larger operand's order of axes, which is its order in memory.
         larger = int(sizes[1] > sizes[0]) if is_static else int(m == 1)
         own, other = self._labels(larger), self._labels(1 - larger)
@@ -70,6 +67,10 @@ class Layout:
         if is_static and k <= _UNROLLED and m * n > 1:
             self.labels.sort(key=lambda label: (_MATMUL_ORDER.index(label[0]), label[1]))
         self.summed = tuple(i for i, label in enumerate(self.labels) if label[0] == "summed")
+
+    def is_thin(self, most_terms: float = 2) -> bool:
+        """Whether it has so few terms for each element that reading and writing take longer."""
+        return self._terms <= most_terms
 
     @classmethod
     def of(cls, a: jax.Array, b: jax.Array, dimension_numbers: Any) -> Layout:

@@ -1,4 +1,4 @@
-"""Sums of scaled pairs, from parts that add up without error in any order.
+"""Sums of pairs, from parts that add up without error in any order.
 
 Each group of terms shares a grid of powers of two. A term's digits on that grid are integers,
 whose sums are exact, so the backend's own parallel reductions and scatters do the adding. This is
@@ -19,8 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from safenum._arithmetic.sums import lanes
-from safenum._numbers.pair import Pair, wordwise
-from safenum._numbers.scaled_pair import ZERO_EXPONENT, ScaledPair
+from safenum._numbers.pair import ZERO_EXPONENT, Pair
 from safenum._tracing.target import Target
 
 _FEWEST_TERMS_IN_ONE_PASS = 2**10
@@ -66,7 +65,7 @@ def digit_type(word: np.dtype, groups: Groups, width: int) -> np.dtype:
     return np.dtype(f"int{8 * word.itemsize}")
 
 
-def sum_by_digits(x: ScaledPair, groups: Groups) -> ScaledPair:
+def sum_by_digits(x: Pair, groups: Groups) -> Pair:
     """Within 3 u^2 |sum| + n^2 u^2 max |x|: as if in twice the precision.
 
     The digits cover p bits below the largest term. The rest is added in working precision.
@@ -84,6 +83,7 @@ def sum_by_digits(x: ScaledPair, groups: Groups) -> ScaledPair:
         digit = jnp.trunc(rest * 2.0**shift)
         rest = rest - digit * 2.0**-shift
         total = Pair.exactly(groups.total(digit.astype(integer)), word)
-        totals.append(wordwise(lambda w, unit=2.0**-shift: w * unit, total))
+        totals.append(total.map(functools.partial(operator.mul, 2.0**-shift)))
     rest = jnp.where(finite, rest if terms.lo is None else rest + terms.lo, terms.hi)
-    return ScaledPair(functools.reduce(operator.add, [*totals, Pair(groups.total(rest))]), exponent)
+    total = functools.reduce(lambda y, z: (y + z).normalised(), [*totals, Pair(groups.total(rest))])
+    return total.times_two_to(exponent)

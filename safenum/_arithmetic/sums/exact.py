@@ -15,9 +15,9 @@ from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.digits import Groups, digit_type
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import unsigned_like
+from safenum._numbers.double_word import normalised
 from safenum._numbers.formats.patterns import shifted
-from safenum._numbers.pair import normalised
-from safenum._numbers.scaled_pair import ZERO_EXPONENT, ScaledPair
+from safenum._numbers.pair import ZERO_EXPONENT, Pair
 from safenum._numbers.scaling import Fields, fields_of
 
 
@@ -40,7 +40,7 @@ def _term(x: jax.Array, scale: jax.Array, unsigned: np.dtype) -> Fields:
     return term._replace(exponent=term.exponent + scale)
 
 
-def exact_sum(x: ScaledPair, groups: Groups) -> ScaledPair:
+def exact_sum(x: Pair, groups: Groups) -> Pair:
     """A pair that rounds as the exact sum does, into any format, whatever the order of the terms.
 
     The digits in each position are added as integers, from the lowest position up, with a carry.
@@ -57,7 +57,7 @@ def exact_sum(x: ScaledPair, groups: Groups) -> ScaledPair:
     top = normalised(first * 2.0 ** (2 * width), second * 2.0**width)
     pair = normalised(top.hi, top.lo + (third + below.astype(word) / 4))
     pair = normalised(jnp.where(special == 0, pair.hi, special.astype(word)), pair.lo)
-    return ScaledPair(pair, (lowest + position).astype(word))
+    return pair.times_two_to((lowest + position).astype(word))
 
 
 def _start(zero: jax.Array, width: int) -> State:
@@ -74,7 +74,7 @@ def _push(state: State, column: Any, width: int) -> State:
     return carry, latest, jax.tree.map(lambda a, b: jnp.where(digit != 0, a, b), latest, best)
 
 
-def _in_one_pass(x: ScaledPair, groups: Groups, width: int, integer: np.dtype) -> Added:
+def _in_one_pass(x: Pair, groups: Groups, width: int, integer: np.dtype) -> Added:
     """Every position that a narrow format has, so that nothing waits for a count of passes."""
     info, term = jnp.finfo(x.source.dtype), fields_of(x.source, np.dtype(np.uint32))
     lowest = info.minexp - info.nmant
@@ -98,10 +98,10 @@ def _in_one_pass(x: ScaledPair, groups: Groups, width: int, integer: np.dtype) -
     return state, lowest, special
 
 
-def _pass_by_pass(x: ScaledPair, groups: Groups, width: int, integer: np.dtype) -> Added:
+def _pass_by_pass(x: Pair, groups: Groups, width: int, integer: np.dtype) -> Added:
     """One pass for each position that the terms occupy."""
     word, unsigned = x.hi.dtype, unsigned_like(x.hi.dtype)
-    floats = [w for w in (x.hi, x.pair.lo) if w is not None] if x.source is None else [x.source]
+    floats = [w for w in (x.hi, x.lo) if w is not None] if x.source is None else [x.source]
     has_scale = x.source is None and x.exponent is not None
     scale = jnp.asarray(x.exponent if has_scale else 0).astype(integer)
 

@@ -18,11 +18,11 @@ from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.contractions import OF_ROWS, Layout, next_marked, plain_dot
 from safenum._compat.sharding import varying_with, zeros_like
 from safenum._guards.pin import cast, pin, to_bits, unsigned_like
+from safenum._numbers.double_word import normalised
 from safenum._numbers.fma import sum_to_odd
 from safenum._numbers.formats.patterns import shifted
-from safenum._numbers.pair import normalised
-from safenum._numbers.scaled_pair import ScaledPair
 from safenum._numbers.scaling import Fields, exponent_of, fields_of, power_of_two
+from safenum._numbers.subnormals import round_with_subnormals
 from safenum._numbers.two_sum import bare_two_sum
 from safenum._tracing.dtypes import FLOAT64
 
@@ -51,7 +51,7 @@ def of_doubles(a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     """Of rows. The signs of the finite entries are enough to say where Inf and NaN go."""
     signs = (jnp.where(jnp.isfinite(x), jnp.sign(x), x).astype(np.float32) for x in (a, b))
     special = plain_dot(*signs)
-    return jnp.where(jnp.isfinite(special), by_slices(a, b).rounded(dtype), special.astype(dtype))
+    return jnp.where(jnp.isfinite(special), by_digits(a, b, dtype), special.astype(dtype))
 
 
 def _of_narrow(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -66,7 +66,7 @@ def _of_narrow(layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype) -> j
 
     def mended() -> jax.Array:
         def exactly() -> jax.Array:
-            return jnp.where(is_unsure, by_slices(*rows).rounded(dtype), results)
+            return jnp.where(is_unsure, by_digits(*rows, dtype), results)
 
         rows, (results, is_unsure) = (layout.as_rows(0, a), layout.as_rows(1, b)), first
         if not isinstance(results.size, int) or results.size < _FEWEST_ENTRIES:
@@ -166,8 +166,8 @@ def _entry_by_entry(
     return results, has_failed
 
 
-def by_slices(a: jax.Array, b: jax.Array, less: jax.Array | None = None) -> ScaledPair:
-    """A pair that rounds as the exact product of the finite entries does, into any format.
+def by_digits(a: jax.Array, b: jax.Array, dtype: np.dtype, less: Any = None) -> jax.Array:
+    """The exact product of the finite entries, rounded once.
 
     The rows are cut into slices of so few bits that their products are exact (Ozaki, Ogita, Oishi
     and Rump, 2012). Those of one weight are a digit's column, and are added from the lowest up,
@@ -205,7 +205,8 @@ def by_slices(a: jax.Array, b: jax.Array, less: jax.Array | None = None) -> Scal
     start = tuple(zeros_like(top, dtype) for dtype in (np.int64, FLOAT64, FLOAT64, np.int32))
     steps = last + 5 + length_bits // width  # the last ones only pass the carry on
     _, hi, lo, latest = lax.fori_loop(varying_with(top, jnp.int32(0)), steps, step, start)
-    return ScaledPair(normalised(hi, lo), (top - width * (latest + 2)).astype(FLOAT64))
+    exponent = (top - width * (latest + 2)).astype(FLOAT64)
+    return round_with_subnormals(normalised(hi, lo).times_two_to(exponent), dtype)
 
 
 def _fields(x: jax.Array) -> Fields:

@@ -13,7 +13,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.sums import digits
-from safenum._numbers.scaled_pair import ZERO_EXPONENT
+from safenum._numbers.pair import ZERO_EXPONENT
 
 SCATTERS = ("scatter-add", "scatter_add")
 PSUMS = ("psum", "psum2", "psum_invariant")

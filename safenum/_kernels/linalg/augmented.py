@@ -18,7 +18,7 @@ from safenum._compat.sharding import varying_with
 from safenum._kernels.linalg.echelon import echelon
 from safenum._kernels.linalg.ranges import largest_exponent
 from safenum._kernels.linalg.refinement import Goal, Residual, in_pieces, is_long, relative_size
-from safenum._numbers.pair import Pair, wordwise
+from safenum._numbers.pair import Pair, moved
 from safenum._numbers.scaling import power_of_two
 
 Array = jax.Array
@@ -38,7 +38,7 @@ class Augmented:
 
     def __init__(self, tall: Pair, goal: Goal) -> None:
         self.scale = power_of_two(-largest_exponent(tall.hi, 0), jnp.finfo(tall.dtype).dtype)
-        self.tall, self.goal = wordwise(lambda word: word * self.scale, tall), goal
+        self.tall, self.goal = moved(lambda word: word * self.scale, tall), goal
 
     def inverse(self, f: Array, g: Array, is_correction: bool) -> tuple[Array, Array]:
         d = adjoint(self.q) @ f - solve_triangular(self.r, g, "C")
@@ -46,7 +46,7 @@ class Augmented:
 
     def solve(self, f: Pair, g: Pair) -> tuple[Array, Array]:
         m, scale, b = f.shape[0], self.scale[:, None], self.tall.hi
-        sides = wordwise(lambda f, g: varying_with(b, jnp.concatenate([f, g * scale])), f, g)
+        sides = moved(lambda f, g: varying_with(b, jnp.concatenate([f, g * scale])), f, g)
 
         def times(z: Array, diagonal: int = 1, b: Array = b) -> Array:
             return jnp.concatenate([diagonal * z[:m] + b @ z[m:], adjoint(b) @ z[:m]])
@@ -114,7 +114,7 @@ class Wide(Augmented):
     """
 
     def __init__(self, a: Pair, goal: Goal, noise: Any = None) -> None:
-        super().__init__(wordwise(adjoint, a), goal)
+        super().__init__(moved(adjoint, a), goal)
         m, info, fixed = a.shape[0], jnp.finfo(a.dtype), adjoint(lax.stop_gradient(a.hi))
         self.row_sizes = power_of_two(largest_exponent(fixed, 1), info.dtype)[:, None]
         # Elimination also takes the ill condition out of QR, whose error grows with the rows.

@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from safenum._numbers.complex import real_parts
 from safenum._numbers.divide import divide
-from safenum._numbers.pair import real_parts
 from safenum._tracing.kernel import Kernel
 
 _SMALL_ORDERS = range(3, 7)  # float64 holds these powers of any float32

@@ -21,7 +21,8 @@ from jax import lax
 
 from safenum._guards.pin import pin
 from safenum._kernels.transforms.lengths import is_smooth, next_smooth
-from safenum._numbers.pair import Pair, by_parts, wordwise
+from safenum._numbers.complex import by_parts
+from safenum._numbers.pair import Pair, moved
 from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._numbers.table_cache import cached
@@ -66,7 +67,7 @@ def split_dft(x: Pair) -> Pair:
     # Scale each row to an RMS below 2^bits. A row of zeros stays zeros.
     mean_square = jnp.sum(x.hi.real**2 + x.hi.imag**2, -1, keepdims=True) * (1 / n)
     exponent = bits - 1 - (exponent_of(mean_square) >> 1)
-    x = wordwise(lambda word: _scaled(word, power_of_two(exponent, mean_square.dtype)), x)
+    x = moved(lambda word: _scaled(word, power_of_two(exponent, mean_square.dtype)), x)
 
     whole = _to_integers(x.hi)
     fraction = x.hi - whole if x.lo is None else (x.hi - whole) + x.lo
@@ -91,7 +92,7 @@ def split_dft(x: Pair) -> Pair:
         Pair(*two_sum(pin(part(big) * unit), pin(part(small) * unit)))
         for part in (lax.real, lax.imag)
     )
-    return wordwise(lax.complex, real, imag)
+    return moved(lax.complex, real, imag)
 
 
 def _to_integers(z: jax.Array) -> jax.Array:

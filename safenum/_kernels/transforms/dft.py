@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.pairs.fourier import pair_dft
+from safenum._arithmetic.formulas import fourier
 from safenum._kernels.transforms.bluestein import split_dft
 from safenum._kernels.transforms.lengths import is_smooth
 from safenum._kernels.transforms.stage import take
-from safenum._numbers.pair import Pair, by_parts, wordwise
+from safenum._numbers.complex import Complex, by_parts
+from safenum._numbers.pair import Pair, moved
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._tracing.dtypes import is_double
 
@@ -35,17 +36,21 @@ def dft(x: Any, rank: int = 1) -> Any:
     n, is_real = x.shape[-1], x.dtype.kind != "c"
     if isinstance(x, Pair):
         # As a matrix: where JAX 0.10 gathers a sharded batch, it can give the FFT a wrong layout.
-        rows = wordwise(lambda word: word.reshape(-1, n), as_complex(x))
-        y = (split_dft if is_double(x.dtype) else pair_dft)(rows)
-        y = wordwise(lambda word: word.reshape(x.shape), y)
-        return dft_before(
-            wordwise(lambda w: w[..., : n // 2 + 1], y) if is_real else y, rank - 1, 1
-        )
+        rows = moved(lambda word: word.reshape(-1, n), as_complex(by_parts(Pair.normalised, x)))
+        y = (split_dft if is_double(x.dtype) else _by_pease)(rows)
+        y = moved(lambda word: word.reshape(x.shape), y)
+        return dft_before(moved(lambda w: w[..., : n // 2 + 1], y) if is_real else y, rank - 1, 1)
     if is_real and not is_smooth(n, _LARGEST_DIRECT_RADIX):
         return dft_before(_by_symmetry(x), rank - 1, 1)
     inner = min(rank, _MAX_BACKEND_AXES)
     y = lax.fft(x, "rfft" if is_real else "fft", x.shape[-inner:])
     return dft_before(y, rank - inner, inner)
+
+
+def _by_pease(x: Pair) -> Pair:
+    """In float32 words, the backend's FFT is too coarse to convolve useful integers exactly."""
+    z = fourier.dft(Complex(moved(lax.real, x), moved(lax.imag, x)), lambda z: z)
+    return moved(lax.complex, *(part.normalised() for part in z))
 
 
 def dft_before(x: Any, rank: int, skipped: int) -> Any:
@@ -69,17 +74,17 @@ def rows_apart(transform: Callable[[Any], Any], axes: tuple[int, ...], x: Any) -
     def scaled(x: Any, sign: int, otherwise: float) -> Any:
         factor = power_of_two(sign * exponent_of(largest), largest.dtype)
         scale = partial(by_parts, lambda w: jnp.where(jnp.isfinite(largest), w * factor, otherwise))
-        return wordwise(scale, x)
+        return moved(scale, x)
 
     return scaled(transform(scaled(x, -1, 0)), 1, np.nan)
 
 
 def moveaxis(x: Any, source: Any, destination: Any) -> Any:
-    return wordwise(lambda word: jnp.moveaxis(word, source, destination), x)
+    return moved(lambda word: jnp.moveaxis(word, source, destination), x)
 
 
 def as_complex(x: Any) -> Any:
-    return x if x.dtype.kind == "c" else wordwise(lambda w: lax.complex(w, jnp.zeros_like(w)), x)
+    return x if x.dtype.kind == "c" else moved(lambda w: lax.complex(w, jnp.zeros_like(w)), x)
 
 
 def _by_symmetry(x: jax.Array) -> jax.Array:

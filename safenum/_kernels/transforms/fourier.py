@@ -14,9 +14,18 @@ import numpy as np
 from jax import lax
 
 from safenum._kernels.transforms.dft import as_complex, dft, dft_before
-from safenum._kernels.transforms.stage import Stage, Term, folded, hartley, take
+from safenum._kernels.transforms.stage import (
+    ArrayOrPair,
+    Stage,
+    Term,
+    folded,
+    hartley,
+    take,
+    times_table,
+)
+from safenum._numbers.complex import by_parts
 from safenum._numbers.divide import divide
-from safenum._numbers.pair import ArrayOrPair, Pair, by_parts, times_table, wordwise
+from safenum._numbers.pair import Pair, moved
 from safenum._numbers.table_cache import cached
 from safenum._numbers.tables import Table, is_for_pairs, square_root
 
@@ -76,27 +85,27 @@ class Fourier:
         *outer, n = self.lengths
         y = dft(x, len(self.lengths))
         if outer or isinstance(y, Pair):
-            y = wordwise(lambda word: _real_where_self_conjugate(word, self.lengths), y)
+            y = moved(lambda word: _real_where_self_conjugate(word, self.lengths), y)
         if self.form == "full":
             index, sign = folded(np.arange(n), n)
             y = take(y, index)
-            y = _where(sign < 0, wordwise(jnp.conj, _negated(y, tuple(outer), skipped=1)), y)
+            y = _where(sign < 0, moved(jnp.conj, _negated(y, tuple(outer), skipped=1)), y)
         elif self.doubled:
-            y = _where(2 * np.arange(n // 2 + 1) % n == 0, y, wordwise(lambda w: w + w, y))
-        return wordwise(jnp.conj, y) if self.inverse else y
+            y = _where(2 * np.arange(n // 2 + 1) % n == 0, y, moved(lambda w: w + w, y))
+        return moved(jnp.conj, y) if self.inverse else y
 
     def _from_half(self, x: ArrayOrPair) -> ArrayOrPair:
         """The sum of a cos + b sin is the Hartley transform of a + b, a even and b odd.
 
         Bracewell, "Discrete Hartley transform", JOSA 73 (1983). It takes one real FFT.
         """
-        x = dft_before(wordwise(jnp.conj, x) if self.inverse else x, len(self.lengths) - 1, 1)
+        x = dft_before(moved(jnp.conj, x) if self.inverse else x, len(self.lengths) - 1, 1)
         before, after = _hartley_stages(self.lengths[-1], self.doubled)
         return after(dft(before(x)))
 
 
 def _where(along_last: np.ndarray, x: ArrayOrPair, y: ArrayOrPair) -> ArrayOrPair:
-    return wordwise(partial(jnp.where, along_last[(None,) * (x.ndim - 1)]), x, y)
+    return moved(partial(jnp.where, along_last[(None,) * (x.ndim - 1)]), x, y)
 
 
 @cached

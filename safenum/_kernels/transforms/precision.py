@@ -12,9 +12,8 @@ from jax import lax
 
 from safenum._arithmetic.native.arithmetic import as_operand, as_result
 from safenum._guards.pin import pin, to_bits
-from safenum._numbers.complex import Complex
-from safenum._numbers.pair import Pair, by_parts, wordwise
-from safenum._numbers.scaled_pair import ScaledPair
+from safenum._numbers.complex import Complex, by_parts
+from safenum._numbers.pair import Pair, moved
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.target import Target
@@ -40,21 +39,22 @@ def rounded_once(
     return as_result(by_parts(lambda part: _with_fewer_bits(part, _FLOAT64_BITS_KEPT), y), dtype)
 
 
-def on_scaled_pairs(steps: Steps, axes: tuple[int, ...], x: ScaledPair | Complex) -> Complex:
+def on_pairs(steps: Steps, axes: tuple[int, ...], x: Pair | Complex) -> Complex:
     """Give each row one exponent, and transform its pairs."""
     units = [part.unit() for part in (x if isinstance(x, Complex) else [x])]
     exponent = jnp.maximum(units[0].exponent, units[-1].exponent).max(axes, keepdims=True)
     pairs = [part.in_units_of(exponent) for part in units]
-    y = steps(wordwise(lax.complex, *pairs) if isinstance(x, Complex) else pairs[0])
+    y = steps(moved(lax.complex, *pairs) if isinstance(x, Complex) else pairs[0])
     exponent = jnp.broadcast_to(exponent, y.shape)
-    return Complex(*(ScaledPair(wordwise(part, y), exponent) for part in (jnp.real, jnp.imag)))
+    return Complex(*(moved(part, y).times_two_to(exponent) for part in (jnp.real, jnp.imag)))
 
 
 def _in_pairs(steps: Steps, axes: tuple[int, ...], x: Pair) -> jax.Array:
     """Each row is scaled to about 1, so that no low word underflows and no square overflows."""
     largest = jnp.max(largest_part(x.hi), axes, keepdims=True)
     down, up = (power_of_two(sign * exponent_of(largest), largest.dtype) for sign in (-1, 1))
-    y = steps(wordwise(lambda word: by_parts(lambda part: part * down, word), x)).dense()
+    y = steps(moved(lambda word: by_parts(lambda part: part * down, word), x))
+    y = by_parts(Pair.normalised, y.dense())
     return by_parts(lambda z: pin(z.hi + _with_fewer_bits(z.lo, _LOW_WORD_BITS_KEPT)) * up, y)
 
 

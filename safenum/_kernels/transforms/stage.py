@@ -9,14 +9,17 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._numbers.pair import ArrayOrPair, times_table, wordwise
+from safenum._numbers.pair import Pair, moved
 from safenum._numbers.tables import Table
+
+ArrayOrPair = TypeVar("ArrayOrPair", jax.Array, Pair)
 
 
 class Term(NamedTuple):
@@ -41,7 +44,7 @@ class Stage(NamedTuple):
 
     def __call__(self, x: ArrayOrPair) -> ArrayOrPair:
         real = _total(self.real, x)
-        return wordwise(lax.complex, real, _total(self.imag, x)) if self.imag else real
+        return moved(lax.complex, real, _total(self.imag, x)) if self.imag else real
 
 
 def _total(terms: tuple[Term, ...], x: ArrayOrPair) -> ArrayOrPair:
@@ -49,8 +52,20 @@ def _total(terms: tuple[Term, ...], x: ArrayOrPair) -> ArrayOrPair:
 
 
 def _value(term: Term, x: ArrayOrPair) -> ArrayOrPair:
-    picked = wordwise(getattr(jnp, term.part), take(x, term.source))
+    picked = moved(getattr(jnp, term.part), take(x, term.source))
     return picked if term.weight is None else times_table(picked, term.weight)
+
+
+def times_table(x: ArrayOrPair, table: Table) -> ArrayOrPair:
+    """Real `x` times constants along its last axis, in the precision of `x`."""
+    shaped = table[(None,) * (x.ndim - table.hi.ndim)]
+    if (table.hi == 1).all() and not table.lo.any():
+        return x
+    if not isinstance(x, Pair):
+        return x * shaped.constant(x.dtype)
+    if not table.lo.any() and np.isin(np.abs(np.frexp(table.hi)[0]), (0, 0.5)).all():
+        return x.map(lambda word: times_table(word, table))
+    return x * shaped.pair(x.dtype)
 
 
 def take(x: ArrayOrPair, index: np.ndarray, axis: int = -1) -> ArrayOrPair:
@@ -66,7 +81,7 @@ def take(x: ArrayOrPair, index: np.ndarray, axis: int = -1) -> ArrayOrPair:
         slice_sizes=(*x.shape[:axis], 1, *x.shape[axis + 1 :]),
         mode=lax.GatherScatterMode.PROMISE_IN_BOUNDS,
     )
-    return wordwise(gather, x)
+    return moved(gather, x)
 
 
 def folded(k: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:

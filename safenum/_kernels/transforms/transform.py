@@ -17,9 +17,9 @@ from safenum._kernels.transforms import precision
 from safenum._kernels.transforms.bluestein import MAX_LENGTH
 from safenum._kernels.transforms.dft import moveaxis, rows_apart
 from safenum._kernels.transforms.lengths import costs_the_backend_digits
+from safenum._kernels.transforms.stage import ArrayOrPair
 from safenum._numbers.complex import Complex
-from safenum._numbers.pair import ArrayOrPair, wordwise
-from safenum._numbers.scaled_pair import ScaledPair
+from safenum._numbers.pair import Pair, moved
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.kernel import Aval, Kernel
 from safenum._tracing.primitive import Level
@@ -59,7 +59,7 @@ class Resize:
         growth = [new - old for old, new in zip(self.lengths, self.result_lengths, strict=True)]
         growth = [0] * (x.ndim - len(growth)) + growth
         padding = [(0, more, 0) for more in growth]
-        return wordwise(lambda word: lax.pad(word, np.zeros((), x.dtype), padding), x)
+        return moved(lambda word: lax.pad(word, np.zeros((), x.dtype), padding), x)
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,8 @@ class Transform(SelfExtending):
     def with_extra_bits(self, x: jax.Array, dtype: np.dtype, target: Target) -> jax.Array:
         return precision.rounded_once(self._for(target), self.axes, x, dtype, target)
 
-    def on_scaled_pairs(self, x: ScaledPair | Complex, target: Target) -> Complex:
-        return precision.on_scaled_pairs(self._for(target), self.axes, x)
+    def on_pairs(self, x: Pair | Complex, target: Target) -> Complex:
+        return precision.on_pairs(self._for(target), self.axes, x)
 
     def loses_digits(self, dtype: np.dtype, target: Target) -> bool:
         lengths = self.fft_lengths

@@ -9,8 +9,8 @@ from fractions import Fraction
 import numpy as np
 
 from safenum._kernels.transforms.dft import dft
-from safenum._kernels.transforms.stage import Stage, Term, folded, hartley
-from safenum._numbers.pair import ArrayOrPair, by_parts
+from safenum._kernels.transforms.stage import ArrayOrPair, Stage, Term, folded, hartley
+from safenum._numbers.complex import by_parts
 from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.table_cache import cached
 from safenum._numbers.tables import Table

@@ -110,7 +110,7 @@ class _Tracking(Arithmetic[_Value]):
     def is_whole(self, equation: JaxprEqn) -> bool:
         return is_whole(equation)
 
-    def apply(
+    def without_rule(
         self, walker: Walker[_Value], equation: JaxprEqn, operands: list[_Value]
     ) -> list[_Value]:
         if not equation.outvars:  # a callback, which has fired already

@@ -80,7 +80,7 @@ class Shadow(ForPairs):
             return _narrow(self, equation, list(arrays))
         return self.once(_narrow, equation)(list(arrays))
 
-    def apply(
+    def without_rule(
         self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
     ) -> list[WideValue]:
         return self.wide(equation, operands)[1]
@@ -116,7 +116,7 @@ class Shadow(ForPairs):
             return list(Flows().walker(self).equation(equation, operands))
         has_a_combiner = name not in _HOLD_PROGRAMS and list(inner_programs(equation))
         inside = replace(self, noise=None, in_pairs=False) if has_a_combiner else self
-        results = ForPairs.apply(self, Flows().walker(inside), equation, operands)
+        results = ForPairs.without_rule(self, Flows().walker(inside), equation, operands)
         if name in HAVE_FREE_SIGNS:
             return list(map(WideValue, _with_fixed_signs(equation, [y.array for y in results])))
         return results

@@ -136,7 +136,7 @@ class _Both(Arithmetic[_Value]):
     def is_whole(self, equation: JaxprEqn) -> bool:
         return is_whole(equation)
 
-    def carried(self, x: _Value, in_loop: bool = False) -> _Value:
+    def carried(self, x: _Value) -> _Value:
         return _Value(x.narrow, x.wide and WideValue(x.wide.array), x.handle)
 
     def stepped(self, values: list[_Value]) -> list[_Value]:
@@ -156,7 +156,7 @@ class _Both(Arithmetic[_Value]):
             notes["has_strayed"] = jnp.array(False)
         return values
 
-    def apply(
+    def without_rule(
         self, walker: Walker[_Value], equation: JaxprEqn, operands: list[_Value]
     ) -> list[_Value]:
         if not equation.outvars:  # a callback, which has fired already

@@ -13,8 +13,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from safenum._arithmetic.pairs.arithmetic import sets_elements
-from safenum._arithmetic.pairs.elementwise import MOVES
+from safenum._arithmetic.pairs.elementwise import MOVES, sets_elements
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, avals_of, called_program, inner_programs, opened

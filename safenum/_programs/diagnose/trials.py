@@ -118,7 +118,7 @@ class _Mixed(Arithmetic[WideValue]):
     def is_whole(self, equation: JaxprEqn) -> bool:
         return is_whole(equation)
 
-    def carried(self, x: WideValue, in_loop: bool = False) -> WideValue:
+    def carried(self, x: WideValue) -> WideValue:
         return WideValue(x.array)
 
     def stepped(self, values: list[WideValue]) -> list[WideValue]:
@@ -138,7 +138,7 @@ class _Mixed(Arithmetic[WideValue]):
             for x, y in zip(values, body.outvars, strict=True)
         ]
 
-    def apply(
+    def without_rule(
         self, walker: Walker[WideValue], equation: JaxprEqn, operands: list[WideValue]
     ) -> Sequence[WideValue]:
         site, arrays = self.subject.sites.at(walker, equation), [x.array for x in operands]

@@ -1,8 +1,9 @@
-"""FFTs done wholly in pairs.
+"""The FFT of numbers whose parts are pairs or doubles, in an order that its length alone sets.
 
 This is Pease's FFT ("An adaptation of the fast Fourier transform for parallel processing", 1968),
 whose stages of one radix all have one shape, and so make one short loop. A length with a larger
-prime factor goes through Bluestein's convolution. The normwise error is within 64 u^2 log2(4n).
+prime factor goes through Bluestein's convolution. In pairs, the normwise error is within
+64 u^2 log2(4n).
 """
 
 from __future__ import annotations
@@ -17,13 +18,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
 
-from safenum._arithmetic.pairs.values import Number, normalised, parts
 from safenum._compat.compiler import repeat
 from safenum._numbers.complex import Complex, on_parts
-from safenum._numbers.lazy.pair import LazyPair, Overlap, where
-from safenum._numbers.pair import Pair
+from safenum._numbers.pair import Overlap, Pair, moved
 from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.table_cache import cached
 from safenum._numbers.tables import Table, precise
@@ -33,10 +31,10 @@ _RADICES = 2, 3, 5, 7
 Store = Callable[[Any], Any]
 
 
-def fft(store: Store, equation: JaxprEqn, x: Number) -> Number:
+def fft(x: Any, store: Store, *, fft_type: Any, fft_lengths: Any, **_: Any) -> Any:
     """JAX's `fft` operation. An inverse is the conjugate of the conjugate's transform."""
-    kind, lengths = equation.params["fft_type"].name, equation.params["fft_lengths"]
-    is_inverse, z = kind.startswith("I"), parts(x)
+    kind, lengths = fft_type.name, fft_lengths
+    is_inverse, z = kind.startswith("I"), _parts(x)
     z = _conjugate(z) if is_inverse else z
 
     def along(axis: int, z: Complex) -> Complex:
@@ -50,20 +48,28 @@ def fft(store: Store, equation: JaxprEqn, x: Number) -> Number:
     for axis in range(-len(lengths), -1):
         z = along(axis, z)
     if kind != "RFFT":
-        z = parts(_to_real(z, lengths[-1], store)) if kind == "IRFFT" else dft(z, store)
+        z = _parts(_to_real(z, lengths[-1], store)) if kind == "IRFFT" else dft(z, store)
     if is_inverse:
-        z = on_parts(lambda part: part * (1 / precise().mpf(math.prod(lengths))), _conjugate(z))
+        z = on_parts(lambda part: _over(part, math.prod(lengths)), _conjugate(z))
     return z.real if kind == "IRFFT" else z
 
 
-def pair_dft(x: Pair) -> Pair:
-    """The DFT of complex `x` along its last axis, for a platform whose widest word is a float32.
+def _parts(x: Any) -> Complex:
+    return x if isinstance(x, Complex) else Complex(x, moved(jnp.zeros_like, x))
 
-    There the backend's FFT is too coarse to convolve integers of any useful size exactly.
-    """
-    z = Complex(*(LazyPair(part(x.hi), part(x.dense().lo)) for part in (lax.real, lax.imag)))
-    real, imag = normalised(dft(z, lambda z: z))
-    return Pair(lax.complex(real.hi, imag.hi), lax.complex(real.low, imag.low))
+
+def _times(x: Any, number: Any) -> Any:
+    return x * (number if isinstance(x, Pair) else float(number))
+
+
+def _over(x: Any, n: int) -> Any:
+    return x * (1 / precise().mpf(n)) if isinstance(x, Pair) else x / float(n)
+
+
+def _where(test: np.ndarray, x: Any, y: Any = None) -> Any:
+    """Along the last axis, with zeros for a missing `y`."""
+    test = _along_last(test, x)
+    return moved(lambda a, b=0: jnp.where(test, a, b), *([x] if y is None else [x, y]))
 
 
 def _conjugate(z: Complex) -> Complex:
@@ -74,58 +80,53 @@ def _take(z: Any, index: Any) -> Any:
     return jax.tree.map(lambda word: jnp.take(word, index, -1, mode="clip"), z)
 
 
-def _of_real(x: LazyPair, store: Store) -> Complex:
+def _of_real(x: Any, store: Store) -> Complex:
     """Half of the spectrum. At an even length, the samples are taken two to a complex number."""
-    n = x.hi.shape[-1]
+    n = x.shape[-1]
     if n % 2:
-        z = jax.tree.map(lambda word: word[..., : n // 2 + 1], dft(parts(x), store))
+        z = jax.tree.map(lambda word: word[..., : n // 2 + 1], dft(_parts(x), store))
     else:
-        z = dft(Complex(*(x.map(itemgetter(np.s_[..., i::2])) for i in (0, 1))), store)
+        z = dft(Complex(*(moved(itemgetter(np.s_[..., i::2]), x) for i in (0, 1))), store)
         z = jax.tree.map(lambda word: word * 0.5, _unpacked(z, n, n // 2 + 1))
     return store(_real_at_the_ends(z, n))
 
 
-def _to_real(z: Complex, n: int, store: Store) -> LazyPair:
+def _to_real(z: Complex, n: int, store: Store) -> Any:
     """The DFT of the Hermitian sequence that starts with `z`."""
     z, k = _real_at_the_ends(z, n), np.arange(n)
     if n % 2:
         real, imag = _take(z, np.minimum(k, n - k))
-        return dft(Complex(real, where(_along_last(2 * k > n, real), -imag, imag)), store).real
+        return dft(Complex(real, _where(2 * k > n, -imag, imag)), store).real
     y = _conjugate(dft(store(_unpacked(z, n, n // 2)), store))
     return jax.tree.map(lambda *words: lax.collapse(jnp.stack(words, -1), words[0].ndim - 1), *y)
 
 
 def _unpacked(z: Complex, n: int, count: int) -> Complex:
     """(a + b) - i w^k (a - b), for a = z[k] and b = conj z[n/2 - k]. It serves both directions."""
-    k, size = np.arange(count), z.real.hi.shape[-1]
+    k, size = np.arange(count), z.real.shape[-1]
     a, b = _take(z, k % size), _conjugate(_take(z, (n // 2 - k) % size))
     even, odd = on_parts(add, a, b), on_parts(sub, a, b).times(_constant(_roots(n, count), z.real))
     return Complex(even.real + odd.imag, even.imag - odd.real)
 
 
 def _real_at_the_ends(z: Complex, n: int) -> Complex:
-    return Complex(
-        z.real, where(_along_last(2 * np.arange(n // 2 + 1) % n == 0, z.real), 0, z.imag)
-    )
+    return Complex(z.real, _where(2 * np.arange(n // 2 + 1) % n != 0, z.imag))
 
 
-def _along_last(table: Any, like: LazyPair) -> Any:
-    return table[(None,) * (like.hi.ndim - 1)]
+def _along_last(table: Any, like: Any) -> Any:
+    return table[(None,) * (like.ndim - 1)]
 
 
 def dft(z: Complex, store: Store) -> Complex:
     """The forward, unscaled DFT along the last axis. `store` keeps numbers in memory."""
-    z, n = on_parts(lambda part: part.normalised().dense(), z), z.real.hi.shape[-1]
+    z, n = _if_pairs(lambda part: part.normalised().dense(), z), z.real.shape[-1]
     if math.prod(radix**count for radix, count in _stages(n)) == n:
         return _pease(z, store)
     size, j = 1 << (2 * n - 2).bit_length(), np.arange(n)
     chirp = _constant(_chirp(n), z.real)
     wrapped = np.minimum(k := np.arange(size), size - k)
-    kernel = on_parts(
-        lambda part: where(_along_last(wrapped < n, part), part, 0).dense(),
-        _take(_conjugate(chirp), wrapped),
-    )
-    padding = [(0, 0)] * (z.real.hi.ndim - 1) + [(0, size - n)]
+    kernel = on_parts(functools.partial(_where, wrapped < n), _take(_conjugate(chirp), wrapped))
+    padding = [(0, 0)] * (z.real.ndim - 1) + [(0, size - n)]
     a = _pease(jax.tree.map(lambda word: jnp.pad(word, padding), store(z.times(chirp))), store)
     b = jax.tree.map(lambda word: word * (1 / size), _pease(kernel, store))
     return store(_take(_pease(store(a.times(b)), store), -j % size).times(chirp))
@@ -138,7 +139,7 @@ def _stages(n: int) -> list[tuple[int, int]]:
 
 
 def _pease(z: Complex, store: Store) -> Complex:
-    shape, done, digits = z.real.hi.shape, 1, list[int]()
+    shape, done, digits = z.real.shape, 1, list[int]()
     n = shape[-1]
 
     def stage(radix: int, _: Any, state: tuple[Complex, Any]) -> tuple[Complex, Any]:
@@ -159,7 +160,11 @@ def _pease(z: Complex, store: Store) -> Complex:
 
 def _as_it_is(z: Complex) -> Complex:
     """Marked as fit to be a factor. A cancellation in a stage does no harm to a normwise error."""
-    return on_parts(lambda part: part.overlapping(Overlap.SLIGHT), z)
+    return _if_pairs(lambda part: part.dense().overlapping(Overlap.SLIGHT), z)
+
+
+def _if_pairs(fun: Callable[[Pair], Pair], z: Complex) -> Complex:
+    return on_parts(fun, z) if isinstance(z.real, Pair) else z
 
 
 def _butterfly(xs: list[Complex]) -> list[Complex]:
@@ -176,7 +181,7 @@ def _butterfly(xs: list[Complex]) -> list[Complex]:
     def weighted(terms: list[Complex], weight: Any, j: int) -> list[Complex]:
         angles = (precise().mpf(2 * j * k) / radix for k in half)
         pairs = zip(map(_as_it_is, terms), map(weight, angles), strict=True)
-        return [Complex(z.real * w, z.imag * w) for z, w in pairs]
+        return [Complex(_times(z.real, w), _times(z.imag, w)) for z, w in pairs]
 
     ys = {0: total([first, *sums])}
     for j in half:
@@ -187,9 +192,11 @@ def _butterfly(xs: list[Complex]) -> list[Complex]:
     return [ys[j] for j in range(radix)]
 
 
-def _constant(tables: tuple[Table, Table], like: LazyPair) -> Complex:
-    pairs = (Pair.of_table(_along_last(t, like), like.hi.dtype) for t in tables)
-    return jax.tree.map(jnp.asarray, Complex(*(LazyPair(x.hi, x.lo) for x in pairs)))
+def _constant(tables: tuple[Table, Table], like: Any) -> Complex:
+    shaped = (_along_last(table, like) for table in tables)
+    return Complex(
+        *(t.pair(like.dtype) if isinstance(like, Pair) else jnp.array(t.hi) for t in shaped)
+    )
 
 
 @cached

@@ -1,0 +1,140 @@
+"""Choosing the values to store, to normalise, and to round to one word.
+
+Each word has several users, so the CPU's compiler would repeat the work that makes it, and would
+take ever longer over a long chain. And it makes a pass for each word that is moved.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, JaxprEqn
+
+from safenum._arithmetic.formulas import complex as complex_formulas
+from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES, MOVES
+from safenum._arithmetic.pairs.values import takes_complex
+from safenum._arithmetic.sums.groups import SCATTERS
+from safenum._compat.jaxprs import Program, avals_of, opened
+from safenum._guards.debugging import is_float
+from safenum._tracing.control_flow import FLOWS
+from safenum._tracing.walk import needed, operations, programs_in
+
+_MOST_OPERATIONS = 64
+_MOST_UNNORMALISED = 24  # steps in a row. The low word grows with each, and so does its error
+_SUMS = "reduce_sum", "dot_general"
+_RESHAPES = "broadcast_in_dim", "reshape", "squeeze", "reduce_sum"
+
+
+class Keep(NamedTuple):
+    is_stored: bool
+    is_normalised: bool = True
+    is_last: bool = False  # it is only moved from here to a result, and so needs one word
+
+
+def storage(program: Program, rounds_results: bool) -> dict[Any, Keep]:
+    """What to do with each variable that is not left as it comes. The program has no calls."""
+    found: dict[Any, Keep] = {}
+    for inner in programs_in(program, lambda equation: equation.primitive.name not in FLOWS):
+        found.update(_cuts(opened(inner)[0], inner is not program))
+    return found | dict(_last_steps(program)) if rounds_results else found
+
+
+def _users(jaxpr: Jaxpr) -> dict[int, list[Any]]:
+    users: dict[int, list[Any]] = defaultdict(list)
+    for equation in needed(jaxpr):
+        for name in set(map(id, equation.invars)):
+            users[name].append(equation)
+    return users
+
+
+def _cuts(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, Keep]]:
+    """At a value that leaves elementwise code, ends a long chain, or has several users.
+
+    A sum takes its terms as they come. For scalars a fusion costs more than its work. They are
+    shared, and a loop stores them as one.
+    """
+    users, results = _users(jaxpr), set(map(id, jaxpr.outvars if is_body else ()))
+    pending: dict[int, tuple[dict[int, int], int]] = {}  # the costs since a cut, and the depth
+    for equation in jaxpr.eqns:
+        own, name = cost_of(equation), equation.primitive.name
+        if name == "pad":  # which is not vectorised where it is fused
+            yield equation.outvars[0], Keep(True, False)
+        if own is None and name not in _SUMS:
+            continue
+        y: Any = equation.outvars[0]
+        earlier = (
+            [({}, 0)] if own is None else [pending.get(id(x), ({}, 0)) for x in equation.invars]
+        )
+        own = 1 if own is None else own
+        costs = {id(y): own} | {k: cost for costs, _ in earlier for k, cost in costs.items()}
+        depth, cost = own + max(depth for _, depth in earlier), sum(costs.values())
+        normalises = (y.aval.ndim and id(y) in results) or depth > _MOST_UNNORMALISED
+        normalises |= any(
+            user.primitive.name != "reduce_sum" and (cost_of(user) is None or _enlarges(user, y))
+            for user in users[id(y)]
+        )
+        is_shared = y.aval.ndim and len(users[id(y)]) > 1
+        is_cut = cost and (normalises or is_shared or cost > _MOST_OPERATIONS)
+        pending[id(y)] = {} if is_cut else costs, 0 if normalises else depth
+        if is_cut:
+            yield y, Keep(True, bool(normalises))
+
+
+def _enlarges(user: Any, x: Any) -> bool:
+    return bool(user.outvars) and user.outvars[0].aval.size != x.aval.size
+
+
+def _last_steps(program: Program) -> Iterator[tuple[Any, Keep]]:
+    """The real results of arithmetic that are only moved afterwards.
+
+    A scatter adds to its first operand, so it is one of them only if that holds no arithmetic.
+    """
+    jaxpr, computed_with = opened(program)[0], set[int]()
+    users = _users(jaxpr)
+    for equation in needed(jaxpr)[::-1]:
+        is_last = computed_with.isdisjoint(map(id, equation.outvars))
+        is_last &= not any(map(jnp.iscomplexobj, avals_of(equation.invars + equation.outvars)))
+        if not is_last or computes(equation):
+            computed_with.update(map(id, equation.invars))
+        if is_last and (equation.primitive.name not in SCATTERS or is_one_step(program)):
+            for y in equation.outvars:
+                broadcasts = (e for e in users[id(y)] if e.primitive.name == "broadcast_in_dim")
+                is_copied = any(_enlarges(user, y) for user in broadcasts)
+                yield y, Keep(is_copied and bool(y.aval.shape), is_last=True)  # type: ignore[attr-defined]
+
+
+def is_one_step(program: Program) -> bool:
+    """Whether all but one of its operations only move floats."""
+    return sum(map(computes, operations(program))) <= 1
+
+
+def computes(equation: JaxprEqn) -> bool:
+    """Whether its results may depend on more than the high words of its operands."""
+    avals, name = avals_of(equation.invars + equation.outvars), equation.primitive.name
+    if name == "convert_element_type":
+        return is_float(avals[0]) and avals[0].dtype != avals[1].dtype
+    is_a_move = name in MOVES or name in ("select_n", "neg", "abs") or _only_reshapes(equation)
+    return not is_a_move and any(map(is_float, avals))
+
+
+def _only_reshapes(equation: JaxprEqn) -> bool:
+    return equation.primitive.name in _RESHAPES and not _enlarges(equation, equation.invars[0])
+
+
+def cost_of(equation: JaxprEqn) -> int | None:
+    """About how many products a cheap elementwise operation costs. For any other, None."""
+    name = equation.primitive.name
+    if name in FREE_RULES or name.endswith(("convert_element_type", "bitcast_convert_type")):
+        return 0
+    if _only_reshapes(equation) or name == "stop_gradient":
+        return 0
+    if name not in ELEMENTWISE_RULES or equation.params.get("y", 1) < 1:
+        return None
+    if not any(map(is_float, avals_of(equation.invars))):
+        return 0
+    if takes_complex(equation):
+        return None if name in complex_formulas.FUNCTIONS else 4
+    return 1

@@ -1,1 +1,0 @@
-"""The arithmetic in which a float is two floats and an exponent."""

@@ -1,1 +1,0 @@
-"""The pairs that whole programs run in, and their functions."""
