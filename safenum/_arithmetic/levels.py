@@ -13,7 +13,6 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from safenum._arithmetic.formulas.marks import inlined
 from safenum._arithmetic.kernels import (
@@ -22,15 +21,17 @@ from safenum._arithmetic.kernels import (
     program_for_pairs,
     program_of,
 )
-from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned, as_written
+from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned
 from safenum._arithmetic.native.rules import exact_quotients, for_narrower_operands
 from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
-from safenum._arithmetic.pairs.arithmetic import Pairs, Precision
+from safenum._arithmetic.pairs import operations as by
+from safenum._arithmetic.pairs.arithmetic import Pairs
+from safenum._arithmetic.pairs.drop_ins import in_pairs
+from safenum._arithmetic.pairs.reductions import Grade
 from safenum._arithmetic.pairs.storage import computes, is_one_step
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
-from safenum._compat.compiler import barrier
-from safenum._compat.jaxprs import Program, trace
+from safenum._compat.jaxprs import trace
 from safenum._guards.pin import pin
 from safenum._numbers.scaling import largest_part, room_for_a_low_word
 from safenum._tracing.dtypes import FLOAT32, is_double, with_parts, working_type
@@ -70,7 +71,8 @@ class TwiceAsWide:
     platform that has no others. The "exact" grade always takes two words.
     """
 
-    precision: Precision
+    grade: Grade
+    steps: by.Operations = by.SCALED
 
     def __call__(
         self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
@@ -78,7 +80,7 @@ class TwiceAsWide:
         if isinstance(kernel, SelfExtending):
             return kernel.with_extra_bits(operands[0], dtype, target)
         types = {dtype, *(x.dtype for x in operands[kernel.index_operand_count :])}
-        is_exact = self.precision.sums == "exact"
+        is_exact = self.grade == "exact"
         if not is_exact and kernel.scatters and types == {dtype}:
             program = trace(kernel, *operands)
             if is_one_step(program) and any(map(is_sparse, operations(program))):
@@ -86,23 +88,7 @@ class TwiceAsWide:
                 return Walker(AsWritten(rules)).run(program, operands)[0]
         if target.has_float64 and not any(map(is_double, types)) and not is_exact:
             return WIDEST(kernel, operands, dtype, target)
-        # Without calls, the walker sees all that is dead, as most of a derivative's values are.
-        program = _flat(program_of(kernel, operands, target.word))
-        pairs = Pairs(target, self.precision, target.word)
-        numbers = lifted_operands(pairs, kernel, operands)
-        y = pairs.round(pairs.run_flat(program, numbers, dtype == target.word)[0], dtype)
-        return barrier(y) if target.is_cpu else y  # or the next kernel repeats it for each use
-
-
-def _flat(program: Program) -> Program:
-    """With its calls inlined, and the kernels inside it too."""
-
-    def inline(equation: JaxprEqn, *operands: jax.Array) -> list[jax.Array]:
-        if isinstance(kernel := equation.params["kernel"], SelfExtending):
-            return as_written(equation, *operands)
-        return jaxpr_as_fun(_flat(trace(kernel, *operands)))(*operands)
-
-    return inlined(program, {"safenum_kernel": inline})
+        return in_pairs(kernel, operands, dtype, target, self.grade, self.steps)
 
 
 def extra_where_needed(
@@ -126,9 +112,7 @@ def compensated(
     kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
 ) -> jax.Array:
     """Pairs with no exponents. A derivative takes tiny tangents at a larger scale."""
-    run = partial(
-        TwiceAsWide(Precision("twice", "compensated")), kernel, dtype=dtype, target=target
-    )
+    run = partial(TwiceAsWide("twice", by.COMPENSATED), kernel, dtype=dtype, target=target)
     first, word = len(operands) - kernel.tangent_count, target.word
     types = {jnp.finfo(x).dtype for x in (dtype, *(t.dtype for t in operands[first:]))}
     if not kernel.tangent_count or types != {word} or target.spans_devices:
@@ -165,11 +149,8 @@ WORKING, WIDEST, WIDEST_AS_WRITTEN = (
     NativeFloats(True, has_rules=False),
 )
 PLAIN, PLAIN_64 = (NativeFloats(is_widest, False, Unpinned) for is_widest in (False, True))
-EXTRA_BITS, TWICE, SLICES, EXACT = (
-    TwiceAsWide(Precision(sums, "scaled"))
-    for sums in ("matrix", "twice", "twice by slices", "exact")
-)
-COMPENSATED = compensated
+EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
+SLICES, COMPENSATED = TwiceAsWide("twice by slices"), compensated
 
 # fmt: off
 SUM: Row                   = {"fast": WORKING, "high": TWICE,              "highest": EXACT}

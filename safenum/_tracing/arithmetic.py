@@ -60,10 +60,6 @@ class Arithmetic(Generic[V]):
         """What the variable is to hold, for an equation's result `x`."""
         return x
 
-    def force(self, x: V) -> V:
-        """`x` with any work done that a rule has put off."""
-        return x
-
     def carried(self, x: V) -> V:
         """`x` in the one form that all steps of a loop, or all branches, can agree on."""
         return x

@@ -65,7 +65,7 @@ class Walker(Generic[V]):
             results = inside.run(program, inside.placed("in_shardings", equation.invars, operands))
             return inside.placed("out_shardings", equation.outvars, results)
         with equation.ctx.manager:  # which holds its mesh
-            return flow(self.inside(equation), equation, list(map(self.arithmetic.force, operands)))
+            return flow(self.inside(equation), equation, operands)
 
     def placed(self, parameter: str, atoms: Sequence[Any], values: list[V]) -> list[V]:
         """Sharded as the call that it is inside asks, since that call is inlined."""

@@ -38,7 +38,7 @@ def _odd(fit: Fit, x: Array, bits: int) -> Array:
 
 
 def with_sign_of(x: Array, y: Array) -> Array:
-    return jnp.where(in_one_word(sign_bit, x), -y, y)
+    return jnp.where(sign_bit(x), -y, y)
 
 
 def _split_exp(x: Array, bits: int) -> tuple[Array, Array]:
@@ -144,4 +144,4 @@ def atan2(y: Array, x: Array, bits: int) -> Array:
     angle = _odd(_ATAN, jnp.where(is_far, over(t - 1, t + 1), t), bits)
     angle = jnp.where(is_far, angle + pi * 0.25, angle)
     angle = jnp.where(is_steep, pi * 0.5 - angle, angle)
-    return with_sign_of(y, jnp.where(in_one_word(sign_bit, x), pi - angle, angle))
+    return with_sign_of(y, jnp.where(sign_bit(x), pi - angle, angle))

@@ -19,7 +19,7 @@ from jax.interpreters import mlir
 
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._guards.pin import pin, to_bits, ungrouped
-from safenum._numbers.pair import Overlap, Pair, words_of
+from safenum._numbers.pair import Overlap, Pair, where, words_of
 from safenum._numbers.products import split
 from safenum._numbers.scaling import power_of_two
 from safenum._numbers.tables import precise
@@ -130,6 +130,13 @@ def _times_two_to(x: Pair, n: Array) -> Pair:
     info = jnp.finfo(x.dtype)
     y = x.normalised().scaled(jnp.clip(n, 4 - 2 * info.maxexp, 2 * info.maxexp - 4))
     return y if y.lo is None else Pair(y.hi, jnp.where(abs(y.lo) < info.tiny, 0, y.lo), y.overlap)
+
+
+def with_exponent(x: Pair, n: Array) -> Pair:
+    """`times_two_to`, for an arithmetic with more range than its words have."""
+    is_beyond = abs(n) > jnp.finfo(x.dtype).maxexp << _EXTRA_EXPONENT_BITS
+    limit = Pair(jnp.where(n > 0, np.inf, 0).astype(x.dtype))
+    return where(is_beyond, limit, x).times_two_to(n.astype(x.dtype))
 
 
 def _near_one(x: Pair) -> tuple[Array, Pair]:

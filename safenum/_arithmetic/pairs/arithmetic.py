@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,25 +16,29 @@ from safenum._arithmetic.formulas import complex as complex_formulas
 from safenum._arithmetic.formulas.fourier import fft
 from safenum._arithmetic.formulas.marks import ONE_WORD, SCALING, inlined, is_marked, mark_of
 from safenum._arithmetic.functions.records import FUNCTIONS, Function
-from safenum._arithmetic.functions.steps import STEPS
+from safenum._arithmetic.functions.steps import STEPS, with_exponent
 from safenum._arithmetic.kernels import SelfExtending, program_for_pairs
 from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs import elementwise
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS, product_in_type
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, MOVES, move, on_refs
-from safenum._arithmetic.pairs.exponents import WITH_EXPONENTS
 from safenum._arithmetic.pairs.functions import or_else, remainder
 from safenum._arithmetic.pairs.one_word import OneWord
-from safenum._arithmetic.pairs.reductions import Grade, Reductions, as_result
+from safenum._arithmetic.pairs.operations import (
+    LAZY,
+    SCALED,
+    TENTATIVE,
+    Operations,
+    with_faults_shown,
+)
+from safenum._arithmetic.pairs.reductions import Grade, Reductions
 from safenum._arithmetic.pairs.selections import largest_with_exponent, selection_rules
 from safenum._arithmetic.pairs.storage import Keep, storage
 from safenum._arithmetic.pairs.values import (
     each,
-    force,
     high_words,
     is_number,
     lifted,
-    linear,
     normalised,
     parts,
     takes_complex,
@@ -71,19 +74,6 @@ _IN_ONE_WORD += ["pure_callback", "io_callback", "debug_callback", "debug_print"
 _EXTRA_BITS = 20  # of a function in a drop-in, beyond those of one word
 
 
-@dataclass(frozen=True)
-class Precision:
-    """How the sums are taken, and the steps between them.
-
-    "lazy" steps have the range of one float, and "scaled" ones an exponent. "compensated" ones are
-    lazy, and never normalised on the way. On Horner's rule that is the scheme of Graillat, Langlois
-    and Louvet, "Algorithms for accurate, validated and fast polynomial evaluation" (2009).
-    """
-
-    sums: Grade = "all bits"
-    steps: Literal["lazy", "scaled", "compensated"] = "lazy"
-
-
 class Pairs(Arithmetic[Any]):
     """The floats of type `wide` become pairs of the target's widest float.
 
@@ -94,11 +84,16 @@ class Pairs(Arithmetic[Any]):
     formulas, steps = FORMULAS, STEPS
 
     def __init__(
-        self, target: Target, precision: Precision | None = None, wide: np.dtype = FLOAT64
+        self,
+        target: Target,
+        grade: Grade = "all bits",
+        operations: Operations = LAZY,
+        wide: np.dtype = FLOAT64,
     ) -> None:
         self.target, self.word, self.wide, self.stores = target, target.word, wide, target.is_cpu
-        self.precision = precision or Precision()
-        self.has_all_bits = self.precision.sums == "all bits"
+        self.grade, self.operations, self.has_all_bits = grade, operations, grade == "all bits"
+        self.in_lanes = target.is_cpu
+        self.decisive: list[jax.Array] = []  # numbers whose NaN would not reach the results
         self.one_word = OneWord({}, self.word)
         self.plan: dict[Any, Keep] = {}
         self.compiled: dict[Any, Callable[..., Any]] = {}
@@ -109,6 +104,8 @@ class Pairs(Arithmetic[Any]):
     def _table(self) -> dict[str, Rule]:
         cheap: dict[str, Rule] = {
             **ELEMENTWISE_RULES,
+            **self.operations.rules(),
+            "mul": self._product,
             **dict.fromkeys(MOVES, move),
             **{name: partial(_step, step.on_pairs) for name, step in self.steps.items()},
             "convert_element_type": partial(elementwise.convert, self.word, self.wide),
@@ -131,20 +128,16 @@ class Pairs(Arithmetic[Any]):
             **dict.fromkeys(complex_formulas.FUNCTIONS, self._complex_function),
         }
         rules = {name: self._costly(rule) for name, rule in real.items()} | cheap
-        for name in Reductions("exact", self.target).rules():
+        for name in self._reductions(None).rules():
             if not self.has_all_bits or name not in self.formulas:
                 rules[name] = self._costly(self._reduction, takes_any_form=True)
-        if self.precision.steps == "scaled":
-            rules |= WITH_EXPONENTS | {"reduce_max": partial(largest_with_exponent, self.target)}
-        if self.precision.steps == "compensated":
-            add = linear(lambda _, x, y: (x + y).overlapping(Overlap.SLIGHT))
-            rules |= dict.fromkeys(("add", "add_any"), add)
+        if self.operations is SCALED:
+            rules["reduce_max"] = partial(largest_with_exponent, self.target)
         for name, formula in of_complex.items():
-            if name not in (WITH_EXPONENTS if self.precision.steps == "scaled" else ()):
+            if name != "div" or self.operations not in (SCALED, TENTATIVE):
                 rules[name] = _either(takes_complex, self._costly(formula), rules[name])
         power = self._costly(real["integer_pow"])
         return rules | {
-            "mul": _either(_casts_first, partial(self._formula, product_in_type), rules["mul"]),
             "integer_pow": _either(lambda e: e.params["y"] < 1, power, rules["integer_pow"]),
         }
 
@@ -155,9 +148,9 @@ class Pairs(Arithmetic[Any]):
         if name not in _IN_ONE_WORD and name != SCALING and unknown_parameters(equation):
             return None
         rule = move if elementwise.sets_elements(equation) else self.rules.get(name)
-        if rule is None or name in ("mul", "reduce_sum"):  # which may take what is deferred
-            return rule and partial(in_context, rule)
-        return lambda equation, *operands: in_context(rule, equation, *map(force, operands))
+        if rule and self.operations is TENTATIVE and _may_hide_nan(equation):
+            return partial(self._deciding, rule)
+        return rule and partial(in_context, rule)
 
     def without_rule(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
         """A library's primitive may be written in other operations."""
@@ -203,7 +196,7 @@ class Pairs(Arithmetic[Any]):
 
     def run_flat(self, program: Program, operands: Sequence[Any], to_words: bool) -> list[Any]:
         """For a program that has no calls. With `to_words`, its results need only one word."""
-        self.plan |= storage(program, to_words and self.precision.sums != "exact")
+        self.plan |= storage(program, to_words and self.grade != "exact")
         return Walker(self).run(program, operands)
 
     def between_arrays(self, program: Program, operands: Sequence[jax.Array]) -> list[jax.Array]:
@@ -221,24 +214,21 @@ class Pairs(Arithmetic[Any]):
 
     def lift(self, x: jax.Array) -> Any:
         """It is pinned, or the caller's last operation could be merged with our first."""
-        if self.precision.sums == "exact" and is_float(x) and x.dtype.itemsize > 1:
+        if self.grade == "exact" and is_float(x) and x.dtype.itemsize > 1:
             words = [read_with_subnormals(part, self.word) for part in real_parts(x)]
             return Complex(*words) if x.dtype.kind == "c" else words[0]
-        return lifted(x if self.precision.steps == "scaled" else pin(x), self.word)
+        return lifted(x if self.operations in (SCALED, TENTATIVE) else pin(x), self.word)
 
     def round(self, x: Any, dtype: Any) -> jax.Array:
         if not is_number(x):
             return x
         dtype = np.dtype(dtype)
         if dtype.kind == "c":
-            return jax.lax.complex(
-                *(self.round(z, jnp.finfo(dtype).dtype) for z in parts(force(x)))
-            )
-        is_exact = self.precision.sums == "exact"
-        x = parts(as_result(x) if dtype == self.word and not is_exact else force(x)).real
+            return jax.lax.complex(*(self.round(z, jnp.finfo(dtype).dtype) for z in parts(x)))
+        x = with_faults_shown(parts(x).real) if self.operations is TENTATIVE else parts(x).real
         if not jnp.issubdtype(dtype, jnp.inexact):
             return x.hi != 0 if dtype.kind == "b" else elementwise.to_integer(x.floor(), dtype)
-        return round_with_subnormals(x, dtype) if is_exact else x.rounded(dtype)
+        return round_with_subnormals(x, dtype) if self.grade == "exact" else x.rounded(dtype)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> Any:
         if not self._is_wide(jax.core.ShapedArray((), dtype) if dtype else None):
@@ -262,7 +252,7 @@ class Pairs(Arithmetic[Any]):
         if keep.is_last:
             x = Pair(self.round(x, self.word))
             return lanes.materialize(x) if keep.is_stored and self.stores else x
-        return self.store(x, keep.is_normalised)
+        return self.store(x, keep.is_normalised) if keep.is_stored else x
 
     def store(self, x: Any, normalises: bool = True) -> Any:
         """Of a pytree of numbers."""
@@ -270,6 +260,8 @@ class Pairs(Arithmetic[Any]):
         def tidied(x: Pair) -> Pair:
             if x.exponent is not None:
                 return x.unit() if self.stores else x
+            if self.operations is TENTATIVE:  # whose faults must stay in the low word
+                return x.as_a_factor().unchecked() if normalises and x.overlap else x
             return x.normalised() if normalises else x
 
         x = jax.tree.map(partial(each, tidied), x, is_leaf=is_number)
@@ -285,8 +277,6 @@ class Pairs(Arithmetic[Any]):
         stored = self.store(scalars) if len(types) == 1 else {}  # in `shard_map` they may differ
         return [stored.get(i, x) for i, x in enumerate(values)]
 
-    force = staticmethod(force)
-
     # The rules that need the arithmetic itself
 
     def _costly(self, rule: Rule, takes_any_form: bool = False) -> Rule:
@@ -298,7 +288,7 @@ class Pairs(Arithmetic[Any]):
             if not takes_any_form or equation.primitive.name != "reduce_sum":
                 operands = normalised(operands)
             if (sharding := sharding_of_results(equation)) is None:
-                key = likeness(equation), self._is_last(equation)
+                key = likeness(equation)
                 return self.compiled.setdefault(key, jax.jit(partial(rule, equation)))(*operands)
 
             def unsharded(*operands: Any) -> list[Any]:
@@ -308,24 +298,42 @@ class Pairs(Arithmetic[Any]):
 
         return shared
 
-    def _is_last(self, equation: JaxprEqn) -> bool:
-        return all(self.plan.get(y, Keep(False)).is_last for y in equation.outvars)
+    def _keep(self, equation: JaxprEqn | None) -> Keep:
+        return self.plan.get(equation and equation.outvars[0], Keep(False))
+
+    def _reductions(self, equation: JaxprEqn | None) -> Reductions:
+        is_last = self._keep(equation).is_last and not self.has_all_bits
+        return Reductions(self.grade, self.operations, self.target, self.in_lanes, is_last)
 
     def _reduction(self, equation: JaxprEqn, *operands: Any) -> Any:
-        is_last = self._is_last(equation) and not self.has_all_bits
-        rules = Reductions(self.precision.sums, self.target, is_last).rules()
-        y = rules[equation.primitive.name](equation, *operands)
-        if self.precision.steps == "scaled" or is_last:
-            return y
-        return jax.tree.map(partial(each, Pair.plain), y, is_leaf=is_number)
+        reductions = self._reductions(equation)
+        y = reductions.rules()[equation.primitive.name](equation, *operands)
+        return jax.tree.map(partial(each, reductions.finished), y, is_leaf=is_number)
+
+    def _product(self, equation: JaxprEqn, x: Any, y: Any) -> Any:
+        if equation.params.get("out_dtype") is not None:
+            return self._formula(product_in_type, equation, x, y)
+        if isinstance(x, Complex):
+            return self.operations.product(x, y)
+        if self._keep(equation).is_a_term and self.operations is TENTATIVE:
+            return self.operations.term(x, y)
+        has_no_checks = self.operations not in (SCALED, TENTATIVE)
+        exact = has_no_checks and elementwise.by_power_of_two(equation, x, y)
+        return exact or self._reductions(equation).product(x, y)
+
+    def _deciding(self, rule: Rule, equation: JaxprEqn, *operands: Any) -> Any:
+        """The kernel's own operands, which have one word, are never NaN for want of range."""
+        numbers = jax.tree.leaves(operands, lambda x: isinstance(x, Pair))
+        self.decisive += [x.hi + x.lo for x in numbers if is_number(x) and x.lo is not None]
+        return in_context(rule, equation, *operands)
 
     @cached_property
     def _inside_functions(self) -> Pairs:
         """Arguments are reduced, so only the last scaling of a formula can need an exponent."""
-        if self.precision.steps != "scaled":
+        if self.operations is LAZY:
             return self
-        pairs = Pairs(self.target, Precision(self.precision.sums), self.wide)
-        pairs.rules["safenum_times_two_to"] = lambda _, x, n: x.times_two_to(n.astype(self.word))
+        pairs = Pairs(self.target, self.grade, LAZY, self.wide)
+        pairs.rules["safenum_times_two_to"] = lambda _, x, n: with_exponent(x, n)
         return pairs
 
     def _function(self, record: Function, equation: JaxprEqn, *xs: Any) -> Any:
@@ -334,6 +342,7 @@ class Pairs(Arithmetic[Any]):
         formula = partial(record.formula, bits=bits + (bits if self.has_all_bits else _EXTRA_BITS))
         program = trace_loosely(formula, avals_of(equation.invars))
         (y,) = Walker(self._inside_functions).run(program, xs)
+        y = y if y.exponent is None else self.operations.settled(y)
         is_whole = record.is_whole and not self.has_all_bits
         return self.store(y if is_whole else self.with_special_values(equation, xs, y))
 
@@ -364,7 +373,10 @@ class Pairs(Arithmetic[Any]):
         return self.run(program_for_pairs(kernel, dtype, avals, self.wide), operands)
 
     def _reduce(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
-        inside, half = Pairs(self.target, self.precision, self.wide), len(operands) // 2
+        inside, half = (
+            Pairs(self.target, self.grade, self.operations, self.wide),
+            len(operands) // 2,
+        )
         inside.stores = False
 
         def combine(a: Any, b: Any) -> Any:
@@ -399,8 +411,8 @@ def _either(test: Callable[[JaxprEqn], bool], first: Rule, second: Rule) -> Rule
     return lambda equation, *xs: (first if test(equation) else second)(equation, *xs)
 
 
-def _casts_first(product: JaxprEqn) -> bool:
-    return product.params.get("out_dtype") is not None
+def _may_hide_nan(equation: JaxprEqn) -> bool:
+    return not all(map(is_float, avals_of(equation.outvars)))
 
 
 def _step(on_pairs: Callable[..., Any], equation: JaxprEqn, *operands: Any) -> list[Any]:

@@ -13,11 +13,12 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
+from safenum._arithmetic.pairs.operations import LAZY
 from safenum._arithmetic.pairs.values import Number, each, is_number, lifted, linear, parts
 from safenum._compat.compiler import relaid
 from safenum._compat.jaxprs import avals_of, bind_again
 from safenum._guards.pin import to_bits
-from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Overlap, Pair, compare, moved, where
 from safenum._numbers.scaling import power_of_two
 from safenum._tracing.arithmetic import Rule
@@ -67,47 +68,14 @@ def _complex(_: JaxprEqn, x: Pair, y: Pair) -> Complex:
     return Complex(*(z if x.shape == y.shape else moved(widen, z) for z in (x, y)))
 
 
-def multiply(x: Any, y: Any) -> Any:
-    return x.times(y) if isinstance(x, Complex) else x * y
-
-
-def _product(equation: JaxprEqn, *factors: Any) -> Any:
-    """A literal power of two is exact. A tiny one may flush the low word, so that is made small."""
+def by_power_of_two(equation: JaxprEqn, *factors: Any) -> Pair | None:
+    """A product with a literal one is exact. Before a tiny one, the low word is made small."""
     for atom, factor, x in zip(equation.invars, factors, factors[::-1], strict=True):
-        is_literal = isinstance(atom, Literal) and isinstance(x, Pair) and not np.ndim(atom.val)
-        is_literal = is_literal and x.exponent is None
-        if is_literal and abs(math.frexp(atom.val)[0]) == 0.5:  # type: ignore[union-attr]
-            x = x.normalised() if abs(atom.val) < 2.0**-8 else x  # type: ignore[union-attr]
+        value = atom.val if isinstance(atom, Literal) and isinstance(x, Pair) else 0
+        if not np.ndim(value) and abs(math.frexp(value)[0]) == 0.5:
+            x = x.normalised() if abs(value) < 2.0**-8 else x
             return x.map(functools.partial(lax.mul, factor.hi)).unchecked()
-    return multiply(*factors)
-
-
-def _positive_power(x: Number, n: int) -> Number:
-    if n == 1:
-        return x
-    root = _positive_power(x, n // 2)
-    root = each(_tidied, root) if n % 16 > 7 else root
-    return multiply(multiply(root, root), x) if n % 2 else multiply(root, root)
-
-
-def _tidied(x: Pair) -> Pair:
-    return (x if x.exponent is None else x.rescaled()).normalised()
-
-
-def _one_minus_square(_: JaxprEqn, x: Number) -> Number:
-    if isinstance(x, Complex):
-        return Complex(1 - x.real, -x.imag).times(Complex(1 + x.real, x.imag))
-    return (1 - x) * (1 + x)
-
-
-def _multiply_add(x: Any, y: Any, z: Any) -> Number:
-    """A large x and z are scaled down, since the product may overflow where the result does not."""
-    if isinstance(x, Complex):
-        return on_parts(operator.add, multiply(x, y), z)
-    is_large = (lax.abs(x.hi) > 1) & (lax.abs(z.hi) > 1)
-    down, up = (jnp.where(is_large, factor, 1).astype(x.hi.dtype) for factor in (0.25, 4))
-    x, z = (number.map(lambda word: word * down) for number in (x, z))
-    return (x * y + z).normalised().map(lambda word: word * up).unchecked()
+    return None
 
 
 def _comparison(equation: JaxprEqn, x: Any, y: Any) -> jax.Array:
@@ -216,15 +184,7 @@ FREE_RULES: dict[str, Rule] = {
 ELEMENTWISE_RULES: dict[str, Rule] = {
     **FREE_RULES,
     **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to"), _comparison),
-    **dict.fromkeys(("add", "add_any"), linear(lambda _, x, y: x + y)),
-    **dict.fromkeys(("fma", "fmuladd"), lambda _, *xs: _multiply_add(*xs)),
-    "sub": linear(lambda _, x, y: x - y),
-    "mul": _product,
-    "div": lambda _, x, y: x / y,
-    "sqrt": lambda _, x: x.sqrt(),
-    "square": lambda _, x: multiply(x, x),
-    "integer_pow": lambda equation, x: _positive_power(x, equation.params["y"]),
-    "one_minus_square": _one_minus_square,
+    **LAZY.rules(),
     "select_n": move,
     "abs": lambda _, x: abs(x),
     "sign": lambda _, x: Pair(lax.sign(x.normalised().hi)),

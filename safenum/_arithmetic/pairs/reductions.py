@@ -7,9 +7,9 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeGuard
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +18,15 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import long_products
+from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations, with_faults_shown
 from safenum._arithmetic.pairs.values import (
-    Deferred,
     Number,
-    force,
     is_number,
     linear,
-    map_operands,
     parts,
-    shape_of,
 )
-from safenum._arithmetic.sums import digits, lanes, ranges, sum2
+from safenum._arithmetic.sums import digits, lanes, sum2
+from safenum._arithmetic.sums.blocks import SUMMED, Factor, block_of, in_blocks
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
@@ -49,22 +47,26 @@ from safenum._tracing.target import Target
 #   "matrix"           the same, but for products of matrices, which get some extra bits
 #   "exact"
 Grade = Literal["all bits", "twice", "twice by slices", "matrix", "exact"]
-Summands = Pair | Deferred
 
 # For each element of the operands and the result. Up to so many, exact products beat slices.
-_MOST_TERMS = {"all bits": 12, "twice": 12, "twice by slices": 12, "matrix": 2, "exact": 2}
+MOST_TERMS = {"all bits": 12, "twice": 12, "twice by slices": 12, "matrix": 2, "exact": 2}
+# After the first shift no error of a sum is flushed. After the second no sum overflows, and what is
+# flushed is nothing beside terms that did before.
+_RANGES = {8: (60, -64), 4: (24, -40)}
 
 
 @dataclass(frozen=True)
 class Reductions:
     grade: Grade
+    operations: Operations
     target: Target
+    in_lanes: bool  # which is faster on the CPU, and takes longer to compile
     is_result: bool = False  # the sum is only moved from here on, and rounded to one word
 
     def rules(self) -> dict[str, Rule]:
         scatters = (f"scatter{dash}{name}" for dash in "-_" for name in ("add", "sub"))
         return {
-            "reduce_sum": linear(lambda e, x: self.total(lambda: x, tuple(e.params["axes"]))),
+            "reduce_sum": linear(lambda e, x: self.total([x], tuple(e.params["axes"]))),
             "cumsum": linear(self._cumsum),
             **dict.fromkeys(scatters, linear(self._scatter_add)),
             **dict.fromkeys(PSUMS, linear(self._across_devices)),
@@ -74,68 +76,88 @@ class Reductions:
             "cumprod": self._cumprod,
         }
 
-    def total(self, terms: Callable[[], Summands], axes: tuple[int, ...]) -> Pair:
-        """The sum of `terms()`. A slower branch makes its own, so that none are stored for it."""
-        shape, on_cpu = shape_of(x := terms()), self.target.is_cpu
+    def total(self, factors: Sequence[Pair], axes: tuple[int, ...]) -> Pair:
+        """The sum of one array of terms, or of the products of two that broadcast."""
+        shape = jnp.broadcast_shapes(*(x.shape for x in factors))
+        terms: Any = partial(functools.reduce, self.operations.term)
         if math.prod(shape[axis] for axis in axes) == 1 and self.grade != "all bits":
-            return moved(lambda w: w.squeeze(axes), (as_result if self.is_result else force)(x))
+            return moved(lambda word: word.squeeze(axes), self.product(*factors))
         if self.grade == "exact":
-            return exact_sum(force(x), digits.along(axes, shape, self.target))
+            return exact_sum(terms(factors), digits.along(axes, shape, self.target))
 
-        def add(form: Callable[[Any], Any], x: Summands, *fan_ins: int) -> Pair:
-            if fan_ins and (few := self._few(x, axes)):
-                sums = sum2.of_terms(map(form, few))
-                is_stored = not self.is_result and self.grade != "all bits"
-                return lanes.materialize(sums) if is_stored else sums
+        is_plain = self.is_result and all(x.lo is None for x in factors)
+        if self.operations is TENTATIVE and len(factors) == 2 and is_plain:  # it may underflow
+            factors = [_shifted(x, _RANGES[8][0]) for x in factors]
+            terms = lambda xs: xs[0].times(xs[1]).times_two_to(-2 * _RANGES[8][0])  # noqa: E731
+        has_steps = bool(factors[0].overlap)  # which the CPU would store for the sake of slices
+
+        def add(*factors: Pair) -> Pair:
+            if self.in_lanes and is_short(shape, axes) and (len(factors) > 1 or not has_steps):
+                places = range(shape[axes[0]])
+                return sum2.of_terms(terms(sliced(axes[0], i, factors)) for i in places)
+            x = terms(factors)
+            # As many terms as the CPU's compiler unrolls.
+            fan_in = lanes.FAN_IN if x.lo is None else 8 if has_fma(x.dtype) else 4
             if self.grade == "all bits":
-                return sum2.in_a_tree(form(x), axes, fan_ins[0], not on_cpu)
-            return sum2.along(form(x), axes, fan_ins if on_cpu else ())
+                fan_in = fan_in if self.in_lanes else lanes.FAN_IN
+                return sum2.in_a_tree(x, axes, fan_in, not self.target.is_cpu)
+            return sum2.along(x, axes, (fan_in, lanes.FAN_IN) if self.in_lanes else ())
 
-        if self.grade == "all bits":
-            is_cheap = not on_cpu or (isinstance(x, Pair) and not x.overlap)
-            return add(_without_exponent, x, 16 if is_cheap else _fan_ins(None, True)[0])
-        if isinstance(x, Pair) and x.exponent is None:
-            first = add(ranges.of_numbers, x, 16 if x.lo is None else 8, 16)
-            return self._with_retry(first, lambda: add(ranges.of_huge_numbers, terms()))
-        if on_cpu and (_as_power(x) or _is_product(x)):
-            first = add(self._in_one_range, x, *_fan_ins(_as_power(x), not self.is_result))
-            return self._with_retry(first, lambda: add(_as_units, terms()), not self.is_result)
-        return add(_as_units, x, 4, 8, 8)
+        if len(factors) > 1 or self.grade == "all bits":
+            return add(*factors)
+        if (x := factors[0]).exponent is not None:
+            return add(x.unit())
+        return add(x) if self.operations is TENTATIVE and x.overlap else self._in_ranges(add, x)
 
-    def _with_retry(self, first: Pair, again: Callable[[], Pair], has_marks: bool = False) -> Pair:
-        return ranges.retry_if_out_of_range(
-            first.dense(), again, self._kept, self.target, has_marks
+    def product(self, x: Pair, y: Pair | None = None) -> Pair:
+        """The plain product of two single words is already rounded once."""
+        if y is None:
+            return x
+        if self.is_result and all(z.lo is z.exponent is None for z in (x, y)):
+            return Pair(pin(pin(x.hi) * pin(y.hi)))
+        return self.operations.times(x, y)
+
+    def _in_ranges(self, add: Callable[[Pair], Pair], x: Pair) -> Pair:
+        """The terms share one power of two, which costs less than an exponent for each."""
+        x = x.plain()
+        first, second = (
+            add(_shifted(x, shift)).times_two_to(-shift) for shift in _RANGES[x.dtype.itemsize]
         )
+        if self.operations is TENTATIVE:
+            return first
+        if self.is_result and self.target.is_cpu and not self.in_lanes and x.lo is None:
+            return second  # for the sums that the first attempt has lost
+        return where(lax.is_finite(first.hi + first.low), first, second)
 
-    def _in_one_range(self, x: Any) -> Pair:
-        power = _as_power(x)
-        if power is None:
-            return ranges.of_products(x.left.hi, x.right.hi, self.is_result)
-        return ranges.of_powers(*power)
-
-    def _of_numbers(self, x: Pair, add: Callable[[Pair], Pair]) -> Pair:
-        return self._with_retry(add(ranges.of_numbers(x)), lambda: add(ranges.of_huge_numbers(x)))
-
-    def _dots(self, factors: Callable[[], Sequence[Pair]], axes: tuple[int, ...]) -> Pair:
-        return self._kept(self.total(lambda: Deferred(operator.mul, *factors()), axes))
+    def _dots(self, a: Pair, b: Pair, axis: int) -> Pair:
+        return self._kept(self.total((a, b), (axis,)))
 
     def _kept(self, x: Pair) -> Pair:
         """All that is needed of a sum. The CPU makes a pass for each word that is stored."""
+        x = self.finished(x)
         if self.is_result:
             return Pair(x.rounded(x.dtype))
-        x = x.plain() if self.grade == "all bits" else moved(lambda w: w, x.times_two_to(0))
+        x = moved(lambda word: word, x.times_two_to(0)) if self.operations is SCALED else x
         return x.dense().overlapping(Overlap.ANY)
+
+    def finished(self, x: Pair) -> Pair:
+        """A result that has an exponent needs no checks of its range."""
+        x = with_faults_shown(x) if self.operations is TENTATIVE else x
+        return (
+            x
+            if self.is_result and (x.exponent is not None or x.lo is None)
+            else self.operations.settled(x)
+        )
 
     def _few(self, x: Any, axes: tuple[int, ...]) -> list[Any]:
         """The slices of real `x` along a short axis, on which the CPU is faster. Or else none."""
-        if not self.target.is_cpu or isinstance(x, Complex) or not is_short(shape_of(x), axes):
+        if not self.in_lanes or isinstance(x, Complex) or not is_short(x.shape, axes):
             return []
-        places = range(shape_of(x)[axes[0]])
-        return [map_operands(partial(sliced, axes[0], i), x) for i in places]
+        return [sliced(axes[0], i, x) for i in range(x.shape[axes[0]])]
 
     def _cumsum(self, equation: JaxprEqn, x: Pair) -> Pair:
         axis, reverse = _direction(equation)
-        return self._of_numbers(x, partial(sum2.running, axis=axis, reverse=reverse))
+        return self._in_ranges(partial(sum2.running, axis=axis, reverse=reverse), x)
 
     def _prod(self, equation: JaxprEqn, x: Number) -> Number:
         if factors := self._few(x, axes := equation.params["axes"]):
@@ -167,11 +189,13 @@ class Reductions:
         if options["unique_indices"] or groups.size == 1:
             sums = moved(groups.total, x)
         elif self.target.is_cpu and self.grade not in ("exact", "all bits") and x.exponent is None:
-            sums = self._of_numbers(x, partial(sum2.scattered, start.hi, indices, options=options))
+            sums = self._in_ranges(partial(sum2.scattered, start.hi, indices, options=options), x)
         else:
             sums = self._in_groups(x, groups)
+        if self.is_result:
+            return Pair(pin(start.hi) + self._kept(sums).hi)
         if self.grade != "all bits":
-            return start.unit() + sums
+            return self.operations.add(start, self.finished(sums))
         y = (start + sums.plain()).normalised()
         plain = lax.scatter_add(start.hi, indices, x.hi, **options)
         return where((y.hi == 0) & (plain == 0), Pair(plain), y)  # for the sign
@@ -186,40 +210,40 @@ class Reductions:
         layout = Layout(equation)
         if 0 in (*layout.shapes[0], *layout.shapes[1]):
             return Pair(jnp.zeros(layout.result_shape, sides[0][0].dtype))
-        if layout.is_thin(_MOST_TERMS[self.grade]) and (
-            self.grade != "exact" or len(sides[0]) == 1
-        ):
+        if layout.is_thin(MOST_TERMS[self.grade]) and (self.grade != "exact" or len(sides[0]) == 1):
             factors = ([_as_factor(layout, i, x) for x in sides[i]] for i in (0, 1))
-            terms = (partial(Deferred, operator.mul, *pair) for pair in zip(*factors, strict=True))
-            totals = (self.total(x, layout.summed) for x in terms)
+            totals = (self.total(pair, layout.summed) for pair in zip(*factors, strict=True))
             return moved(layout.as_result, functools.reduce(operator.add, totals))
 
-        def as_rows(side: int, *words: jax.Array) -> jax.Array:
-            return lax.concatenate([layout.as_rows(side, word) for word in words], 2)
+        axes = [layout.summed_axis(side) for side in (0, 1)]
 
-        a, b = (moved(partial(as_rows, i), *sides[i]) for i in (0, 1))
-        return moved(lambda word: word.reshape(layout.result_shape), self._of_rows(a, b))
+        def as_matrix(side: int, *words: jax.Array) -> jax.Array:
+            matrices = [layout.as_rows(side, word, axes[side]) for word in words]
+            return lax.concatenate(matrices, axes[side])
 
-    def _of_rows(self, a: Pair, b: Pair) -> Pair:
-        slices = Slices(self.target, lambda x, y, k: self._dots(lambda: (x, y), (k,)), self._kept)
-        if self.grade == "matrix":
-            return slices.with_extra_bits(a, b)
+        a, b = (Factor(moved(partial(as_matrix, i), *sides[i]), axes[i]) for i in (0, 1))
+        return moved(lambda word: word.reshape(layout.result_shape), self._of_matrices(a, b, a.k))
+
+    def _of_matrices(self, a: Factor, b: Factor, length: Any) -> Pair:
+        """`length` is that of the whole sum, of which this may be a block."""
+        slices = Slices(self.target, self._dots, self._kept, self.in_lanes)
         if self.grade == "exact" or (self.grade == "twice" and not self.target.is_cpu):
             return slices.row_by_row(a, b)
-        return slices.to_each_entry(a, b, self.grade == "all bits")
+        if self.target.is_cpu and not self.target.spans_devices and (cut := block_of(a, b)):
+            inside = replace(self, is_result=self.is_result and cut[0] != SUMMED)
+            return in_blocks(a, b, *cut, partial(inside._of_matrices, length=length), inside._kept)
+        if self.grade == "matrix":
+            return slices.with_extra_bits(a, b, may_overflow=self.operations is TENTATIVE)
+        return slices.to_each_entry(a, b, None if self.grade == "all bits" else length)
+
+
+def _shifted(x: Pair, shift: int) -> Pair:
+    return x.map(partial(lax.mul, np.array(2.0**shift, x.dtype)))
 
 
 def _as_factor(layout: Layout, side: int, x: Pair) -> Pair:
     y = moved(partial(layout.as_factor, side), x)
     return Pair(y.hi, y.lo, y.overlap, y.exponent, x.is_unit)
-
-
-def _as_units(x: Summands) -> Pair:
-    return force(x).unit()
-
-
-def _without_exponent(x: Summands) -> Pair:
-    return x if isinstance(x, Pair) else x.operation(x.left, x.right)  # type: ignore[arg-type]
 
 
 def _bilinear(products: Callable[..., Pair], equation: JaxprEqn, a: Any, b: Any) -> Any:
@@ -232,49 +256,3 @@ def _bilinear(products: Callable[..., Pair], equation: JaxprEqn, a: Any, b: Any)
 
 def _direction(equation: JaxprEqn) -> tuple[int, bool]:
     return equation.params["axis"], equation.params["reverse"]
-
-
-def as_result(x: Any) -> Any:
-    """`force`, for a result: the plain product of two float64s is already rounded once."""
-    return Pair(pin(pin(x.left.hi) * pin(x.right.hi))) if _is_product(x) else force(x)
-
-
-class _Power(NamedTuple):
-    """(base - centre)^degree, of float64s. Only a square has a centre."""
-
-    base: jax.Array
-    centre: Pair | None
-    degree: int
-
-
-def _as_power(x: Summands) -> _Power | None:
-    if not isinstance(x, Deferred) or x.operation is not operator.mul:
-        return None
-    base = x.right
-    if x.left is not base:
-        lower = _as_power(x.left)
-        is_same = lower and not lower.centre and _is_double(base) and lower.base is base.hi
-        return lower._replace(degree=lower.degree + 1) if lower and is_same else None
-    if isinstance(base, Deferred) and base.operation is operator.sub and _is_double(base.left):
-        return _Power(base.left.hi, force(base.right), 2)
-    return _Power(base.hi, None, 2) if _is_double(base) else None
-
-
-def _fan_ins(power: _Power | None, has_marks: bool) -> tuple[int, ...]:
-    """The CPU's compiler unrolls a loop over eight powers or products only if they are cheap."""
-    if power is None:
-        is_cheap = has_fma(np.float64) or not has_marks
-    else:
-        is_cheap = power.degree == 2 and power.centre is None
-    return (8, 16) if is_cheap else (4, 8, 8)
-
-
-def _is_product(x: Any) -> bool:
-    """Whether it is one of two float64s."""
-    is_product = isinstance(x, Deferred) and x.operation is operator.mul
-    return is_product and _is_double(x.left) and _is_double(x.right)
-
-
-def _is_double(x: Any) -> TypeGuard[Pair]:
-    """Whether it is one float64 and no more."""
-    return isinstance(x, Pair) and x.exponent is x.lo is None and x.dtype == np.float64

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn
 
 from safenum._arithmetic.formulas import complex as complex_formulas
+from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES, MOVES
 from safenum._arithmetic.pairs.values import takes_complex
 from safenum._arithmetic.sums.groups import SCATTERS
@@ -22,9 +23,10 @@ from safenum._guards.debugging import is_float
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.walk import needed, operations, programs_in
 
-_MOST_OPERATIONS = 64
+_MOST_OPERATIONS, _MOST_REPEATED = 64, 2
 _MOST_UNNORMALISED = 24  # steps in a row. The low word grows with each, and so does its error
 _SUMS = "reduce_sum", "dot_general"
+_TAKE_ANY_FORM = {"reduce_sum", *FUNCTIONS}  # and store their own results
 _RESHAPES = "broadcast_in_dim", "reshape", "squeeze", "reduce_sum"
 
 
@@ -32,6 +34,7 @@ class Keep(NamedTuple):
     is_stored: bool
     is_normalised: bool = True
     is_last: bool = False  # it is only moved from here to a result, and so needs one word
+    is_a_term: bool = False  # it only goes into a sum
 
 
 def storage(program: Program, rounds_results: bool) -> dict[Any, Keep]:
@@ -39,7 +42,15 @@ def storage(program: Program, rounds_results: bool) -> dict[Any, Keep]:
     found: dict[Any, Keep] = {}
     for inner in programs_in(program, lambda equation: equation.primitive.name not in FLOWS):
         found.update(_cuts(opened(inner)[0], inner is not program))
+    users = _users(opened(program)[0])
+    for equation in opened(program)[0].eqns:
+        if equation.primitive.name == "mul" and _is_a_term(y := equation.outvars[0], users):
+            found[y] = found.get(y, Keep(False))._replace(is_a_term=True)
     return found | dict(_last_steps(program)) if rounds_results else found
+
+
+def _is_a_term(y: Any, users: dict[int, list[Any]]) -> bool:
+    return [user.primitive.name for user in users[id(y)]] == ["reduce_sum"]
 
 
 def _users(jaxpr: Jaxpr) -> dict[int, list[Any]]:
@@ -51,36 +62,43 @@ def _users(jaxpr: Jaxpr) -> dict[int, list[Any]]:
 
 
 def _cuts(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, Keep]]:
-    """At a value that leaves elementwise code, ends a long chain, or has several users.
+    """At a value that leaves elementwise code, ends a long chain, or goes into several fusions.
 
-    A sum takes its terms as they come. For scalars a fusion costs more than its work. They are
-    shared, and a loop stores them as one.
+    For scalars a fusion costs more than its work. They are shared, and a loop stores them as one.
     """
-    users, results = _users(jaxpr), set(map(id, jaxpr.outvars if is_body else ()))
+    users, results = _users(jaxpr), set(map(id, jaxpr.outvars))
+    equations = [e for e in needed(jaxpr) if cost_of(e) is not None or e.primitive.name in _SUMS]
+    leaving, shared, ends = set(), set(), dict[int, set[int]]()  # the fusions that it goes into
+    for y in reversed([e.outvars[0] for e in equations]):
+        fused = [user for user in users[id(y)] if _fuses(user, y)]
+        if len(fused) < len(users[id(y)]) or (is_body and id(y) in results and y.aval.ndim):
+            leaving.add(id(y))
+        each = ({id(e)} if cost_of(e) is None else ends[id(e.outvars[0])] for e in fused)
+        ends[id(y)] = results.intersection([id(y)]).union(*each)
+        if y.aval.ndim and len(ends[id(y)]) > 1:
+            shared.add(id(y))
+        if id(y) in leaving or id(y) in shared:
+            ends[id(y)] = {id(y)}
     pending: dict[int, tuple[dict[int, int], int]] = {}  # the costs since a cut, and the depth
+    for equation in equations:
+        own, y = cost_of(equation), equation.outvars[0]
+        earlier = [pending.get(id(x), ({}, 0)) for x in equation.invars if own is not None]
+        costs = {id(y): 1 if own is None else own}
+        depth = costs[id(y)] + max((depth for _, depth in earlier), default=0)
+        costs |= {k: cost for costs, _ in earlier for k, cost in costs.items()}
+        cost, normalises = sum(costs.values()), id(y) in leaving or depth > _MOST_UNNORMALISED
+        most = 0 if normalises else _MOST_REPEATED if id(y) in shared else _MOST_OPERATIONS
+        pending[id(y)] = {} if cost > most else costs, 0 if normalises else depth
+        if cost > most:
+            yield y, Keep(True, normalises)
     for equation in jaxpr.eqns:
-        own, name = cost_of(equation), equation.primitive.name
-        if name == "pad":  # which is not vectorised where it is fused
+        if equation.primitive.name == "pad":  # which is not vectorised where it is fused
             yield equation.outvars[0], Keep(True, False)
-        if own is None and name not in _SUMS:
-            continue
-        y: Any = equation.outvars[0]
-        earlier = (
-            [({}, 0)] if own is None else [pending.get(id(x), ({}, 0)) for x in equation.invars]
-        )
-        own = 1 if own is None else own
-        costs = {id(y): own} | {k: cost for costs, _ in earlier for k, cost in costs.items()}
-        depth, cost = own + max(depth for _, depth in earlier), sum(costs.values())
-        normalises = (y.aval.ndim and id(y) in results) or depth > _MOST_UNNORMALISED
-        normalises |= any(
-            user.primitive.name != "reduce_sum" and (cost_of(user) is None or _enlarges(user, y))
-            for user in users[id(y)]
-        )
-        is_shared = y.aval.ndim and len(users[id(y)]) > 1
-        is_cut = cost and (normalises or is_shared or cost > _MOST_OPERATIONS)
-        pending[id(y)] = {} if is_cut else costs, 0 if normalises else depth
-        if is_cut:
-            yield y, Keep(True, bool(normalises))
+
+
+def _fuses(user: JaxprEqn, x: Any) -> bool:
+    is_cheap = cost_of(user) is not None and not _enlarges(user, x)
+    return is_cheap or user.primitive.name in _TAKE_ANY_FORM
 
 
 def _enlarges(user: Any, x: Any) -> bool:
@@ -93,7 +111,7 @@ def _last_steps(program: Program) -> Iterator[tuple[Any, Keep]]:
     A scatter adds to its first operand, so it is one of them only if that holds no arithmetic.
     """
     jaxpr, computed_with = opened(program)[0], set[int]()
-    users = _users(jaxpr)
+    users, has_arithmetic = _users(jaxpr), any(map(computes, needed(jaxpr)))
     for equation in needed(jaxpr)[::-1]:
         is_last = computed_with.isdisjoint(map(id, equation.outvars))
         is_last &= not any(map(jnp.iscomplexobj, avals_of(equation.invars + equation.outvars)))
@@ -102,7 +120,7 @@ def _last_steps(program: Program) -> Iterator[tuple[Any, Keep]]:
         if is_last and (equation.primitive.name not in SCATTERS or is_one_step(program)):
             for y in equation.outvars:
                 broadcasts = (e for e in users[id(y)] if e.primitive.name == "broadcast_in_dim")
-                is_copied = any(_enlarges(user, y) for user in broadcasts)
+                is_copied = has_arithmetic and any(_enlarges(user, y) for user in broadcasts)
                 yield y, Keep(is_copied and bool(y.aval.shape), is_last=True)  # type: ignore[attr-defined]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,46 +19,12 @@ from safenum._tracing.arithmetic import Rule
 Number = Pair | Complex
 
 
-@dataclass(frozen=True)
-class Deferred:
-    """A real product or difference with an exponent, put off since a sum may have a cheaper way."""
-
-    operation: Callable[[Pair, Pair], Pair]
-    left: Pair | Deferred
-    right: Pair | Deferred
-
-
-def force(x: Any) -> Any:
-    """`x`, with any deferred operation done."""
-    if not isinstance(x, Deferred):
-        return x
-    left = force(x.left).unit()
-    return x.operation(left, left if x.right is x.left else force(x.right).unit())
-
-
-def map_operands(fun: Callable[[Pair], Pair], x: Any) -> Any:
-    """The same deferred operations, on other numbers. Those that were one number stay so."""
-    done: dict[int, Any] = {}
-
-    def mapped(x: Any) -> Any:
-        if id(x) not in done:
-            is_pair = isinstance(x, Pair)
-            done[id(x)] = (
-                fun(x) if is_pair else Deferred(x.operation, mapped(x.left), mapped(x.right))
-            )
-        return done[id(x)]
-
-    return mapped(x)
-
-
-def shape_of(x: Number | Deferred) -> tuple[Any, ...]:
-    if isinstance(x, Deferred):
-        return jnp.broadcast_shapes(shape_of(x.left), shape_of(x.right))
+def shape_of(x: Number) -> tuple[Any, ...]:
     return (x.real if isinstance(x, Complex) else x).shape
 
 
 def is_number(x: Any) -> bool:
-    return isinstance(x, Number | Deferred)
+    return isinstance(x, Number)
 
 
 def is_complex(atom: Any) -> bool:
@@ -85,7 +50,7 @@ def parts(x: Number) -> Complex:
 
 def each(fun: Callable[[Pair], Any], x: Any) -> Any:
     """Apply a function to a real number or to both parts of a complex one, and leave an array."""
-    return on_parts(fun, force(x)) if is_number(x) else x
+    return on_parts(fun, x) if is_number(x) else x
 
 
 def normalised(numbers: Any) -> Any:

@@ -56,7 +56,7 @@ class Layout:
         ]
         sizes = [math.prod(shape) for shape in (*self.shapes, self.result_shape)]
         batch, m, k = self._row_shape(0)
-        n = self._row_shape(1)[1]
+        n, self.k = self._row_shape(1)[1], k
         is_static = all(isinstance(size, int) for size in (batch, m, n, k))
         self._terms = batch * m * n * k / max(sum(sizes), 1) if is_static else math.inf
         self._terms = 0 if 1 in (m, n, k) else self._terms
@@ -77,19 +77,23 @@ class Layout:
         program = jax.make_jaxpr(lambda a, b: lax.dot_general(a, b, dimension_numbers))(a, b)
         return cls(program.eqns[-1])
 
-    def _row_shape(self, side: int, shape: Any = None) -> list[Any]:
-        shape = self.shapes[side] if shape is None else shape
-        return [math.prod(shape[i] for i in axes) for axes in self.groups[side]]
+    def _row_shape(self, side: int) -> list[Any]:
+        return [math.prod(self.shapes[side][i] for i in axes) for axes in self.groups[side]]
 
     def _labels(self, side: int) -> list[tuple[str, int]]:
         kinds = zip(("batch", f"free {side}", "summed"), self.groups[side], strict=True)
         labels = {axis: (kind, i) for kind, axes in kinds for i, axis in enumerate(axes)}
         return [labels[axis] for axis in range(len(labels))]
 
-    def as_rows(self, side: int, x: jax.Array) -> jax.Array:
-        """x[batch, row, k]."""
-        order = [axis for axes in self.groups[side] for axis in axes]
-        return x.transpose(order).reshape(self._row_shape(side, x.shape))
+    def as_rows(self, side: int, x: jax.Array, summed_axis: int = 2) -> jax.Array:
+        """x[batch, row, k], or else x[batch, k, row]."""
+        groups = [self.groups[side][i] for i in (0, 3 - summed_axis, summed_axis)]
+        shape = [math.prod(x.shape[axis] for axis in axes) for axes in groups]
+        return x.transpose([axis for axes in groups for axis in axes]).reshape(shape)
+
+    def summed_axis(self, side: int) -> int:
+        """The one for `as_rows` that leaves the operand's last axis last."""
+        return 1 if len(self.shapes[side]) - 1 in self.groups[side][1] else 2
 
     def as_factor(self, side: int, x: jax.Array) -> jax.Array:
         """Shaped to broadcast against the other side, into terms to add along `summed`."""

@@ -1,4 +1,4 @@
-"""Products of large matrices of pairs: of a[batch, i, k] with b[batch, j, k], over k.
+"""Products of large matrices of pairs.
 
 Ozaki, Ogita, Oishi and Rump, "Error-free transformations of matrix multiplication" (2012). Each row
 is cut into slices so short that the backend's products of them are exact. What lies deeper than so
@@ -8,9 +8,10 @@ many bits below the row's largest entry needs only a plain product.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums import lanes, ranges, sum2
+from safenum._arithmetic.sums import lanes, sum2
+from safenum._arithmetic.sums.blocks import Factor
 from safenum._arithmetic.sums.contractions import next_marked, plain_dot
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
@@ -29,88 +31,88 @@ from safenum._tracing.target import Target
 EXTRA_BITS = 12
 _SHORTEST_RUN = 512
 _ROWS_IN_A_TURN = 16
-_MOST_UNROLLED = 3  # products. A loop over more keeps both the program and the memory small
+# A loop over more products, of more entries, keeps both the program and the memory small.
+_MOST_UNROLLED, _MOST_ENTRIES = 3, 2**19
 _END = 0
 _DEPTHS = {32: 33, 64: 63}  # of the exact products, for all the bits of a pair
 _SPARE_BITS = {32: 10, 64: 13}  # of those, beyond what 44 and 100 bits need
 
 
-class _Rows(NamedTuple):
-    words: Pair
-    taken: jax.Array  # the exponent that each row was divided by
-    top: Any  # the exponent above its words
+class _Scaled(NamedTuple):
+    words: Factor
+    taken: jax.Array  # the exponent that each row was divided by, as [batch, row, 1]
+    top: jax.Array  # the exponent above each row's words
 
 
 @dataclass(frozen=True)
 class Slices:
+    """Each product comes as it is `kept`."""
+
     target: Target
     dots: Callable[[Pair, Pair, int], Pair]  # exact products that broadcast, added along an axis
     kept: Callable[[Pair], Pair]  # a result, in the one form that loops and branches pass on
+    may_unroll: bool
 
-    def row_by_row(self, a: Pair, b: Pair) -> Pair:
+    def row_by_row(self, a: Factor, b: Factor) -> Pair:
         """With no slices. One row at a time keeps the memory small."""
-        m, n = a.shape[1], b.shape[1]
-        if isinstance(n, int) and (not isinstance(m, int) or n < m):
-            return _swapped(self.row_by_row(b, a), 1, 2)
-        rows = moved(lambda word: word.swapaxes(0, 1)[:, :, None], a)
-        return _swapped(lax.map(lambda row: self.kept(self.dots(row, b, 2)), rows), 0, 1)
+        if isinstance(b.rows, int) and (not isinstance(a.rows, int) or b.rows < a.rows):
+            return moved(lambda word: word.swapaxes(1, 2), self.row_by_row(b, a))
+        rows = moved(lambda word: a.by_rows(word).swapaxes(0, 1)[:, :, None], a.x)
+        sums = lax.map(lambda row: self.dots(row, moved(b.by_rows, b.x), 2), rows)
+        return moved(lambda word: word.swapaxes(0, 1), sums)
 
-    def with_extra_bits(self, a: Pair, b: Pair) -> Pair:
+    def with_extra_bits(self, a: Factor, b: Factor, may_overflow: bool) -> Pair:
         """`EXTRA_BITS` more than a plain product has, relative to the rows' largest entries.
 
         Whatever the scaling, the componentwise error is within the bound of a plain product. For
-        that, large rows are scaled down, which may flush small entries, only after an overflow.
+        that, large rows are scaled down, which may flush small entries, only against overflow.
         """
-        x, y = (z.plain().normalised() for z in (a, b))
+        a, b = (Factor(z.x.plain().normalised(), z.axis) for z in (a, b))
+        scales_down: Any = False
+        if not may_overflow:
+            terms = math.prod(self._largest(z.x.hi, 3 - z.axis).squeeze(3 - z.axis) for z in (a, b))
+            scales_down = ~lax.is_finite(4 * jnp.sum(terms, 1))[:, None, None]
+        x, y = (self._scaled(z, scales_down) for z in (a, b))
+        return self.kept(self._sliced(x, y, EXTRA_BITS, a.x.dtype != np.float64))
 
-        def product(scales_down: Any) -> Pair:
-            rows = (self._scaled(z, scales_down) for z in (x, y))
-            return self._sliced(*rows, EXTRA_BITS, x.dtype != np.float64)
-
-        if self.target.is_cpu:
-            again = partial(product, True)
-            return ranges.retry_if_out_of_range(product(False), again, self.kept, self.target)
-        largest = self._largest(x.hi, 1) * self._largest(y.hi, 1)
-        return self.kept(product(~lax.is_finite(4 * largest.sum(2, keepdims=True))))
-
-    def to_each_entry(self, a: Pair, b: Pair, has_all_bits: bool) -> Pair:
-        """Within k^2 u^2 of the sum of each entry's terms' magnitudes, or to all a pair's bits.
+    def to_each_entry(self, a: Factor, b: Factor, length: Any) -> Pair:
+        """Within length^2 u^2 of the sum of each entry's terms' magnitudes. None asks for all bits.
 
         An entry whose terms lie far below their rows' largest gets too few from the slices, and is
-        worked out again term by term. So is one that is not finite.
+        worked out again term by term.
         """
-        k, info = a.shape[2], jnp.finfo(a.dtype)
+        info, numbers = jnp.finfo(a.x.dtype), (((a.axis,), (b.axis,)), ((0,), (0,)))
         depth, spare = _DEPTHS[info.bits], _SPARE_BITS[info.bits]
-        if not has_all_bits and isinstance(k, int):
+        if isinstance(length, int):
             # The plain products err by u 2^-depth for each term, times the length of a run.
-            slack = int(math.log2(k * k / _run(a, b)))
+            slack = int(math.log2(length * length / _run(a, b)))
             spare, depth = 8, max(info.nmant + 1 + 8 + 1 - slack, EXTRA_BITS)
-        x, y = (self._scaled(z, True) for z in _balanced(*(z.plain().normalised() for z in (a, b))))
-        sums = self._sliced(x, y, depth, True)
-        sizes = plain_dot(_magnitudes(x.words, a), _magnitudes(y.words, b))
+        x, y = (self._scaled(z, True) for z in (_balanced(a, b) if length is None else (a, b)))
+        sums = self.kept(self._sliced(x, y, depth, True))
+        sizes = plain_dot(_magnitudes(x.words.x, a.x), _magnitudes(y.words.x, b.x), numbers)
 
         def are_rough(count: Any) -> jax.Array:
-            return (sizes < count * 2.0 ** (1 - spare)) & (sizes > 0) | ~lax.is_finite(sizes)
+            return (sizes < count * 2.0 ** (1 - spare)) & (sizes > 0)
 
-        def by_count() -> jax.Array:
-            return are_rough(plain_dot(*((z.hi != 0).astype(np.float32) for z in (a, b))))
+        def repaired() -> Pair:
+            counts = plain_dot(*((z.x.hi != 0).astype(np.float32) for z in (a, b)), numbers)
+            return self._repaired(a, b, sums, are_rough(counts))
 
-        at_most = are_rough(jnp.asarray(k, np.float32))
-        is_cpu = self.target.is_cpu
-        is_rough = lax.cond(at_most.any(), by_count, lambda: at_most) if is_cpu else by_count()
-        return self._repaired(a, b, self.kept(sums), is_rough)
+        if not self.target.is_cpu:
+            return repaired()
+        return lax.cond(are_rough(jnp.asarray(a.k, np.float32)).any(), repaired, lambda: sums)
 
-    def _repaired(self, a: Pair, b: Pair, sums: Pair, is_rough: jax.Array) -> Pair:
-        m, rows = a.shape[1], is_rough.any((0, 2))[None, None]
+    def _repaired(self, a: Factor, b: Factor, sums: Pair, is_rough: jax.Array) -> Pair:
+        m, rows = a.rows, is_rough.any((0, 2))[None, None]
         count = min(m, _ROWS_IN_A_TURN) if isinstance(m, int) else 1
-        columns = moved(lambda word: word.swapaxes(1, 2)[:, :, None], b)
+        columns = moved(lambda word: b.by_rows(word).swapaxes(1, 2)[:, :, None], b.x)
 
         def step(state: tuple[jax.Array, Pair]) -> tuple[jax.Array, Pair]:
             """The next row that has a rough entry, and a few after it."""
             at, sums = state[0].reshape(()), state[1]
             block = partial(lax.dynamic_slice_in_dim, start_index=at, slice_size=count, axis=1)
-            own = moved(lambda word: block(word).swapaxes(1, 2)[..., None], a)
-            new = where(block(is_rough), self.kept(self.dots(own, columns, 1)), moved(block, sums))
+            own = moved(lambda word: block(a.by_rows(word)).swapaxes(1, 2)[..., None], a.x)
+            new = where(block(is_rough), self.dots(own, columns, 1), moved(block, sums))
             update = partial(lax.dynamic_update_slice_in_dim, start_index=at, axis=1)
             return next_marked(rows, at + count - 1), moved(update, sums, new)
 
@@ -119,57 +121,62 @@ class Slices:
     def _largest(self, x: jax.Array, axis: int) -> jax.Array:
         return jnp.expand_dims(lanes.largest(lax.abs(x), (axis,), self.target), axis)
 
-    def _scaled(self, x: Pair, scales_down: Any) -> _Rows:
+    def _scaled(self, factor: Factor, scales_down: Any) -> _Scaled:
         """A small row is brought to between 1 and 2, and perhaps a large one. No sign is lost."""
-        exponent = exponent_of(largest := self._largest(x.hi, 2))
+        x, axis, shared = factor.x.normalised(), factor.axis, 0
+        if (y := x).exponent is not None:
+            y = x.unit().in_units_of(shared := x.unit().exponent.max(axis, keepdims=True))
+        exponent = exponent_of(largest := self._largest(y.hi, axis))
         taken = jnp.where(scales_down, exponent, jnp.minimum(exponent, 0))
-        y = x.map(partial(jnp.multiply, scale := power_of_two(-taken, x.dtype)))
+        y = y.map(partial(jnp.multiply, scale := power_of_two(-taken, x.dtype)))
         if scales_down is not False:
             tiny = jnp.finfo(x.dtype).tiny
             y = y.with_words(jnp.where(abs(y.hi) < tiny, lax.sign(x.hi) * tiny, y.hi), y.lo)
-        return _Rows(y, taken, jnp.maximum(exponent_of(largest * scale), 0) + 1)
+        top = jnp.maximum(exponent_of(largest * scale), 0) + 1
+        return _Scaled(Factor(y, axis), factor.by_rows(taken.astype(x.dtype) + shared), top)
 
-    def _sliced(self, a: _Rows, b: _Rows, depth: int, in_runs: bool) -> Pair:
-        batch, _, k = a.words.shape
+    def _sliced(self, a: _Scaled, b: _Scaled, depth: int, in_runs: bool) -> Pair:
+        k, word = a.words.k, a.words.x.dtype
         run = _run(a.words, b.words) if in_runs else k
         count = (k + run - 1) // run if in_runs else 1
-
-        def as_runs(word: jax.Array) -> jax.Array:
-            word = jnp.pad(word, [(0, 0), (0, 0), (0, count * run - k)])
-            return word.reshape(batch, -1, count, run).transpose(2, 0, 1, 3)
-
-        length_bits = (run - 1).bit_length() if isinstance(run, int) else 31
-        bits = jnp.finfo(a.words.dtype).nmant + 1 - length_bits
+        bits = jnp.finfo(word).nmant + 1 - ((run - 1).bit_length() if isinstance(run, int) else 31)
         plan = min((_plan(left, bits - left, depth) for left in range(bits // 2, bits)), key=len)
-        left, right = (
-            _pieces(moved(as_runs, x.words), x.top, np.array(plan, np.int32)[:, side])
-            for side, x in enumerate((a, b))
-        )
+
+        def pieces(side: int, words: Factor, top: jax.Array) -> Callable[[Any], jax.Array]:
+            def as_runs(x: jax.Array) -> jax.Array:
+                x = jnp.pad(x, [(0, (i == words.axis) * (count * run - k)) for i in range(3)])
+                x = x.reshape(*x.shape[: words.axis], count, run, *x.shape[words.axis + 1 :])
+                return jnp.moveaxis(x, words.axis, 1)
+
+            ends = np.array(plan, np.int32)[:, side]
+            return _pieces(moved(as_runs, words.x), top[:, None], ends)
+
+        left, right = (pieces(side, z.words, z.top) for side, z in enumerate((a, b)))
+        numbers = ((a.words.axis + 1,), (b.words.axis + 1,)), ((0, 1), (0, 1))
 
         def product(i: Any) -> Pair:
-            return Pair(plain_dot(left(i), right(i), (((3,), (3,)), ((0, 1), (0, 1)))))
+            return Pair(plain_dot(left(i), right(i), numbers))
 
-        if len(plan) <= _MOST_UNROLLED:
-            sums = product(0) + Pair(sum(product(i).hi for i in range(1, len(plan))))
+        entries = a.words.x.hi.size + b.words.x.hi.size + a.taken.size * b.words.rows
+        is_small = self.may_unroll and isinstance(entries, int) and entries <= _MOST_ENTRIES
+        if len(plan) <= _MOST_UNROLLED or is_small:
+            exact = [product(i) for i, ends in enumerate(plan) if _END not in np.array(ends)[:, 1]]
+            rest = reduce(operator.add, (product(i).hi for i in range(len(exact), len(plan))))
+            sums = reduce(operator.add, [*exact, Pair(rest)])
         else:
-            zeros = zeros_like(left(0)[..., :1] + right(0)[..., None, :, 0])
+            zeros = zeros_like(product(0).hi)
             sums = repeat(len(plan), lambda i, y: y + product(i), Pair(zeros, zeros, Overlap.ANY))
-        total = moved(lambda word: word[0], sums) if count == 1 else self._of_runs(sums)
-        return total.times_two_to((a.taken + b.taken.swapaxes(1, 2)).astype(total.dtype))
-
-    def _of_runs(self, sums: Pair) -> Pair:
-        return sum2.in_a_tree(sums, (0,), lanes.FAN_IN, not self.target.is_cpu)
-
-
-def _swapped(x: Pair, i: int, j: int) -> Pair:
-    return moved(lambda word: word.swapaxes(i, j), x)
+        if count == 1:
+            total = moved(lambda word: word[:, 0], sums)
+        else:
+            total = sum2.in_a_tree(sums, (1,), lanes.FAN_IN, not self.target.is_cpu)
+        return total.times_two_to(a.taken + b.taken.swapaxes(1, 2))
 
 
-def _run(a: Pair, b: Pair) -> int:
+def _run(a: Factor, b: Factor) -> int:
     """A long sum is cut into runs, since a longer run needs shorter slices, and so more of them."""
-    (_, m, k), n = a.shape, b.shape[1]
-    run = max(_SHORTEST_RUN, min(m, n) if isinstance(m * n, int) else 0)
-    return -(-k // -(-k // run)) if isinstance(k, int) else run
+    run = max(_SHORTEST_RUN, min(a.rows, b.rows) if isinstance(a.rows * b.rows, int) else 0)
+    return -(-a.k // -(-a.k // run)) if isinstance(a.k, int) else run
 
 
 def _magnitudes(scaled: Pair, x: Pair) -> jax.Array:
@@ -177,24 +184,27 @@ def _magnitudes(scaled: Pair, x: Pair) -> jax.Array:
     return jnp.where(x.hi == 0, 0, jnp.maximum(abs(scaled.hi), 2.0**-60)).astype(np.float32)
 
 
-def _balanced(a: Pair, b: Pair) -> tuple[Pair, Pair]:
+def _balanced(a: Factor, b: Factor) -> list[Factor]:
     """With a power of two moved from one side to the other for each k, while nothing underflows."""
 
-    def largest_and_room(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        info, size = jnp.finfo(x.dtype), lax.abs(x)
+    def largest_and_room(z: Factor) -> tuple[jax.Array, jax.Array]:
+        info, size = jnp.finfo(z.x.dtype), lax.abs(z.x.hi)
         largest, least = lax.reduce(
             (size, lax.select(size > 0, size, lax.full_like(size, np.inf))),
-            (np.zeros((), x.dtype), np.array(np.inf, x.dtype)),
+            (np.zeros((), size.dtype), np.array(np.inf, size.dtype)),
             lambda p, q: (lax.max(p[0], q[0]), lax.min(p[1], q[1])),
-            (1,),
+            (3 - z.axis,),
         )
         room = exponent_of(least) - (info.minexp + 2 * info.nmant)
         return exponent_of(largest), jnp.maximum(room, 0)
 
-    (a_size, a_room), (b_size, b_room) = largest_and_room(a.hi), largest_and_room(b.hi)
-    shift = jnp.clip((a_size - b_size) >> 1, -b_room, a_room)[:, None]
-    down, up = (power_of_two(sign * shift, a.dtype) for sign in (-1, 1))
-    return a.map(lambda word: word * down), b.map(lambda word: word * up)
+    def scaled(z: Factor, shift: jax.Array) -> Factor:
+        scale = jnp.expand_dims(power_of_two(shift, z.x.dtype), 3 - z.axis)
+        return Factor(z.x.map(partial(jnp.multiply, scale)), z.axis)
+
+    (a_size, a_room), (b_size, b_room) = largest_and_room(a), largest_and_room(b)
+    shift = jnp.clip((a_size - b_size) >> 1, -b_room, a_room)
+    return [scaled(a, -shift), scaled(b, shift)]
 
 
 def _plan(left: int, right: int, depth: int) -> list[tuple[tuple[int, int], ...]]:
@@ -222,14 +232,17 @@ def _pieces(x: Pair, top: jax.Array, ends: np.ndarray) -> Callable[[Any], jax.Ar
     def above(place: Any) -> jax.Array:
         if isinstance(place, np.integer) and not place:
             return jnp.zeros_like(x.hi)
-        down, up = (power_of_two(sign * (top - place), x.dtype)[None] for sign in (-1, 1))
+        down, up = (power_of_two(sign * (top - place), x.dtype) for sign in (-1, 1))
         size = lax.max(lax.ceil(abs(x.hi) * down) - 1, x.dtype.type(0)) * up
         return jnp.where(is_finite, jnp.where(x.hi < 0, -size, size), 0)
 
     def piece(i: Any) -> jax.Array:
         start, stop = ends[i] if isinstance(i, int) else jnp.asarray(ends)[i]
-        rest = x.hi - above(start) if x.lo is None else (x.hi - above(start)) + x.lo
+        head = above(start)
+        rest = x.hi - head if x.lo is None else (x.hi - head) + x.lo
         rest = jnp.where(is_finite | (i == len(ends) - 1), rest, 0)
-        return jnp.where(stop == _END, rest, above(stop) - above(start))
+        if isinstance(i, int):
+            return rest if stop == _END else above(stop) - head
+        return jnp.where(stop == _END, rest, above(stop) - head)
 
     return piece

@@ -79,7 +79,7 @@ def convolved(equation: JaxprEqn, lhs: T, rhs: T, dots: Callable[..., T], target
         return word[..., : lengths[-1]].reshape(shapes[2]).transpose(np.argsort(orders[2]).tolist())
 
     blocks = lax.iota(np.int32, count * runs_at_once).reshape(count, runs_at_once)
-    return jax.tree.map(as_result, lax.map(lambda runs: dots(lambda: factors(runs), (3,)), blocks))
+    return jax.tree.map(as_result, lax.map(lambda runs: dots(*factors(runs), 3), blocks))
 
 
 def _block(terms: Any, lengths: list[Any], target: Target) -> tuple[int, int]:

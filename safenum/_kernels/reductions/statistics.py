@@ -108,15 +108,18 @@ def variance(terms: Terms, x: Any, ddof: Any, centre: Any = None) -> Any:
     return jnp.where(freedom > 0, divide(squares, jnp.where(freedom > 0, freedom, 1)), jnp.nan)
 
 
-def _bases(axes: tuple[int, ...], about_mean: bool, mask: Any, x: Any) -> Any:
-    terms = Terms(axes, mask)
-    return x - terms.masked(mean(terms, x)) if about_mean else x
+def _bases(axes: tuple[int, ...], about_mean: bool, mask: Any, x: Any, sign: int = 1) -> Any:
+    """With the other sign, XLA does not store the deviations for the sake of a second use."""
+    if not about_mean:
+        return x
+    centre = (terms := Terms(axes, mask)).masked(mean(terms, x))
+    return x - centre if sign > 0 else centre - x
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _squares(axes: tuple[int, ...], about_mean: bool, mask: Any, x: Any) -> Any:
     """The sum of squares of real numbers that are 0 outside the mask, or of their deviations."""
-    bases = _bases(axes, about_mean, mask, x)
+    bases = _bases(axes, about_mean, mask, x, -1)
     return jnp.sum(bases * bases, axes, keepdims=True)
 
 

@@ -1,0 +1,107 @@
+"""Running a kernel in pairs, with nothing overflowing or underflowing on the way.
+
+An exponent beside each pair makes sure of that, at three times the steps. So the CPU first tries
+without, and takes the slower branch only for results that have left the range. A branch would make
+an accelerator's host wait.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
+
+from safenum._arithmetic.formulas.marks import inlined
+from safenum._arithmetic.kernels import SelfExtending, lifted_operands, program_of
+from safenum._arithmetic.native.arithmetic import as_written
+from safenum._arithmetic.pairs.arithmetic import Pairs
+from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
+from safenum._arithmetic.pairs.reductions import MOST_TERMS, Grade
+from safenum._arithmetic.pairs.storage import computes
+from safenum._arithmetic.sums.contractions import Layout
+from safenum._arithmetic.sums.groups import PSUMS
+from safenum._compat.compiler import barrier
+from safenum._compat.jaxprs import Program, trace
+from safenum._tracing.control_flow import FLOWS
+from safenum._tracing.dtypes import FLOAT64
+from safenum._tracing.kernel import Kernel
+from safenum._tracing.target import Target
+from safenum._tracing.walk import operations
+
+# These need exponents anyway, or cannot stand in a branch.
+_NOT_TRIED = {"reduce_prod", "cumprod", "safenum_kernel", *PSUMS, *FLOWS}
+
+
+def in_pairs(
+    kernel: Kernel,
+    operands: Sequence[jax.Array],
+    dtype: np.dtype,
+    target: Target,
+    grade: Grade,
+    steps: Operations,
+) -> jax.Array:
+    program = _flat(program_of(kernel, operands, target.word))
+
+    def run(pairs: Pairs) -> jax.Array:
+        numbers = lifted_operands(pairs, kernel, operands)
+        return pairs.round(pairs.run_flat(program, numbers, dtype == target.word)[0], dtype)
+
+    last = Pairs(target, grade, steps, target.word)
+    if not target.is_cpu:
+        return run(last)
+    if steps is not SCALED or grade == "exact" or not _is_worth_trying(program, dtype, grade):
+        return barrier(run(last))  # or the next kernel repeats it for each use
+    operands = barrier(operands)  # or the caller's last product could be fused into a sum
+    y = run(first := Pairs(target, grade, TENTATIVE))
+    is_decided = jnp.isfinite(sum(map(jnp.sum, first.decisive), 0.0))
+    last.in_lanes = False
+
+    def mended() -> jax.Array:
+        return jnp.where(jnp.isfinite(y) & is_decided, y, run(last))
+
+    return lax.cond(jnp.isfinite(y.sum()) & is_decided, lambda: y, mended)
+
+
+def _is_worth_trying(program: Program, dtype: np.dtype, grade: Grade) -> bool:
+    """One product of two words needs no more range than its result, and slices have their own."""
+    steps = list(filter(computes, operations(program)))
+    if dtype not in (FLOAT64, np.complex128) or any(e.primitive.name in _NOT_TRIED for e in steps):
+        return False
+    dots = [Layout(e) for e in steps if e.primitive.name == "dot_general"]
+    if len(steps) == 1 and (steps[0].primitive.name == "mul" or (dots and dots[0].k == 1)):
+        return False
+    sliced = [dot for dot in dots if grade != "matrix" and not dot.is_thin(MOST_TERMS[grade])]
+    return len(sliced) < len(steps)
+
+
+def _flat(program: Program) -> Program:
+    """With its calls and kernels inlined, so that the walker sees all that is dead.
+
+    A matrix that is transposed for a product goes into that as it was.
+    """
+    transposed: dict[int, Any] = {}
+
+    def inline(equation: JaxprEqn, *operands: jax.Array) -> list[jax.Array]:
+        if isinstance(kernel := equation.params["kernel"], SelfExtending):
+            return as_written(equation, *operands)
+        return jaxpr_as_fun(_flat(trace(kernel, *operands)))(*operands)
+
+    def transpose(equation: JaxprEqn, x: jax.Array) -> jax.Array:
+        (y,) = as_written(equation, x)
+        transposed[id(y)] = x, y  # which keeps that `id` taken
+        return y
+
+    def dot(equation: JaxprEqn, *sides: jax.Array) -> Any:
+        summed, batch = equation.params["dimension_numbers"]
+        if batch[0] or any(x.ndim != 2 for x in sides) or len(summed[0]) != 1:
+            return as_written(equation, *sides)
+        axes = [(axis ^ (id(x) in transposed),) for x, (axis,) in zip(sides, summed, strict=True)]
+        a, b = (transposed.get(id(x), [x])[0] for x in sides)
+        return lax.dot_general(a, b, (axes, batch))
+
+    return inlined(program, {"safenum_kernel": inline, "transpose": transpose, "dot_general": dot})
