@@ -47,14 +47,12 @@ def lifted_operands(arithmetic: Arithmetic[Any], kernel: Kernel, operands: Any) 
     return [*operands[:count], *map(arithmetic.lift, operands[count:])]
 
 
-def program_for_pairs(
-    kernel: Kernel, dtype: np.dtype, operands: Sequence[Any], wide: np.dtype = FLOAT64
-) -> Program:
-    """The kernel in the type `wide`, between casts from its operands and to `dtype`."""
+def program_for_pairs(kernel: Kernel, dtype: np.dtype, operands: Sequence[Any]) -> Program:
+    """The kernel in doubles, between casts from its operands and to `dtype`."""
 
     def run(*operands: jax.Array) -> jax.Array:
         count = kernel.index_operand_count
-        numbers = (x.astype(with_parts(x.dtype, wide)) for x in operands[count:])
+        numbers = (x.astype(with_parts(x.dtype, FLOAT64)) for x in operands[count:])
         y = kernel(*operands[:count], *numbers)
         return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.jaxprs import called_program, opened
 from safenum._compat.source import Frame, frames_of, jax_module_of
 
 _ELEMENTARY = ("_src.numpy", "_src.lax", "_src.ops")
@@ -38,6 +39,18 @@ def calls_gamma_or_bessel(equation: JaxprEqn) -> bool:
 def has_jaxs_own_derivative(equation: JaxprEqn) -> bool:
     """Whether it is a `custom_jvp` in `jax.nn` or `jax.scipy`."""
     return jax_module_of(equation, ("custom_jvp_call",)).startswith(("_src.nn", "_src.scipy"))
+
+
+def helper_of_a_derivative(equation: JaxprEqn) -> str | None:
+    """The name of the private function of `jax.lax` that it calls, if that has its own rule."""
+    if not jax_module_of(equation, ("custom_jvp_call",)).startswith("_src.lax"):
+        return None
+    return opened(called_program(equation))[0].debug_info.func_name
+
+
+def lax_functions_around(equation: JaxprEqn) -> list[str]:
+    """An equation of a derivative rule is traced inside the function that it differentiates."""
+    return [f.code.co_name for f in frames_of(equation) if f.jax_module.startswith("_src.lax")]
 
 
 def is_from(equation: JaxprEqn, functions: set[str]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,18 @@ from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas.marks import as_a_scaling, in_one_word, is_a_scaling
+from safenum._arithmetic.functions.steps import constant
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
 from safenum._compat.jaxprs import Program
-from safenum._compat.origins import calls_gamma_or_bessel
+from safenum._compat.origins import calls_gamma_or_bessel, helper_of_a_derivative
 from safenum._compat.source import frames_of, in_scope, place_of, site_of
+from safenum._programs.exact_derivatives import HELPERS, exact_factors
 from safenum._programs.kinds import AS_WRITTEN, is_narrower, stays_as_written
 from safenum._programs.rewriting import Place, Rewriter, literal
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.wide_trace import warn
 from safenum._programs.widening import Widener
+from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.walk import Walker
 
@@ -56,12 +59,24 @@ class ForPairs(Widener):
     """It marks the doubles that stay as written, and keeps the user's line for a warning."""
 
     word: np.dtype = FLOAT64
+    factors: dict[int, Any] = field(default_factory=dict)  # as from `exact_factors`
 
     def prepared(self, program: Program) -> Program:
+        self.factors.update(exact_factors(program))
         return program if self.word == FLOAT64 else _ForFloat32Words().run(program)
 
     def is_whole(self, equation: JaxprEqn) -> bool:
-        return super().is_whole(equation) or is_a_scaling(equation)
+        return super().is_whole(equation) or is_a_scaling(equation) or bool(self.rule_for(equation))
+
+    def rule_for(self, equation: JaxprEqn) -> Rule | None:
+        helper = HELPERS.get(helper_of_a_derivative(equation))
+        return helper and (lambda _, *xs: WideValue(helper(*(x.array for x in xs))))
+
+    def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> WideValue:
+        x = super().constant(value, dtype, user)
+        if id(value) not in self.factors or dtype != FLOAT64:
+            return x
+        return WideValue(constant(self.factors[id(value)][1], x.array), True)
 
     def is_as_wide_as(self, lowering: Any) -> bool:
         return True

@@ -13,6 +13,7 @@ from jax import lax
 from safenum._arithmetic.formulas import complex as complex_formulas
 from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
+from safenum.testing import in_mpmath
 from tests.conformance.case import Case
 
 FUNCTION_NAMES = {*FUNCTIONS, "rem", *complex_formulas.FUNCTIONS}
@@ -22,9 +23,9 @@ BY_HAND = {"integer_pow", "select_n", "add_any", "real", "imag", "conj", "comple
 BY_HAND |= {"eq_to", "lt_to", "le_to"}
 
 
-def _of_reflection(fun, x, y):
+def _of_reflection(name, x, y):
     """Near a zero, the error is that of the terms."""
-    return max(abs(y), 1, abs(fun(1 - x)) if x < 0 else 0)
+    return max(abs(y), 1, abs(in_mpmath(getattr(lax, name))(float(1 - x))[()]) if x < 0 else 0)
 
 
 def _of_angle(x, y):
@@ -42,11 +43,16 @@ def _of_product(x, y, z, _):
     return abs(x * y) + abs(z)
 
 
+def _bound_of(name, relative_to):
+    if relative_to == "terms":
+        return {"scale": partial(_of_reflection, name), "inside": "wider"}
+    return {"result": {}, "angle": {"scale": _of_angle}, "exponent": {"scale": _of_power}}[
+        relative_to
+    ]
+
+
 REAL = {
-    "lgamma": {"scale": partial(_of_reflection, mpmath.loggamma), "inside": "wider"},
-    "digamma": {"scale": partial(_of_reflection, mpmath.digamma), "inside": "wider"},
-    **{name: {"scale": _of_angle} for name in ("sin", "cos", "tan")},
-    "pow": {"scale": _of_power},
+    **{name: _bound_of(name, record.relative_to) for name, record in FUNCTIONS.items()},
     **{name: {"scale": _of_product, "keeps_signs": False} for name in ("fma", "fmuladd")},
 }
 COMPLEX = {

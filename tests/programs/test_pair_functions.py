@@ -5,11 +5,13 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import mpmath
 import numpy as np
 import pytest
 from jax import lax
 
+from safenum import accurate
 from safenum._arithmetic.formulas import complex as complex_formulas
 from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
@@ -22,21 +24,13 @@ float32_weekly = pytest.mark.parametrize(
     "word", ["float64", pytest.param("float32", marks=pytest.mark.exhaustive)]
 )
 
-ANY, UNIT, POSITIVE = [(-6, 6)], [(-1, 1)], [(0, 30)]
+ANY = [(-6, 6)]
 DOMAINS = {
     **dict.fromkeys(["neg", "abs", "sign", "floor", "ceil", "square", "one_minus_square"], ANY),
-    **dict.fromkeys(["exp", "expm1", "exp2", "exp2m1", "sinh", "cosh", "tanh", "logistic"], ANY),
-    **dict.fromkeys(["sin", "cos", "tan", "sinpi", "cospi", "atan", "atanpi", "asinh"], ANY),
-    **dict.fromkeys(["cbrt", "erf", "erfc", "lgamma", "digamma"], ANY),
-    **dict.fromkeys(["asin", "acos", "asinpi", "acospi", "atanh", "erf_inv"], UNIT),
-    **dict.fromkeys(["log1p", "log2p1"], UNIT),
-    **dict.fromkeys(["sqrt", "rsqrt", "log", "log2"], POSITIVE),
     **dict.fromkeys(["add", "sub", "mul", "div", "max", "min", "rem"], ANY * 2),
-    **dict.fromkeys(["atan2", "atan2pi"], ANY * 2),
     **dict.fromkeys(["fma", "fmuladd", "clamp"], ANY * 3),
-    "tanpi": [(-0.45, 0.45)],
-    "acosh": [(1, 9)],
-    "pow": POSITIVE + ANY,
+    "sqrt": [(0, 30)],
+    **{name: record.domain for name, record in FUNCTIONS.items()},
 }
 REAL = {name: getattr(lax, name) for name in DOMAINS if hasattr(lax, name)}
 for power in (-3, 0, 1, 7):
@@ -72,6 +66,56 @@ def test_real_functions_of_two_words(names, word, rng):
     }
     with pairs_of(word):
         assert_bits(bits_of({name: of_sums(REAL[name]) for name in names}, operands), BITS[word])
+
+
+SPELLINGS = {
+    f"{module.__name__}.{name}": (name, getattr(module, name))
+    for module in (lax, jnp, jax.scipy.special)
+    for name in FUNCTIONS
+    if hasattr(module, name) and (module is lax or FUNCTIONS[name].derivative_factor)
+    if name != "digamma"  # whose derivative has no rule, and says so
+}
+
+
+def derivative_in_mpmath(name, order, xs):
+    """From values alone. `in_mpmath` of a gradient would share the constants of JAX's rule."""
+    fun, step = in_mpmath(REAL[name], prec=600), 2.0**-100
+
+    def shifted(k):
+        return in_mpmath(lambda x, *rest: REAL[name](x + k * step, *rest), prec=600)(*xs)
+
+    with mpmath.workprec(600):
+        if order == 1:
+            return (shifted(1) - shifted(-1)) / (2 * step)
+        return (shifted(1) - 2 * fun(*xs) + shifted(-1)) / step**2
+
+
+@pytest.mark.one_in(12)
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_derivatives_keep_their_bits(spelling, rng):
+    name, fun = SPELLINGS[spelling]
+    xs = [rng.uniform(*span, 12) for span in DOMAINS[name]]
+
+    def slope(f):
+        return lambda *xs: jax.grad(lambda *xs: f(*xs).sum())(*xs)
+
+    orders = {1: slope(fun)} | ({} if name == "lgamma" else {2: slope(slope(fun))})
+    with pairs_of("float64"):
+        his, los = jax.jit(in_two_words(lambda *xs: {k: f(*xs) for k, f in orders.items()}))(*xs)
+        exact = {k: derivative_in_mpmath(name, k, xs) for k in orders}
+        assert_bits({k: bits(his[k], los[k], exact[k]) for k in orders}, BITS["float64"])
+        if FUNCTIONS[name].derivative_factor:  # with `grad` outside, a cancellation shows the bits
+            rough = exact[1].astype(float)
+            rest = slope(accurate(lambda x, *others: fun(x, *others) - rough * x))(*xs)
+            assert bits(rough, rest, exact[1]) >= BITS["float64"]
+
+
+def test_the_callers_own_constants_stay_doubles():
+    def slope(x):
+        return jax.grad(lambda x: jnp.cbrt(x) + x * (1 / 3))(x) - jax.grad(jnp.cbrt)(x) - 1 / 3
+
+    with pairs_of("float64"):
+        assert abs(accurate(slope)(np.float64(1.7))) < 2.0**-100
 
 
 @pytest.mark.exhaustive

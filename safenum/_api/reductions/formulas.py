@@ -23,6 +23,12 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _rewritten(accuracy: Accuracy, formula: Any) -> jax.Array:
+    """By a formula that counts on more precision or range than "fast" has."""
+    level = levels.ROUNDED_ONCE[accuracy]
+    return by_formula(level, None if level is levels.WORKING else formula)
+
+
 @public("safenum.numpy")
 @like_jax(jnp.prod, "a", "initial", "where")
 def prod(
@@ -44,7 +50,7 @@ def prod(
         >>> float(jnp.prod(2.0 ** jnp.array([100.0, 100, -100, -100])))
         1.0
     """
-    return by_formula(levels.ROUNDED_ONCE[accuracy])
+    return _rewritten(accuracy, rewritten.product)
 
 
 @public("safenum.numpy")
@@ -61,7 +67,7 @@ def nanprod(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`prod` of the elements that are not NaN."""
-    return by_formula(levels.ROUNDED_ONCE[accuracy])
+    return _rewritten(accuracy, rewritten.product_of_numbers)
 
 
 @public("safenum.numpy")
@@ -145,8 +151,7 @@ def corrcoef(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.corrcoef`, rounded once. It is finite even where `cov` overflows."""
-    level = levels.ROUNDED_ONCE[accuracy]
-    return by_formula(level, None if level is levels.WORKING else rewritten.correlations)
+    return _rewritten(accuracy, rewritten.correlations)
 
 
 @public("safenum.numpy")

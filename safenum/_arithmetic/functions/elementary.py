@@ -123,7 +123,8 @@ def _turned(quarters: Array, r: Array, bits: int) -> tuple[Array, Array]:
 
 
 def sin_and_cos(x: Array, bits: int) -> tuple[Array, Array]:
-    sine, cosine = _turned(*less_right_angles(x), bits)
+    quarters, r = less_right_angles(x)
+    sine, cosine = _turned(quarters, r, bits)
     return jnp.where(x == 0, x, sine), cosine
 
 

@@ -17,16 +17,21 @@ from jax import lax
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from safenum._arithmetic.formulas.marks import inlined
+from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.kernels import SelfExtending, lifted_operands, program_of
 from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
 from safenum._arithmetic.pairs.reductions import MOST_TERMS, Grade
 from safenum._arithmetic.pairs.storage import computes
+from safenum._arithmetic.pairs.values import each, is_number
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
-from safenum._compat.jaxprs import Program, trace
+from safenum._compat.jaxprs import Program, avals_of, trace
+from safenum._guards.debugging import is_float
+from safenum._numbers.pair import Pair
+from safenum._tracing.arithmetic import Rule
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.kernel import Kernel
@@ -57,7 +62,7 @@ def in_pairs(
     if steps is not SCALED or grade == "exact" or not _is_worth_trying(program, dtype, grade):
         return barrier(run(last))  # or the next kernel repeats it for each use
     operands = barrier(operands)  # or the caller's last product could be fused into a sum
-    y = run(first := Pairs(target, grade, TENTATIVE))
+    y = run(first := _FirstAttempt(target, grade))
     is_decided = jnp.isfinite(sum(map(jnp.sum, first.decisive), 0.0))
     last.in_lanes = False
 
@@ -65,6 +70,29 @@ def in_pairs(
         return jnp.where(jnp.isfinite(y) & is_decided, y, run(last))
 
     return lax.cond(jnp.isfinite(y.sum()) & is_decided, lambda: y, mended)
+
+
+class _FirstAttempt(Pairs):
+    """It lists the numbers whose NaN would not reach the results, as in a comparison."""
+
+    def __init__(self, target: Target, grade: Grade) -> None:
+        super().__init__(target, grade, TENTATIVE)
+        self.decisive: list[jax.Array] = []
+
+    def rule_for(self, equation: JaxprEqn) -> Rule | None:
+        rule = super().rule_for(equation)
+        gives_floats = all(map(is_float, avals_of(equation.outvars)))
+        if rule is None or (gives_floats and equation.primitive.name not in FUNCTIONS):
+            return rule
+
+        def checked(equation: JaxprEqn, *operands: Any) -> Any:
+            operands = tuple(each(TENTATIVE.checked, x) for x in operands)
+            if not gives_floats:  # the kernel's own operands have one word, and are right as NaN
+                numbers = filter(is_number, jax.tree.leaves(operands, lambda x: type(x) is Pair))
+                self.decisive += [x.hi for x in numbers if x.lo is not None]
+            return rule(equation, *operands)
+
+        return checked
 
 
 def _is_worth_trying(program: Program, dtype: np.dtype, grade: Grade) -> bool:
@@ -100,7 +128,9 @@ def _flat(program: Program) -> Program:
         summed, batch = equation.params["dimension_numbers"]
         if batch[0] or any(x.ndim != 2 for x in sides) or len(summed[0]) != 1:
             return as_written(equation, *sides)
-        axes = [(axis ^ (id(x) in transposed),) for x, (axis,) in zip(sides, summed, strict=True)]
+        axes: Any = [
+            (axis ^ (id(x) in transposed),) for x, (axis,) in zip(sides, summed, strict=True)
+        ]
         a, b = (transposed.get(id(x), [x])[0] for x in sides)
         return lax.dot_general(a, b, (axes, batch))
 

@@ -41,7 +41,8 @@ def move(equation: JaxprEqn, *operands: Any) -> list[Any]:
 
     ys = moved(bind, *numbers)
     is_unit = equation.primitive.name == "broadcast_in_dim" and numbers[0].is_unit
-    paired = {x.aval.dtype for x, y in zip(equation.invars, operands, strict=True) if is_number(y)}
+    avals = zip(avals_of(equation.invars), operands, strict=True)
+    paired = {aval.dtype for aval, x in avals if is_number(x)}
     return [
         Pair(hi, ys.lo and ys.lo[i], ys.overlap, ys.exponent and ys.exponent[i], is_unit)
         if aval.dtype in paired
@@ -54,13 +55,6 @@ def sets_elements(equation: JaxprEqn) -> bool:
     """Whether it is a scatter that combines nothing."""
     updates: Any = equation.invars[-1].aval if "update_jaxpr" in equation.params else None
     return updates is not None and (not equation.params["update_jaxpr"] or 0 in updates.shape)
-
-
-def on_refs(equation: JaxprEqn, *operands: Any) -> Any:
-    """A Ref for each word. Under `jax_scan3`, a loop keeps its state in Refs."""
-    numbers = list(filter(is_number, operands))
-    indices = operands[len(numbers) :]
-    return jax.tree.map(lambda *words: bind_again(equation, [*words, *indices])[0], *numbers)
 
 
 def _complex(_: JaxprEqn, x: Pair, y: Pair) -> Complex:

@@ -29,6 +29,8 @@ class Operations(NamedTuple):
     root: Callable[[Pair], Pair]
     term: Callable[[Pair, Pair], Pair]  # a product that only a sum takes
     settled: Callable[[Pair], Pair]  # a sum, or a number with an exponent, as the others take it
+    has_range: bool = False  # whether overflow and underflow on the way are dealt with
+    checked: Callable[[Pair], Pair] = lambda x: x  # before it is normalised
 
     def rules(self) -> dict[str, Rule]:
         return {
@@ -92,7 +94,16 @@ def _of_units(operation: Callable[..., Pair]) -> Callable[..., Pair]:
 
 
 # With an exponent, so that nothing overflows or underflows.
-SCALED = Operations(*map(_of_units, LAZY[:-1]), settled=lambda x: x)
+_times = _of_units(operator.mul)
+SCALED = Operations(
+    _of_units(LAZY.add),
+    _times,
+    _of_units(LAZY.over),
+    _of_units(LAZY.root),
+    _times,
+    settled=lambda x: x,
+    has_range=True,
+)
 
 # A term that may have underflowed leaves a mark, which no other can cancel. So a sum of 0 is right.
 _LEAST_SUM, _LEAST_TERM, _MARK = 2.0**-750, 2.0**-900, 2.0**-1020
@@ -103,7 +114,7 @@ def _unless_below(least: float, size: Any, is_not_zero: Any, x: Pair, mark: floa
     return x.with_words(hi, x.lo, x.overlap)
 
 
-def with_faults_shown(x: Pair) -> Pair:
+def _with_faults_shown(x: Pair) -> Pair:
     """NaN where the low word is not finite, since normalising would drop that."""
     if x.lo is None:
         return x
@@ -129,13 +140,13 @@ def _tried_product(x: Pair, y: Pair, mark: float = np.nan) -> Pair:
 
 
 def _tried_quotient(x: Pair, y: Pair) -> Pair:
-    z = (x := with_faults_shown(x.as_a_factor())) / with_faults_shown(y)
+    z = (x := _with_faults_shown(x.as_a_factor())) / _with_faults_shown(y)
     sizes = [x.hi, z.hi, *([] if has_fma(z.dtype) else [y.hi])]
     return _unless_below(np.inf, z.hi, is_near_underflow(*sizes) & (x.hi != 0), z)
 
 
 def _tried_root(x: Pair) -> Pair:
-    x = with_faults_shown(x.as_a_factor())
+    x = _with_faults_shown(x.as_a_factor())
     return _unless_below(_LEAST_TERM, x.hi, x.hi != 0, x.sqrt())
 
 
@@ -152,4 +163,6 @@ TENTATIVE = Operations(
     _tried_root,
     partial(_tried_product, mark=_MARK),
     _tried_result,
+    has_range=True,
+    checked=_with_faults_shown,
 )

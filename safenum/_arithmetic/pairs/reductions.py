@@ -18,7 +18,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import long_products
-from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations, with_faults_shown
+from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
 from safenum._arithmetic.pairs.values import (
     Number,
     is_number,
@@ -60,7 +60,7 @@ class Reductions:
     grade: Grade
     operations: Operations
     target: Target
-    in_lanes: bool  # which is faster on the CPU, and takes longer to compile
+    in_lanes: bool
     is_result: bool = False  # the sum is only moved from here on, and rounded to one word
 
     def rules(self) -> dict[str, Rule]:
@@ -142,7 +142,7 @@ class Reductions:
 
     def finished(self, x: Pair) -> Pair:
         """A result that has an exponent needs no checks of its range."""
-        x = with_faults_shown(x) if self.operations is TENTATIVE else x
+        x = self.operations.checked(x)
         return (
             x
             if self.is_result and (x.exponent is not None or x.lo is None)

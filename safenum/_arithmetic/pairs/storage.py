@@ -69,6 +69,7 @@ def _cuts(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, Keep]]:
     users, results = _users(jaxpr), set(map(id, jaxpr.outvars))
     equations = [e for e in needed(jaxpr) if cost_of(e) is not None or e.primitive.name in _SUMS]
     leaving, shared, ends = set(), set(), dict[int, set[int]]()  # the fusions that it goes into
+    y: Any
     for y in reversed([e.outvars[0] for e in equations]):
         fused = [user for user in users[id(y)] if _fuses(user, y)]
         if len(fused) < len(users[id(y)]) or (is_body and id(y) in results and y.aval.ndim):

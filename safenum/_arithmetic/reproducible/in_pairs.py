@@ -14,6 +14,7 @@ from safenum._arithmetic.functions import angles
 from safenum._arithmetic.functions.records import Function
 from safenum._arithmetic.functions.steps import STEPS
 from safenum._arithmetic.pairs.arithmetic import Pairs
+from safenum._arithmetic.pairs.rules import by_formula, costly
 from safenum._arithmetic.pairs.values import high_words, linear, normalised, parts
 from safenum._arithmetic.reproducible.formulas import (
     IN_A_FIXED_ORDER,
@@ -33,25 +34,26 @@ _ANGLE = "safenum_less_right_angles"
 class FixedPairs(Pairs):
     """What it traces is to be walked in `Pinned`, and traced `without_fma`."""
 
+    takes_filters = False
     formulas = Pairs.formulas | IN_A_FIXED_ORDER
     steps = STEPS | {_ANGLE: STEPS[_ANGLE]._replace(on_pairs=angles.of_any_size)}
 
     def __init__(self, target: Target) -> None:
         super().__init__(target._replace(spans_devices=True))
         self.rules |= {
-            "reduce": self._costly(partial(self._formula, self.formulas["reduce"])),
-            "reduce_sum": self._costly(linear(_total)),
-            "dot_general": self._costly(lambda equation, a, b: _contracted(Layout(equation), a, b)),
+            "reduce": costly(self, partial(by_formula, self, self.formulas["reduce"])),
+            "reduce_sum": costly(self, linear(_total)),
+            "dot_general": costly(self, lambda equation, a, b: _contracted(Layout(equation), a, b)),
         }
 
-    def _function(self, record: Function, equation: JaxprEqn, *xs: Any) -> Any:
+    def function(self, record: Function, equation: JaxprEqn, *xs: Any) -> Any:
         """A result that is a tiny multiple of an operand is scaled up, to keep its low word."""
         if not record.is_linear_at_zero:
-            return super()._function(record, equation, *xs)
+            return super().function(record, equation, *xs)
         x, *others = xs
         is_tiny = abs(x.hi) * 2.0**900 < (others[0].hi if others else 1)
         up, down = (jnp.where(is_tiny, 2.0**exponent, 1) for exponent in (200, -200))
-        y = super()._function(record, equation, x.map(lambda word: word * up), *others)
+        y = super().function(record, equation, x.map(lambda word: word * up), *others)
         return y.map(lambda word: word * down)
 
     def with_special_values(self, equation: JaxprEqn, operands: Sequence[Any], y: Any) -> Any:

@@ -65,7 +65,7 @@ def in_blocks(
         start = jnp.minimum(i * size, whole - size)
 
         def block(factor: Factor, own_rows: int) -> Factor:
-            along = {BATCH: 0, own_rows: 3 - factor.axis, SUMMED: factor.axis}.get(axis)
+            along: Any = {BATCH: 0, own_rows: 3 - factor.axis, SUMMED: factor.axis}.get(axis)
 
             def cut(word: jax.Array) -> jax.Array:
                 word = lax.dynamic_slice_in_dim(word, start, size, along)

@@ -95,8 +95,8 @@ class Slices:
             return (sizes < count * 2.0 ** (1 - spare)) & (sizes > 0)
 
         def repaired() -> Pair:
-            counts = plain_dot(*((z.x.hi != 0).astype(np.float32) for z in (a, b)), numbers)
-            return self._repaired(a, b, sums, are_rough(counts))
+            left, right = ((z.x.hi != 0).astype(np.float32) for z in (a, b))
+            return self._repaired(a, b, sums, are_rough(plain_dot(left, right, numbers)))
 
         if not self.target.is_cpu:
             return repaired()

@@ -26,7 +26,8 @@ from safenum._numbers.two_sum import bare_two_sum
 
 def _add(a: Arrays, b: Arrays, normalises: bool = False) -> Arrays:
     """Of two words each, or of those and an exponent."""
-    x, y, exponent = aligned(*(Pair(*z[:2], Overlap.ANY, *z[2:], is_unit=True) for z in (a, b)))
+    units = (Pair(z[0], z[1], Overlap.ANY, z[2] if z[2:] else None, True) for z in (a, b))
+    x, y, exponent = aligned(*units)
     total, error = bare_two_sum(x.hi, y.hi, may_be_constant=False)  # they are a body's parameters
     z = Pair(total, error + x.lo + y.lo, Overlap.ANY)
     z = z.normalised() if normalises else z

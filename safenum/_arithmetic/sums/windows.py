@@ -21,6 +21,16 @@ T = TypeVar("T")
 _FEWEST_RESULTS = 8
 
 
+def is_a_filter(equation: JaxprEqn) -> bool:
+    """Whether it has one real filter, which `convolved` serves faster than a matrix product."""
+    params, (signal, taps, result) = equation.params, avals_of(equation.invars + equation.outvars)
+    steps = *params["window_strides"], *params["lhs_dilation"], *params["rhs_dilation"]
+    if set(steps) != {1} or not all(isinstance(x.size, int) and x.size for x in (signal, result)):
+        return False
+    is_one = all(taps.shape[axis] == 1 for axis in params["dimension_numbers"][1][:2])
+    return is_one and taps.dtype.kind != "c" and np.min(params["padding"]) >= 0
+
+
 def convolved(equation: JaxprEqn, lhs: T, rhs: T, dots: Callable[..., T], target: Target) -> T:
     """A `conv_general_dilated` without strides or dilations, of pytrees of words of one shape.
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from safenum._guards.pin import sign_bit
+from safenum._numbers.tables import is_for_pairs
 
 
 def covariances(m: Any, *args: Any, **options: Any) -> jax.Array:
@@ -20,6 +24,48 @@ def correlations(x: Any, y: Any = None, rowvar: bool = True) -> jax.Array:
     c = jnp.atleast_2d(covariances(x, y, rowvar))
     deviations = jnp.sqrt(jnp.where(np.eye(len(c), dtype=bool), c.real, 0).sum(0))
     return c / deviations[:, None] / deviations
+
+
+def product(
+    a: Any, axis: Any = None, initial: Any = None, where: Any = None, **_: Any
+) -> jax.Array:
+    """With a gradient by division. That of JAX's formula is a tree of padded arrays."""
+    axes = tuple(range(a.ndim)) if axis is None else tuple(np.ravel(axis).tolist())
+    a = a if where is None else jnp.where(where, a, 1)
+    has_range = a.dtype.kind != "c" and not is_for_pairs()  # for the whole product
+    y = _product(axes, a) if has_range else jnp.prod(a, axes)
+    return y if initial is None else y * initial
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _product(axes: tuple[int, ...], x: jax.Array) -> jax.Array:
+    return jnp.prod(x, axes)
+
+
+@_product.defjvp
+def _(axes: tuple[int, ...], primals: Any, tangents: Any) -> Any:
+    return _product(axes, *primals), jnp.sum(_others(axes, *primals) * tangents[0], axes)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _others(axes: tuple[int, ...], x: jax.Array) -> jax.Array:
+    """For each factor, the product of the others. Zeros and infinities are counted, NaN as both."""
+    kinds = [~(abs(x) > 0), ~jnp.isfinite(x)]
+    has_zero, has_inf = (kind.sum(axes, np.int32, keepdims=True) > kind for kind in kinds)
+    x = jnp.where(kinds[0] | kinds[1], jnp.where(sign_bit(x), -1.0, 1.0), x)
+    y = jnp.prod(x, axes, keepdims=True) / x
+    special = jnp.where(has_inf, jnp.where(has_zero, np.nan, np.inf), 0.0)
+    return jnp.where(has_zero | has_inf, jnp.where(sign_bit(y), -special, special), y)
+
+
+@_others.defjvp
+def _(axes: tuple[int, ...], primals: Any, tangents: Any) -> Any:
+    by_tree = jax.grad(lambda x: jnp.prod(x, axes).sum())
+    return _others(axes, *primals), jax.jvp(by_tree, primals, tangents)[1]
+
+
+def product_of_numbers(a: Any, **options: Any) -> jax.Array:
+    return product(jnp.where(jnp.isnan(a), 1, a), **options)
 
 
 def even_trapezoid(y: Any, dx: Any = 1.0, axis: int = -1) -> jax.Array:
