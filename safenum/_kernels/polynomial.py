@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from safenum._compat import tuning
 from safenum._compat.sharding import varying_with
 from safenum._numbers.scaling import largest_part, room_for_a_low_word
 
-_MOST_STEPS = 8  # between two stores of a pair
 _BITS_OF_A_COUNT = 24  # room for the number of terms
 
 
@@ -67,7 +67,7 @@ def _horner(unroll: int, x: jax.Array, *ps: jax.Array, read: Any = lambda c: c) 
     def steps(y: jax.Array, rows: list[jax.Array]) -> tuple[jax.Array, None]:
         return reduce(lambda y, c: y * x + c, map(read, *rows), y), None
 
-    size = min(unroll, _MOST_STEPS) if isinstance(length, int) else 1
+    size = min(unroll, tuning.MOST_HORNER_STEPS) if isinstance(length, int) else 1
     count, few = divmod(length - 1, size)
     y = varying_with(x, jnp.broadcast_to(read(*(p[0] for p in ps)), shape))
     y, _ = steps(y, [p[1 : 1 + few] for p in ps])

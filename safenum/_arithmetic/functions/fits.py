@@ -13,13 +13,12 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from safenum._arithmetic.functions.steps import step
+from safenum._compat import tuning
 from safenum._compat.compiler import FMA, end_of_chain, repeat
 from safenum._guards.pin import pin
 from safenum._numbers.pair import Overlap, Pair, words_of
 from safenum._numbers.products import has_fma
 from safenum._numbers.tables import precise
-
-_MOST_UNROLLED, _STEPS_IN_A_TURN = 20, 4  # the CPU's compiler gives up on a longer chain
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,9 @@ def _in_pairs(t: Pair, fit: Fit, bits: int) -> Pair:
     def steps(y: Pair, rows: Any) -> Pair:
         return functools.reduce(lambda y, c: next_of(y, t, Pair(*c)), rows, y)
 
-    if len(head) <= _MOST_UNROLLED:
+    if len(head) <= tuning.MOST_UNROLLED_TERMS:
         return steps(y, head[1:])
-    count, first = divmod(len(head) - 1, _STEPS_IN_A_TURN)
+    count, first = divmod(len(head) - 1, tuning.TERMS_IN_A_TURN)
     blocks = jnp.asarray(head[1 + first :].reshape(count, -1, 2))
     return repeat(count, lambda i, y: steps(y, blocks[i]), steps(y, head[1 : 1 + first]))
 

@@ -22,7 +22,7 @@ from safenum._arithmetic.kernels import SelfExtending, lifted_operands, program_
 from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
-from safenum._arithmetic.pairs.reductions import MOST_TERMS, Grade
+from safenum._arithmetic.pairs.reductions import Grade, is_thin
 from safenum._arithmetic.pairs.storage import computes
 from safenum._arithmetic.pairs.values import each, is_number
 from safenum._arithmetic.sums.contractions import Layout
@@ -103,7 +103,7 @@ def _is_worth_trying(program: Program, dtype: np.dtype, grade: Grade) -> bool:
     dots = [Layout(e) for e in steps if e.primitive.name == "dot_general"]
     if len(steps) == 1 and (steps[0].primitive.name == "mul" or (dots and dots[0].k == 1)):
         return False
-    sliced = [dot for dot in dots if grade != "matrix" and not dot.is_thin(MOST_TERMS[grade])]
+    sliced = [dot for dot in dots if grade != "matrix" and not is_thin(dot, grade)]
     return len(sliced) < len(steps)
 
 

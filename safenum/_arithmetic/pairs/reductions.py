@@ -25,13 +25,14 @@ from safenum._arithmetic.pairs.values import (
     linear,
     parts,
 )
-from safenum._arithmetic.sums import digits, lanes, sum2
+from safenum._arithmetic.sums import digits, sum2
 from safenum._arithmetic.sums.blocks import SUMMED, Factor, block_of, in_blocks
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
 from safenum._arithmetic.sums.slices import Slices
 from safenum._arithmetic.sums.windows import convolved
+from safenum._compat import tuning
 from safenum._compat.jaxprs import bind_again
 from safenum._guards.pin import pin
 from safenum._numbers.complex import Complex
@@ -48,8 +49,6 @@ from safenum._tracing.target import Target
 #   "exact"
 Grade = Literal["all bits", "twice", "twice by slices", "matrix", "exact"]
 
-# For each element of the operands and the result. Up to so many, exact products beat slices.
-MOST_TERMS = {"all bits": 12, "twice": 12, "twice by slices": 12, "matrix": 2, "exact": 2}
 # After the first shift no error of a sum is flushed. After the second no sum overflows, and what is
 # flushed is nothing beside terms that did before.
 _RANGES = {8: (60, -64), 4: (24, -40)}
@@ -96,12 +95,11 @@ class Reductions:
                 places = range(shape[axes[0]])
                 return sum2.of_terms(terms(sliced(axes[0], i, factors)) for i in places)
             x = terms(factors)
-            # As many terms as the CPU's compiler unrolls.
-            fan_in = lanes.FAN_IN if x.lo is None else 8 if has_fma(x.dtype) else 4
+            fan_in = tuning.FAN_IN_OF_PAIRS if has_fma(x.dtype) else tuning.FAN_IN_WITHOUT_FMA
+            fan_in = fan_in if self.in_lanes and x.lo is not None else tuning.FAN_IN
             if self.grade == "all bits":
-                fan_in = fan_in if self.in_lanes else lanes.FAN_IN
                 return sum2.in_a_tree(x, axes, fan_in, not self.target.is_cpu)
-            return sum2.along(x, axes, (fan_in, lanes.FAN_IN) if self.in_lanes else ())
+            return sum2.along(x, axes, (fan_in, tuning.FAN_IN) if self.in_lanes else ())
 
         if len(factors) > 1 or self.grade == "all bits":
             return add(*factors)
@@ -210,7 +208,7 @@ class Reductions:
         layout = Layout(equation)
         if 0 in (*layout.shapes[0], *layout.shapes[1]):
             return Pair(jnp.zeros(layout.result_shape, sides[0][0].dtype))
-        if layout.is_thin(MOST_TERMS[self.grade]) and (self.grade != "exact" or len(sides[0]) == 1):
+        if is_thin(layout, self.grade) and (self.grade != "exact" or len(sides[0]) == 1):
             factors = ([_as_factor(layout, i, x) for x in sides[i]] for i in (0, 1))
             totals = (self.total(pair, layout.summed) for pair in zip(*factors, strict=True))
             return moved(layout.as_result, functools.reduce(operator.add, totals))
@@ -235,6 +233,13 @@ class Reductions:
         if self.grade == "matrix":
             return slices.with_extra_bits(a, b, may_overflow=self.operations is TENTATIVE)
         return slices.to_each_entry(a, b, None if self.grade == "all bits" else length)
+
+
+def is_thin(layout: Layout, grade: Grade) -> bool:
+    """Whether a contraction is taken term by term."""
+    return layout.is_thin(
+        tuning.THIN if grade in ("matrix", "exact") else tuning.THIN_BESIDE_SLICES
+    )
 
 
 def _shifted(x: Pair, shift: int) -> Pair:

@@ -18,12 +18,12 @@ from safenum._arithmetic.functions.records import FUNCTIONS
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES, MOVES
 from safenum._arithmetic.pairs.values import takes_complex
 from safenum._arithmetic.sums.groups import SCATTERS
+from safenum._compat import tuning
 from safenum._compat.jaxprs import Program, avals_of, opened
 from safenum._guards.debugging import is_float
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.walk import needed, operations, programs_in
 
-_MOST_OPERATIONS, _MOST_REPEATED = 64, 2
 _MOST_UNNORMALISED = 24  # steps in a row. The low word grows with each, and so does its error
 _SUMS = "reduce_sum", "dot_general"
 _TAKE_ANY_FORM = {"reduce_sum", *FUNCTIONS}  # and store their own results
@@ -88,7 +88,13 @@ def _cuts(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, Keep]]:
         depth = costs[id(y)] + max((depth for _, depth in earlier), default=0)
         costs |= {k: cost for costs, _ in earlier for k, cost in costs.items()}
         cost, normalises = sum(costs.values()), id(y) in leaving or depth > _MOST_UNNORMALISED
-        most = 0 if normalises else _MOST_REPEATED if id(y) in shared else _MOST_OPERATIONS
+        most = (
+            0
+            if normalises
+            else tuning.MOST_REPEATED_STEPS
+            if id(y) in shared
+            else tuning.MOST_FUSED_STEPS
+        )
         pending[id(y)] = {} if cost > most else costs, 0 if normalises else depth
         if cost > most:
             yield y, Keep(True, normalises)

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from safenum._compat import tuning
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
 from safenum._numbers.pair import Pair, moved
 
 BATCH, LEFT, RIGHT, SUMMED = range(4)  # the axes. The first three are the result's
-_SHORTEST_BLOCK, _FEWEST_ENTRIES = 512, 2**17
 
 
 class Factor(NamedTuple):
@@ -44,7 +44,7 @@ def block_of(a: Factor, b: Factor) -> tuple[int, int] | None:
     batch, m, n, k = lengths
     entries = [batch * n for n in (m * k + n * k + m * n, m * (k + n), n * (k + m), k * (m + n))]
     axis = lengths.index(max(lengths))
-    most = max(_SHORTEST_BLOCK, _FEWEST_ENTRIES * lengths[axis] // entries[axis])
+    most = max(tuning.SHORTEST_BLOCK, tuning.ENTRIES_IN_CACHE * lengths[axis] // entries[axis])
     return (axis, most) if lengths[axis] >= 4 * most else None
 
 

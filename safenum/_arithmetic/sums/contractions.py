@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._compat import tuning
 from safenum._compat.jaxprs import avals_of
 
-_UNROLLED = 8
 _MATMUL_ORDER = ("batch", "free 0", "summed", "free 1")
 OF_ROWS = ((2,), (2,)), ((0,), (0,))  # a[batch, i, k] with b[batch, j, k], over k
 
@@ -31,7 +31,11 @@ def next_marked(marks: jax.Array, after: Any = -1) -> jax.Array:
 
 def is_short(shape: tuple[Any, ...], axes: tuple[int, ...]) -> bool:
     """Whether a sum along these axes is faster as elementwise work on slices."""
-    return len(axes) == 1 and isinstance(n := shape[axes[0]], int) and 0 < n <= _UNROLLED
+    return (
+        len(axes) == 1
+        and isinstance(n := shape[axes[0]], int)
+        and 0 < n <= tuning.MOST_TERMS_AS_SLICES
+    )
 
 
 def sliced(axis: int, i: int, operands: Any) -> Any:
@@ -64,11 +68,11 @@ class Layout:
         larger = int(sizes[1] > sizes[0]) if is_static else int(m == 1)
         own, other = self._labels(larger), self._labels(1 - larger)
         self.labels = [label for label in other if label not in own] + own
-        if is_static and k <= _UNROLLED and m * n > 1:
+        if is_static and k <= tuning.MOST_TERMS_AS_SLICES and m * n > 1:
             self.labels.sort(key=lambda label: (_MATMUL_ORDER.index(label[0]), label[1]))
         self.summed = tuple(i for i, label in enumerate(self.labels) if label[0] == "summed")
 
-    def is_thin(self, most_terms: float = 2) -> bool:
+    def is_thin(self, most_terms: float = tuning.THIN) -> bool:
         """Whether it has so few terms for each element that reading and writing take longer."""
         return self._terms <= most_terms
 

@@ -19,10 +19,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from safenum._arithmetic.sums import lanes
+from safenum._compat import tuning
 from safenum._numbers.pair import ZERO_EXPONENT, Pair
 from safenum._tracing.target import Target
-
-_FEWEST_TERMS_IN_ONE_PASS = 2**10
 
 
 class Groups(NamedTuple):
@@ -48,7 +47,9 @@ def along(axes: tuple[int, ...], shape: tuple[Any, ...], target: Target) -> Grou
         return lanes.largest(x - int(ZERO_EXPONENT), axes, target) + int(ZERO_EXPONENT)
 
     size = math.prod(shape[axis] for axis in axes)
-    is_long = not target.is_cpu and isinstance(size, int) and size >= _FEWEST_TERMS_IN_ONE_PASS
+    is_long = (
+        not target.is_cpu and isinstance(size, int) and size >= tuning.FEWEST_TERMS_IN_ONE_PASS
+    )
     return Groups(
         total, largest, lambda y: jnp.expand_dims(y, axes), size, axes if is_long else None
     )

@@ -16,15 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._compat import tuning
 from safenum._compat.sharding import zeros_like
 from safenum._tracing.target import Target
 
 T = TypeVar("T")
 Arrays = tuple[jax.Array, ...]
-
-FAN_IN = 16  # the most terms whose loop is unrolled, if each takes a dozen operations
-_MOST_LANES, _FEWEST_LANES = 1024, 8
-_FEWEST_TERMS = 2**15
 
 
 def partly_reduced(
@@ -32,7 +29,7 @@ def partly_reduced(
     axes: tuple[int, ...],
     fan_in: int,
     reduce: Callable[[Arrays, tuple[int, ...]], Arrays],
-    fewest: int = _FEWEST_TERMS,
+    fewest: int = tuning.FEWEST_TERMS_IN_LANES,
 ) -> Arrays:
     """Fewer terms with the same reduction along `axes`, each made of up to `fan_in` of them."""
     shape, size = words[0].shape, words[0].size
@@ -43,8 +40,8 @@ def partly_reduced(
     axis = max(long, key=shape.__getitem__)
     fan_in, axis = even[0] if even else (min(fan_in, shape[axis]), axis)
     n, left_over = divmod(shape[axis], fan_in)
-    lanes = math.gcd(n, _MOST_LANES)
-    lanes = n if lanes < _FEWEST_LANES and axis == len(shape) - 1 else lanes
+    lanes = math.gcd(n, tuning.MOST_LANES)
+    lanes = n if lanes < tuning.FEWEST_LANES and axis == len(shape) - 1 else lanes
 
     def in_rows(word: jax.Array) -> jax.Array:
         word = lax.slice_in_dim(word, 0, n * fan_in, axis=axis)
@@ -91,7 +88,7 @@ def _reduce_with_dummy_operand(
     """Shorten `x` in a reduction of two arrays, the only kind whose operands the CPU fuses."""
     words: Arrays = x, zeros_like(x, np.int8)
     for _ in range(2):
-        words = partly_reduced(words, axes, FAN_IN, functools.partial(together, operation))
+        words = partly_reduced(words, axes, tuning.FAN_IN, functools.partial(together, operation))
     return x if words[0] is x else words[0] + words[1].astype(x.dtype)
 
 

@@ -22,6 +22,7 @@ from jax import lax
 from safenum._arithmetic.sums import lanes, sum2
 from safenum._arithmetic.sums.blocks import Factor
 from safenum._arithmetic.sums.contractions import next_marked, plain_dot
+from safenum._compat import tuning
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
 from safenum._numbers.pair import Overlap, Pair, moved, where
@@ -30,9 +31,6 @@ from safenum._tracing.target import Target
 
 EXTRA_BITS = 12
 _SHORTEST_RUN = 512
-_ROWS_IN_A_TURN = 16
-# A loop over more products, of more entries, keeps both the program and the memory small.
-_MOST_UNROLLED, _MOST_ENTRIES = 3, 2**19
 _END = 0
 _DEPTHS = {32: 33, 64: 63}  # of the exact products, for all the bits of a pair
 _SPARE_BITS = {32: 10, 64: 13}  # of those, beyond what 44 and 100 bits need
@@ -104,7 +102,7 @@ class Slices:
 
     def _repaired(self, a: Factor, b: Factor, sums: Pair, is_rough: jax.Array) -> Pair:
         m, rows = a.rows, is_rough.any((0, 2))[None, None]
-        count = min(m, _ROWS_IN_A_TURN) if isinstance(m, int) else 1
+        count = min(m, tuning.ROWS_IN_A_TURN) if isinstance(m, int) else 1
         columns = moved(lambda word: b.by_rows(word).swapaxes(1, 2)[:, :, None], b.x)
 
         def step(state: tuple[jax.Array, Pair]) -> tuple[jax.Array, Pair]:
@@ -158,18 +156,20 @@ class Slices:
             return Pair(plain_dot(left(i), right(i), numbers))
 
         entries = a.words.x.hi.size + b.words.x.hi.size + a.taken.size * b.words.rows
-        is_small = self.may_unroll and isinstance(entries, int) and entries <= _MOST_ENTRIES
-        if len(plan) <= _MOST_UNROLLED or is_small:
+        is_small = (
+            self.may_unroll and isinstance(entries, int) and entries <= tuning.MOST_ENTRIES_UNROLLED
+        )
+        if len(plan) <= 3 or is_small:
             exact = [product(i) for i, ends in enumerate(plan) if _END not in np.array(ends)[:, 1]]
             rest = reduce(operator.add, (product(i).hi for i in range(len(exact), len(plan))))
             sums = reduce(operator.add, [*exact, Pair(rest)])
-        else:
+        else:  # a loop keeps both the program and the memory small
             zeros = zeros_like(product(0).hi)
             sums = repeat(len(plan), lambda i, y: y + product(i), Pair(zeros, zeros, Overlap.ANY))
         if count == 1:
             total = moved(lambda word: word[:, 0], sums)
         else:
-            total = sum2.in_a_tree(sums, (1,), lanes.FAN_IN, not self.target.is_cpu)
+            total = sum2.in_a_tree(sums, (1,), tuning.FAN_IN, not self.target.is_cpu)
         return total.times_two_to(a.taken + b.taken.swapaxes(1, 2))
 
 

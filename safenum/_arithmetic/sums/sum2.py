@@ -17,7 +17,8 @@ import jax
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.sums.lanes import FAN_IN, Arrays, partly_reduced, reduced
+from safenum._arithmetic.sums.lanes import Arrays, partly_reduced, reduced
+from safenum._compat import tuning
 from safenum._compat.jaxprs import scatter_with
 from safenum._compat.sharding import zeros_like
 from safenum._numbers.pair import ZERO_EXPONENT, Overlap, Pair, aligned
@@ -61,7 +62,7 @@ def in_a_tree(x: Pair, axes: tuple[int, ...], fan_in: int, normalises: bool) -> 
     while isinstance(n := math.prod(words[0].shape[a] for a in axes), int) and n > 2 * fan_in:
         if (fewer := partly_reduced(words, axes, fan_in, reduce, 0)) is words:
             break
-        words, fan_in = fewer, FAN_IN
+        words, fan_in = fewer, tuning.FAN_IN
     hi, lo = reduce(words, axes)
     return Pair(hi, lo, Overlap.ANY)
 

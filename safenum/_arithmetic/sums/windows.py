@@ -13,6 +13,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.sums.contractions import is_short
+from safenum._compat import tuning
 from safenum._compat.jaxprs import avals_of
 from safenum._tracing.target import Target
 
@@ -99,7 +100,7 @@ def _block(terms: Any, lengths: list[Any], target: Target) -> tuple[int, int]:
     """
     if not all(isinstance(n, int) for n in (terms, *lengths)):
         return 1, _FEWEST_RESULTS
-    room = 2**16 if target.is_cpu else 2**23
+    room = tuning.TERMS_OF_WINDOWS["cpu" if target.is_cpu else "other"]
     results = min(math.prod(lengths), max(room // max(terms, 1), _FEWEST_RESULTS))
     run = math.ceil(lengths[-1] / math.ceil(lengths[-1] / results))
     return run, results // run
