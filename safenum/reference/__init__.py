@@ -19,16 +19,6 @@ from safenum.reference._algebra import (
     two_prod as two_prod,
     var as var,
 )
-from safenum.reference._factorizations import (
-    cholesky as cholesky,
-    eigh as eigh,
-    expm as expm,
-    lu_factor as lu_factor,
-    matrix_power as matrix_power,
-    pinv as pinv,
-    qr as qr,
-    svd as svd,
-)
 from safenum.reference._formulas import (
     corrcoef as corrcoef,
     cov as cov,
@@ -47,6 +37,21 @@ from safenum.reference._grids import (
     linspace as linspace,
     rfftfreq as rfftfreq,
     sinc as sinc,
+)
+from safenum.reference._matrices import (
+    cholesky as cholesky,
+    det as det,
+    eigh as eigh,
+    expm as expm,
+    inv as inv,
+    lstsq as lstsq,
+    lu_factor as lu_factor,
+    matrix_power as matrix_power,
+    pinv as pinv,
+    polyfit as polyfit,
+    qr as qr,
+    solve as solve,
+    svd as svd,
 )
 from safenum.reference._numbers import exact as exact
 from safenum.reference._quantile import normal_from_bits as normal_from_bits
@@ -68,13 +73,6 @@ from safenum.reference._several_axes import (
     ifftn as ifftn,
     irfftn as irfftn,
     rfftn as rfftn,
-)
-from safenum.reference._solvers import (
-    det as det,
-    inv as inv,
-    lstsq as lstsq,
-    polyfit as polyfit,
-    solve as solve,
 )
 from safenum.reference._spectra import csd as csd, istft as istft, stft as stft, welch as welch
 from safenum.reference._transforms import (
