@@ -54,7 +54,6 @@ from safenum.reference._matrices import (
     svd as svd,
 )
 from safenum.reference._numbers import exact as exact
-from safenum.reference._quantile import normal_from_bits as normal_from_bits
 from safenum.reference._quantization import quantize as quantize
 from safenum.reference._rounding import (
     neighbours as neighbours,
@@ -87,6 +86,7 @@ from safenum.reference._transforms import (
     irfft as irfft,
     rfft as rfft,
 )
+from safenum.reference.random import normal_from_bits as normal_from_bits
 
 for _function in list(globals().values()):
     if callable(_function) and _function.__module__.startswith(f"{__name__}._"):

@@ -9,13 +9,13 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
 import mpmath
 import numpy as np
 
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
-from safenum.reference._quantile import normal_from_bits as normal, quantile
 
 __all__ = [
     "bernoulli",
@@ -52,6 +52,30 @@ def _of_unit(fun: Callable[..., Any], bits: Any, *parameters: Any, prec: int) ->
         )
 
 
+def _quantile(p: mpmath.mpf, prec: int) -> mpmath.mpf:
+    """Halley's iteration on Phi(z) = p, which triples the good bits at each step."""
+    if p > 0.5:
+        return -_quantile(1 - p, prec)
+    if p > 1e-300:
+        z = mpmath.mpf(NormalDist().inv_cdf(float(p)))
+    else:
+        square = -2 * mpmath.log(p)
+        z = -mpmath.sqrt(square - mpmath.log(2 * mpmath.pi * square))
+    while True:
+        step = (mpmath.ncdf(z) - p) / mpmath.npdf(z)
+        z -= step / (1 + z * step / 2)
+        if abs(step) <= mpmath.ldexp(abs(z), -prec // 3 - 4):
+            return z
+
+
+def normal_from_bits(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    """The z with Phi(z) = (k + 1/2) / 2^64, for k = 2^32 bits[..., 0] + bits[..., 1]."""
+    return _of_unit(lambda u: _quantile(u, prec), bits, prec=prec)
+
+
+normal = normal_from_bits
+
+
 def uniform(
     bits: Any, minval: Any = 0, maxval: Any = 1, *, prec: int = DEFAULT_PRECISION
 ) -> np.ndarray:
@@ -77,7 +101,7 @@ def logistic(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
 
 
 def lognormal(bits: Any, sigma: Any = 1, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(lambda u, s: mpmath.exp(s * quantile(u, prec)), bits, sigma, prec=prec)
+    return _of_unit(lambda u, s: mpmath.exp(s * _quantile(u, prec)), bits, sigma, prec=prec)
 
 
 def cauchy(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
@@ -136,7 +160,7 @@ def truncated_normal(
     def solve(u: Any, a: Any, b: Any) -> Any:
         if a > -b:
             return -solve(1 - u, -b, -a)
-        return quantile((1 - u) * mass_below(a) + u * mass_below(b), prec)
+        return _quantile((1 - u) * mass_below(a) + u * mass_below(b), prec)
 
     return _of_unit(solve, bits, lower, upper, prec=prec)
 
