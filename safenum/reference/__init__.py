@@ -8,11 +8,15 @@ dtype.
 
 from safenum.reference import random as random
 from safenum.reference._algebra import (
+    convolve as convolve,
     cumsum as cumsum,
     dot as dot,
+    fftfreq as fftfreq,
     fma as fma,
+    linspace as linspace,
     mean as mean,
     norm as norm,
+    rfftfreq as rfftfreq,
     segment_sum as segment_sum,
     std as std,
     sum as sum,
@@ -28,15 +32,10 @@ from safenum.reference._formulas import (
     logsumexp as logsumexp,
     polyval as polyval,
     prod as prod,
+    sinc as sinc,
     softmax as softmax,
     standardize as standardize,
     trapezoid as trapezoid,
-)
-from safenum.reference._grids import (
-    fftfreq as fftfreq,
-    linspace as linspace,
-    rfftfreq as rfftfreq,
-    sinc as sinc,
 )
 from safenum.reference._matrices import (
     cholesky as cholesky,
@@ -62,29 +61,26 @@ from safenum.reference._rounding import (
     stochastic_round_bits as stochastic_round_bits,
     two_sum as two_sum,
 )
-from safenum.reference._several_axes import (
-    convolve as convolve,
-    dctn as dctn,
-    dstn as dstn,
-    fftn as fftn,
-    idctn as idctn,
-    idstn as idstn,
-    ifftn as ifftn,
-    irfftn as irfftn,
-    rfftn as rfftn,
-)
 from safenum.reference._spectra import csd as csd, istft as istft, stft as stft, welch as welch
 from safenum.reference._transforms import (
     dct as dct,
+    dctn as dctn,
     dst as dst,
+    dstn as dstn,
     fft as fft,
+    fftn as fftn,
     hfft as hfft,
     idct as idct,
+    idctn as idctn,
     idst as idst,
+    idstn as idstn,
     ifft as ifft,
+    ifftn as ifftn,
     ihfft as ihfft,
     irfft as irfft,
+    irfftn as irfftn,
     rfft as rfft,
+    rfftn as rfftn,
 )
 from safenum.reference.random import normal_from_bits as normal_from_bits
 

@@ -1,6 +1,6 @@
-"""Sums, statistics and products of real arrays, in exact rational arithmetic.
+"""Sums, statistics and products of real arrays, convolution and grids, in exact arithmetic.
 
-Results are fractions, except that a root is an mpmath number.
+Results are fractions, except that roots and convolutions are mpmath numbers.
 """
 
 from __future__ import annotations
@@ -67,3 +67,33 @@ def two_prod(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
     product = fma(a, b, 0)
     p = round_nearest(product, np.result_type(a, b))
     return p, each(lambda t, r: t - rational(r) if math.isfinite(r) else Fraction(0), product, p)
+
+
+def convolve(a: Any, b: Any) -> np.ndarray:
+    """The full convolution over all axes, by its definition and exactly. It takes |a| |b| steps."""
+
+    def add_product(total: Any, x: Any, y: Any) -> Any:
+        return mpmath.fadd(total, mpmath.fmul(x, y, exact=True), exact=True)
+
+    a, b = exact(a), exact(b)
+    result = exact(np.zeros([m + n - 1 for m, n in zip(a.shape, b.shape, strict=True)]))
+    for index in np.ndindex(b.shape):
+        window = tuple(slice(i, i + n) for i, n in zip(index, a.shape, strict=True))
+        result[window] = each(add_product, result[window], a, b[index])
+    return result
+
+
+def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> np.ndarray:
+    """start + (stop - start) i / steps, for real scalar end points."""
+    a, b = (each(rational, end)[()] for end in (start, stop))
+    return each(lambda i: a + (b - a) * i / max(num - endpoint, 1), np.arange(num))
+
+
+def fftfreq(n: int, d: Any = 1.0) -> np.ndarray:
+    """k / (n d) for k = 0, 1, ..., then the negative k."""
+    return each(lambda k, d: (k if 2 * k < n else k - n) / (n * rational(d)), np.arange(n), d)
+
+
+def rfftfreq(n: int, d: Any = 1.0) -> np.ndarray:
+    """k / (n d) for k up to n / 2."""
+    return each(lambda k, d: k / (n * rational(d)), np.arange(n // 2 + 1), d)

@@ -1,4 +1,4 @@
-"""Products, statistics of pairs, polynomials and the softmax family, in mpmath."""
+"""Products, statistics of pairs, polynomials, sinc and the softmax family, in mpmath."""
 
 from __future__ import annotations
 
@@ -77,3 +77,9 @@ def standardize(
         x, n = exact(x), np.shape(x)[axis]
         centred = x - x.sum(axis, keepdims=True) / n
         return centred / ((centred * centred).sum(axis, keepdims=True) / n + epsilon) ** 0.5
+
+
+def sinc(x: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+    """sin(pi x) / (pi x)."""
+    with mpmath.workprec(prec + 8):
+        return each(mpmath.sincpi, exact(x))

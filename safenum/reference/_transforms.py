@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import mpmath
@@ -11,6 +13,7 @@ from safenum.reference._exponential_sum import exponential_sum
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact, is_complex
 
 _GUARD_BITS = 64
+_BITS_PER_AXIS = 32
 
 
 def fft(
@@ -222,3 +225,39 @@ def _divisor(period: int, norm: str | None, inverse: bool) -> Any:
         raise ValueError(f"safenum.reference: invalid norm {norm!r}.")
     scaled_direction_is_inverse = norm != "forward"
     return period if inverse == scaled_direction_is_inverse else 1
+
+
+def _over_axes(
+    transform: Callable[..., np.ndarray],
+    on_last_axis: Callable[..., np.ndarray],
+    x: Any,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    *,
+    prec: int = DEFAULT_PRECISION,
+    **options: Any,
+) -> np.ndarray:
+    """An n-D transform, one axis after another."""
+    if axes is None:
+        axes = range(-(np.ndim(x) if s is None else len(s)), 0)
+    lengths = (
+        [None] * len(axes)
+        if s is None
+        else [np.shape(x)[a] if n == -1 else n for a, n in zip(axes, s, strict=True)]
+    )
+    steps = [partial(transform, n=n, axis=a) for a, n in zip(axes, lengths, strict=True)]
+    steps[-1] = partial(on_last_axis, n=lengths[-1], axis=axes[-1])
+    for i, step in enumerate(reversed(steps) if on_last_axis is rfft else steps, 1):
+        # Each axis works more finely than the next, whose rounding then restores exact zeros.
+        x = step(x, prec=prec + _BITS_PER_AXIS * (len(steps) - i), **options)
+    return x
+
+
+fftn = partial(_over_axes, fft, fft)
+ifftn = partial(_over_axes, ifft, ifft)
+rfftn = partial(_over_axes, fft, rfft)
+irfftn = partial(_over_axes, ifft, irfft)
+dctn = partial(_over_axes, dct, dct)
+idctn = partial(_over_axes, idct, idct)
+dstn = partial(_over_axes, dst, dst)
+idstn = partial(_over_axes, idst, idst)
