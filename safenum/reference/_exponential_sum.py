@@ -8,25 +8,24 @@ a radix-2 FFT on NumPy arrays of Python integers.
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import Any
 
 import mpmath
 import numpy as np
 
 from safenum.reference._numbers import each, to_mpc
 
+# Complex numbers, as an object array of integers. Its first axis holds the two parts.
+_Fixed = np.ndarray
 
-class _Fixed(NamedTuple):
-    """Complex numbers, as object arrays of integers."""
 
-    real: np.ndarray
-    imag: np.ndarray
+def _fixed(z: np.ndarray, bits: Any) -> _Fixed:
+    parts = np.array([each(lambda z: z.real, z), each(lambda z: z.imag, z)])
+    return each(lambda part, bits: int(mpmath.ldexp(part, bits)), parts, bits)
 
-    def times(self, other: _Fixed, bits: int) -> _Fixed:
-        return _Fixed(
-            (self.real * other.real - self.imag * other.imag) >> bits,
-            (self.real * other.imag + self.imag * other.real) >> bits,
-        )
+
+def _times(x: _Fixed, y: _Fixed, bits: int) -> _Fixed:
+    return np.array([x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]]) >> bits
 
 
 def exponential_sum(
@@ -46,22 +45,13 @@ def exponential_sum(
     before, spectrum, after, roots = _plan(n, count, period, shifts, size, bits)
     top = each(lambda z: mpmath.mag(z), x).max(axis=-1, keepdims=True)
     exponent = each(lambda e: int(e) if mpmath.isfinite(e) else 0, top)
-    fixed = _Fixed(
-        each(lambda z, e: int(mpmath.ldexp(z.real, bits - e)), x, exponent),
-        each(lambda z, e: int(mpmath.ldexp(z.imag, bits - e)), x, exponent),
-    )
-    zeros = np.zeros((*x.shape[:-1], size - n), object)
-    padded = _Fixed(*(np.concatenate([p, zeros], -1) for p in fixed.times(before, bits)))
-    product = _fft(padded, roots, bits).times(spectrum, bits)
-    convolved = _Fixed(*(p[..., -np.arange(count)] for p in _fft(product, roots, bits)))
+    padded = np.zeros((2, *x.shape[:-1], size), object)
+    padded[..., :n] = _times(_fixed(x, bits - exponent), before, bits)
+    product = _times(_fft(padded, roots, bits), spectrum, bits)
+    convolved = _fft(product, roots, bits)[..., -np.arange(count)]
     drop = guard + size.bit_length() - 1
-    real, imag = ((p + (1 << (drop - 1))) >> drop for p in convolved.times(after, bits))
-    return each(
-        lambda re, im, e: to_mpc(mpmath.ldexp(re, e - prec), mpmath.ldexp(im, e - prec)),
-        real,
-        imag,
-        exponent,
-    )
+    rounded = (_times(convolved, after, bits) + (1 << (drop - 1))) >> drop
+    return each(to_mpc, *each(mpmath.ldexp, rounded, exponent - prec))
 
 
 @functools.lru_cache(maxsize=4)
@@ -85,19 +75,13 @@ def _turns(numerators: np.ndarray, denominator: int, bits: int) -> _Fixed:
     distinct, where = np.unique(numerators % denominator, return_inverse=True)
     with mpmath.workprec(bits + 8):
         values = each(lambda k: mpmath.expjpi(mpmath.mpf(2 * k) / denominator), distinct)
-    return _Fixed(
-        each(lambda z: int(mpmath.ldexp(z.real, bits)), values)[where],
-        each(lambda z: int(mpmath.ldexp(z.imag, bits)), values)[where],
-    )
+    return _fixed(values, bits)[:, where]
 
 
 def _fft(x: _Fixed, roots: _Fixed, bits: int) -> _Fixed:
     """Decimation in time. Rows are frequencies, and each step halves the number of columns."""
-    batch = x.real.shape[:-1]
-    x = _Fixed(*(p[..., None, :] for p in x))
-    while half := x.real.shape[-1] // 2:
-        odd = _Fixed(*(p[..., half:] for p in x))
-        odd = odd.times(_Fixed(*(p[::half, None] for p in roots)), bits)
-        pairs = zip((p[..., :half] for p in x), odd, strict=True)
-        x = _Fixed(*(np.concatenate([e + o, e - o], -2) for e, o in pairs))
-    return _Fixed(*(p.reshape(*batch, -1) for p in x))
+    x = x[..., None, :]
+    while half := x.shape[-1] // 2:
+        even, odd = x[..., :half], _times(x[..., half:], roots[:, ::half, None], bits)
+        x = np.concatenate([even + odd, even - odd], -2)
+    return x[..., 0]
