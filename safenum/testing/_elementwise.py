@@ -247,17 +247,10 @@ BIT_FUNCTIONS: dict[str, tuple[str, Callable[..., list[np.ndarray]]]] = {
 }
 
 
-def _without_parameters(fun: Scalar, *operands: np.ndarray) -> Any:
-    return fun(*operands)
-
-
 RULES: Rules = {
-    **{n: partial(_without_parameters, f) for n, f in _UFUNCS.items()},
-    **{n: partial(_without_parameters, partial(each, f)) for n, f in _ARITHMETIC.items()},
-    **{
-        n: partial(_without_parameters, partial(each, partial(_in_its_domain, f)))
-        for n, f in _FUNCTIONS.items()
-    },
+    **_UFUNCS,
+    **{n: partial(each, f) for n, f in _ARITHMETIC.items()},
+    **{n: partial(each, partial(_in_its_domain, f)) for n, f in _FUNCTIONS.items()},
     "mul": _multiply,
     "pow": lambda x, y: each(_pow, x, y),
     "integer_pow": lambda x, y: each(partial(_integer_power, y=y), x),
