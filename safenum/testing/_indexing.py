@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from safenum.testing._elementwise import sort_key
-from safenum.testing._values import Rules
+from safenum.testing._values import Rules, each
 
 # By name: how many leading operands hold the elements, or None for all. The others are indices.
 MOVES = {
@@ -90,23 +90,19 @@ def _select(which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
     return np.take_along_axis(np.stack(cases), which[None], 0)[0]
 
 
-def order(keys: Any, axis: int, descending: bool = False) -> np.ndarray:
+def _order(keys: Any, axis: int) -> np.ndarray:
     """The indices of a stable sort along `axis`, by several arrays of keys."""
-    rows = [np.moveaxis(key, axis, -1) for key in keys]
-    result = np.empty(rows[0].shape, int)
-    for i in np.ndindex(result.shape[:-1]):
-        entries = list(zip(*(map(sort_key, row[i]) for row in rows), strict=True))
-        result[i] = sorted(range(len(entries)), key=entries.__getitem__, reverse=descending)
-    return np.moveaxis(result, -1, axis)
+    return each(lambda *entry: tuple(map(sort_key, entry)), *keys).argsort(axis, kind="stable")
 
 
 def _sort(*operands: np.ndarray, dimension: int, num_keys: int) -> list[np.ndarray]:
-    indices = order(operands[:num_keys], dimension)
+    indices = _order(operands[:num_keys], dimension)
     return [np.take_along_axis(x, indices, dimension) for x in operands]
 
 
 def _top_k(x: np.ndarray, *, k: int, axis: int = -1) -> list[np.ndarray]:
-    indices = order([x], axis, descending=True).take(np.arange(k), axis)
+    # Of equal elements the first comes first, so sort the reversed array and read it from the end.
+    indices = x.shape[axis] - 1 - _order([np.flip(x, axis)], axis).take(-1 - np.arange(k), axis)
     return [np.take_along_axis(x, indices, axis), indices]
 
 

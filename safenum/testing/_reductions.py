@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -26,10 +25,7 @@ def as_rows(x: np.ndarray, axes: Any) -> np.ndarray:
 
 
 def _by_rows(fold: Fold, rows: np.ndarray) -> np.ndarray:
-    result = np.empty(rows.shape[:-1], object)
-    for i in np.ndindex(result.shape):
-        result[i] = fold(rows[i])
-    return result
+    return np.vectorize(fold, [object], signature="(n)->()")(rows)
 
 
 def _lowest(dtype: np.dtype) -> Any:
@@ -40,14 +36,10 @@ def _highest(dtype: np.dtype) -> Any:
     return np.iinfo(dtype).max if dtype.kind in "iu" else True if dtype.kind == "b" else inf
 
 
-def _first_best(is_better: Callable[[Any, Any], bool], row: np.ndarray) -> int:
+def _first_best(best: Fold, row: np.ndarray) -> int:
     """The index of the first NaN, or else of the first best element."""
-    best = 0
-    for i, x in enumerate(row):
-        if x != x:
-            return i
-        best = i if is_better(x, row[best]) else best
-    return best
+    is_nan = row != row
+    return is_nan.argmax() if is_nan.any() else best(row)
 
 
 _FOLDS: dict[str, Fold] = {
@@ -58,8 +50,8 @@ _FOLDS: dict[str, Fold] = {
     "reduce_and": np.bitwise_and.reduce,
     "reduce_or": np.bitwise_or.reduce,
     "reduce_xor": np.bitwise_xor.reduce,
-    "argmax": partial(_first_best, operator.gt),
-    "argmin": partial(_first_best, operator.lt),
+    "argmax": partial(_first_best, np.argmax),
+    "argmin": partial(_first_best, np.argmin),
 }
 
 
@@ -142,10 +134,8 @@ def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Each row of left[k] times each row of right[k]."""
     if left.dtype != object:
         return left @ right.swapaxes(1, 2)
-    result = np.empty((*left.shape[:2], right.shape[1]), object)
-    for k, i, j in np.ndindex(result.shape):
-        result[k, i, j] = mpmath.fdot(left[k, i], right[k, j])
-    return result
+    dot = np.vectorize(mpmath.fdot, [object], signature="(n),(n)->()")
+    return dot(left[:, :, None], right[:, None])
 
 
 class _Padding:
