@@ -7,10 +7,11 @@ from fractions import Fraction
 from typing import Any
 
 import ml_dtypes
+import mpmath
 import numpy as np
 
 from safenum.reference import round_nearest
-from safenum.reference._numbers import each, rational, ulp
+from safenum.reference._numbers import DEFAULT_PRECISION, each, rational, to_mpf, ulp
 
 _LARGEST_DOUBLE = Fraction(np.finfo(np.float64).max)
 
@@ -36,7 +37,8 @@ def ulp_error(actual: Any, exact: Any) -> np.ndarray:
             rounded = float(round_nearest(want, info.dtype))
             same = got == rounded or (math.isnan(got) and math.isnan(rounded))
             return 0.0 if same and not math.isfinite(got) else math.inf
-        return _to_float(abs(Fraction(got) - want) / ulp(want, info))
+        ulps = abs(Fraction(got) - want) / ulp(want, info)
+        return float(ulps) if ulps < _LARGEST_DOUBLE else math.inf
 
     def of_both_parts(got: Any, want: Any) -> float:
         return max(
@@ -71,27 +73,21 @@ def normwise_error(actual: Any, exact: Any, axis: int | tuple[int, ...] | None =
     """||actual - exact|| / ||exact|| in the 2-norm over `axis`; Inf where a value is not finite."""
     actual, exact, _ = _checked("normwise_error", actual, exact)
 
-    def squared_distance(z: Any, w: Any) -> Fraction:
+    def squared_distance(z: Any, w: Any) -> mpmath.mpf:
         parts = [rational(part) for part in (z.real, w.real, z.imag, w.imag)]
         if any(isinstance(part, float) for part in parts):
-            return Fraction(0)
-        return Fraction((parts[0] - parts[1]) ** 2 + (parts[2] - parts[3]) ** 2)
+            return mpmath.inf
+        return to_mpf((parts[0] - parts[1]) ** 2 + (parts[2] - parts[3]) ** 2)
 
-    def is_finite(z: Any, w: Any) -> bool:
-        return not any(isinstance(rational(p), float) for p in (z.real, w.real, z.imag, w.imag))
-
-    def ratio(error: Fraction, size: Fraction, finite: bool) -> float:
-        if not finite or (error and not size):
+    def ratio(error: mpmath.mpf, size: mpmath.mpf) -> float:
+        if error == math.inf or (error and not size):
             return math.inf
-        return math.sqrt(_to_float(error / size)) if error else 0.0
+        return float(mpmath.sqrt(error / size)) if error else 0.0
 
-    return each(
-        ratio,
-        each(squared_distance, actual, exact).sum(axis),
-        each(squared_distance, exact, 0).sum(axis),
-        each(is_finite, actual, exact, dtype=bool).all(axis),
-        dtype=np.float64,
-    )[()]
+    with mpmath.workprec(DEFAULT_PRECISION):  # sums of squares do not cancel
+        errors = each(squared_distance, actual, exact).sum(axis)
+        sizes = each(squared_distance, exact, 0).sum(axis)
+        return each(ratio, errors, sizes, dtype=np.float64)[()]
 
 
 def ill_conditioned_dot(
@@ -168,7 +164,3 @@ def _checked(name: str, actual: Any, exact: Any) -> tuple[np.ndarray, np.ndarray
 
 def _parts(x: np.ndarray) -> np.ndarray:
     return np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x.astype(np.float64)
-
-
-def _to_float(x: Fraction) -> float:
-    return float(x) if x < _LARGEST_DOUBLE else math.inf
