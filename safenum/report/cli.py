@@ -21,7 +21,6 @@ import safenum
 from safenum.report import (
     error_free,
     numerics,
-    pairs,
     plots,
     probes,
     programs,
@@ -42,7 +41,7 @@ FAMILIES = {
     "rounding": rounding.checks,
     "samplers": samplers.checks,
     "programs": programs.checks,
-    "pairs": pairs.checks,
+    "pairs": programs.checks_in_pairs,
     "reproducible": same_bits.checks,
     "probes": probes.checks,
 }
