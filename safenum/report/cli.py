@@ -20,7 +20,6 @@ import numpy as np
 import safenum
 from safenum.report import (
     error_free,
-    numerics,
     plots,
     probes,
     programs,
@@ -37,7 +36,7 @@ FAMILIES = {
     "transforms": transforms.checks,
     "error-free": error_free.checks,
     "reductions": reductions.checks,
-    "numerics": numerics.checks,
+    "numerics": reductions.checks_of_numerics,
     "rounding": rounding.checks,
     "samplers": samplers.checks,
     "programs": programs.checks,
