@@ -43,23 +43,17 @@ class Timing:
     fast: float
 
 
-class _Library(NamedTuple):
-    numpy: Any
-    scipy: Any
-    ops: Any
-
-
-def _segments(library: _Library, x: jax.Array, **level: str) -> jax.Array:
+def _segments(library: Any, x: jax.Array, **level: str) -> jax.Array:
     return library.ops.segment_sum(x, jnp.arange(x.size) * 389 % 1024, 1024, **level)
 
 
-def _layer(tool: Callable[..., Any], library: _Library, *operands: jax.Array, **level: str) -> Any:
+def _layer(tool: Callable[..., Any], library: Any, *operands: jax.Array, **level: str) -> Any:
     """A whole-function tool has no `accuracy=`, so at "fast" the layer goes without it."""
 
     def layer(x: jax.Array, w: jax.Array) -> jax.Array:
         return jnp.tanh(x @ w)
 
-    return (layer if library.numpy is jnp or level else tool(layer))(*operands)
+    return (layer if library is jax or level else tool(layer))(*operands)
 
 
 def works(device: jax.Device) -> Iterator[Work]:
@@ -92,8 +86,8 @@ def _seconds(fun: Callable[..., jax.Array], operands: list[jax.Array]) -> float:
 
 def measure(work: Work) -> Timing:
     rng = np.random.default_rng(0)
-    stock = partial(work.run, _Library(jnp, jax.scipy, jax.ops))
-    ours = partial(work.run, _Library(safenum.numpy, safenum.scipy, safenum.ops))
+    stock = partial(work.run, jax)
+    ours = partial(work.run, safenum)
     with x64(work.dtype == "float64"):
         operands = [
             jnp.asarray(rng.random(shape, np.float32) - 0.5, work.dtype) for shape in work.shapes
