@@ -7,6 +7,7 @@ continuous sample is the quantile of u. Parameters broadcast against `bits[..., 
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable
 from statistics import NormalDist
@@ -150,12 +151,7 @@ def truncated_normal(
     bits: Any, lower: Any, upper: Any, *, prec: int = DEFAULT_PRECISION
 ) -> np.ndarray:
     """The x with Phi(x) = (1 - u) Phi(lower) + u Phi(upper)."""
-    known: dict[Any, Any] = {}
-
-    def mass_below(x: Any) -> Any:
-        if x not in known:
-            known[x] = mpmath.ncdf(x)
-        return known[x]
+    mass_below = functools.cache(mpmath.ncdf)
 
     def solve(u: Any, a: Any, b: Any) -> Any:
         if a > -b:
