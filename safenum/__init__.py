@@ -42,36 +42,4 @@ if TYPE_CHECKING:
     )
     from safenum.numpy import *  # noqa: F403
 else:
-    forward(
-        globals(),
-        numpy,
-        own=[
-            "DoubleWord",
-            "Finding",
-            "Report",
-            "accurate",
-            "as_written",
-            "diagnose",
-            "reproducible",
-            "fast_two_sum",
-            "fma",
-            "round_nearest",
-            "stochastic_add",
-            "two_prod",
-            "stochastic_round",
-            "stochastic_round_bits",
-            "two_sum",
-        ],
-        submodules=[
-            "export",
-            "nn",
-            "numpy",
-            "ops",
-            "optim",
-            "quantization",
-            "random",
-            "reference",
-            "scipy",
-            "testing",
-        ],
-    )
+    forward(globals(), numpy)

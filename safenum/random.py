@@ -25,4 +25,4 @@ if TYPE_CHECKING:
     from safenum._api.random.discrete import *  # noqa: F403
     from safenum._api.random.gamma import *  # noqa: F403
 else:
-    forward(globals(), jax.random, own=["normal_from_bits"])
+    forward(globals(), jax.random)

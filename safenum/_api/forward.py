@@ -13,21 +13,19 @@ from typing import Any
 _MACHINERY = {"__all__", "__annotations__", "__getattr__", "__path__", "__warningregistry__"}
 
 
-def forward(
-    namespace: dict[str, Any],
-    stock: ModuleType,
-    own: Collection[str] = (),
-    submodules: Collection[str] = (),
-) -> None:
+def forward(namespace: dict[str, Any], stock: ModuleType, unlisted: Collection[str] = ()) -> None:
     """Let the module whose globals are `namespace` fall back on `stock` for public names.
 
-    `own` lists the public names that it adds. `submodules` are imported on first use, and a star
-    import leaves them out, as it does names such as `__array_api_version__`. Lookups are lazy, so
-    JAX's deprecation warnings work as they do there.
+    It adds the names of whatever reports this module as its own, but for the `unlisted` ones.
+    Submodules are imported on first use, and a star import leaves them out, as it does names such
+    as `__array_api_version__`. Lookups are lazy, so that JAX's deprecation warnings work.
     """
     module = namespace["__name__"]
-    inherited = getattr(stock, "__all__", None) or dir(stock)
-    public = sorted({*own, *(name for name in inherited if not name.startswith("_"))})
+    own = {name for name, x in namespace.items() if getattr(x, "__module__", None) == module}
+    names = own.union(getattr(stock, "__all__", None) or dir(stock)).difference(unlisted)
+    public = sorted(name for name in names if not name.startswith("_"))
+    children = pkgutil.iter_modules(namespace.get("__path__", ()))
+    submodules = {child.name for child in children if not child.name.startswith("_")}
     dunders = {name for name in dir(stock) if name[:2] == name[-2:] == "__"}
     dunders -= {*_MACHINERY, *namespace}
 

@@ -29,4 +29,4 @@ if TYPE_CHECKING:
     from safenum._api.reductions.sums import *  # noqa: F403
     from safenum.numpy import fft as fft, linalg as linalg
 else:
-    forward(globals(), jax.numpy, own=["cumulative_prod", "matvec", "vecmat"])
+    forward(globals(), jax.numpy)

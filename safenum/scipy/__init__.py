@@ -23,4 +23,4 @@ if TYPE_CHECKING:
         stats as stats,
     )
 else:
-    forward(globals(), jax.scipy, submodules=["integrate", "linalg", "signal", "special"])
+    forward(globals(), jax.scipy)

@@ -22,6 +22,4 @@ backend = Backend()
 """Pass it to `scipy.fft.set_backend`, or pass `backend(accuracy="highest")`."""
 
 if not TYPE_CHECKING:
-    forward(
-        globals(), jax.scipy.fft, own=["backend", "dst", "dstn", "idst", "idstn", "next_fast_len"]
-    )
+    forward(globals(), jax.scipy.fft, unlisted=["Backend"])

@@ -16,4 +16,4 @@ if TYPE_CHECKING:
     from safenum._api.nn import logsumexp as logsumexp
     from safenum._api.special import log_softmax as log_softmax, softmax as softmax
 else:
-    forward(globals(), jax.scipy.special, own=["log_softmax", "softmax"])
+    forward(globals(), jax.scipy.special)
