@@ -19,7 +19,6 @@ from safenum._guards.debugging import always_jit
 from safenum._guards.pin import sign_bit
 from safenum._numbers.double_word import over_the_whole_range
 from safenum._numbers.pair import Pair
-from safenum._programs.kinds import AS_WRITTEN, marked
 from safenum._tracing.sealed import sealed
 
 
@@ -43,8 +42,7 @@ class DoubleWord:
     __array_ufunc__ = None  # so that a NumPy array on the left defers to the reflected operator
     __array_priority__ = 1000
 
-    @errors_of("safenum.DoubleWord")
-    @marked(AS_WRITTEN)
+    @errors_of("safenum.DoubleWord", exact=True)
     def __init__(self, hi: ArrayLike, lo: ArrayLike = 0) -> None:
         a, b = (jnp.asarray(array_like(x)) for x in (hi, lo))
         a = a * 1.0 if a.weak_type and a.dtype.kind == "i" else a
@@ -151,14 +149,12 @@ def _checked(operands: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(x if isinstance(x, DoubleWord) else array_like(x) for x in operands)
 
 
-@errors_of("safenum.DoubleWord")
-@marked(AS_WRITTEN)
+@errors_of("safenum.DoubleWord", exact=True)
 def _apply(operation: Callable[..., Any], *operands: Any) -> DoubleWord:
     return _applied(operation, _checked(operands))
 
 
-@errors_of("safenum.DoubleWord")
-@marked(AS_WRITTEN)
+@errors_of("safenum.DoubleWord", exact=True)
 def _compare(test: Callable[[Any, Any], Any], *operands: Any) -> jax.Array:
     return _compared(test, _checked(operands))
 

@@ -36,7 +36,6 @@ from safenum._kernels.optimizer import (
 from safenum._kernels.random.threefry import threefry
 from safenum._kernels.rounding import leaf_streams, round_with_stream
 from safenum._numbers.formats.format import format_of
-from safenum._programs.kinds import AS_WRITTEN, marked
 
 
 @public("safenum.optim")
@@ -65,8 +64,7 @@ def stochastic_rounding(
     """
     tx, words, names = _transformation(tx), _seed_words(seed), _names(keep_wide)
 
-    @errors_of("safenum.optim.stochastic_rounding")
-    @marked(AS_WRITTEN)
+    @errors_of("safenum.optim.stochastic_rounding", exact=True)
     def init(params: Any) -> StochasticRoundingState:
         slots = Slots(tx, params, names)
         inner = slots.beside_params(_checked_init(tx, params, names))
@@ -75,8 +73,7 @@ def stochastic_rounding(
             jnp.zeros((), np.uint32), jnp.array(words), slots.into_state(inner, narrowed)
         )
 
-    @errors_of("safenum.optim.stochastic_rounding")
-    @marked(AS_WRITTEN)
+    @errors_of("safenum.optim.stochastic_rounding", exact=True)
     def update(
         updates: Any, state: StochasticRoundingState, params: Any = None, **extra_args: Any
     ) -> tuple[Any, StochasticRoundingState]:
@@ -122,8 +119,7 @@ def kahan(
     """
     tx, names = _transformation(tx), _names(keep_wide)
 
-    @errors_of("safenum.optim.kahan")
-    @marked(AS_WRITTEN)
+    @errors_of("safenum.optim.kahan", exact=True)
     def init(params: Any) -> KahanState:
         slots = Slots(tx, params, names)
         inner = slots.beside_params(_checked_init(tx, params, names))
@@ -133,8 +129,7 @@ def kahan(
         tails += [remainder(x, head) for x, head in zip(values, heads, strict=True)]
         return KahanState(slots.as_trees(tails), slots.into_state(inner, heads))
 
-    @errors_of("safenum.optim.kahan")
-    @marked(AS_WRITTEN)
+    @errors_of("safenum.optim.kahan", exact=True)
     def update(
         updates: Any, state: KahanState, params: Any = None, **extra_args: Any
     ) -> tuple[Any, KahanState]:

@@ -125,8 +125,9 @@ def diagnose(fun: Callable[P, Any], *, threshold: float = 8) -> Callable[P, Repo
     packages = users_packages()  # and not `fun`'s, since a remedy must not be to edit a library
 
     @functools.wraps(fun, updated=())
+    @errors_of("safenum.diagnose")
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Report:
-        with errors_of("safenum.diagnose"), counting_as_users(packages):
+        with counting_as_users(packages):
             return diagnosis(float(threshold), *taken_apart((as_a_tree(fun), args, kwargs)))
 
     return wrapper
@@ -142,8 +143,9 @@ def _wrapped(fun: Callable[P, R], name: str, run: Callable[..., Any]) -> Callabl
     packages = users_packages(fun)
 
     @functools.wraps(fun, updated=())
+    @errors_of(f"safenum.{name}")
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        with errors_of(f"safenum.{name}"), counting_as_users(packages):
+        with counting_as_users(packages):
             outcome = run(*taken_apart(call := (as_a_tree(fun), args, kwargs)))
             write_back(call, outcome.changes)
         return outcome.static.filled(outcome.arrays)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, get_args
 
 import jax
@@ -28,18 +27,7 @@ def public(module: str, *, exact: bool = False) -> Callable[[Callable[P, R]], Ca
     """
 
     def decorate(body: Callable[P, R]) -> Callable[P, R]:
-        name, run = f"{module}.{body.__name__}", marked(AS_WRITTEN)(body) if exact else body
-
-        @functools.wraps(body)
-        def function(*args: P.args, **kwargs: P.kwargs) -> R:
-            try:
-                if "accuracy" in kwargs:
-                    check_accuracy(kwargs["accuracy"])
-                return run(*args, **kwargs)
-            except _REFUSALS as error:
-                _put_name(name, error)
-                raise
-
+        function = errors_of(f"{module}.{body.__name__}", exact=exact, has_accuracy=True)(body)
         function.__module__ = module
         static = vars(function).pop("_static_names", None)
         return function if static is None else _Lowerable(function, static)
@@ -84,24 +72,35 @@ class _Lowerable:
         return repr(self._function)
 
 
-@contextmanager
-def errors_of(name: str) -> Iterator[None]:
-    """The same naming of errors for a method or a closure, as a decorator or in `with`."""
-    try:
-        yield
-    except _REFUSALS as error:
-        _put_name(name, error)
-        raise
+def errors_of(
+    name: str, *, exact: bool = False, has_accuracy: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """What `public` does to a call, for a method or a closure too.
+
+    The innermost name wins, as that function is the one that was given the bad argument.
+    """
+
+    def decorate(body: Callable[P, R]) -> Callable[P, R]:
+        run = marked(AS_WRITTEN)(body) if exact else body
+
+        @functools.wraps(body)
+        def function(*args: P.args, **kwargs: P.kwargs) -> R:
+            try:
+                if has_accuracy and "accuracy" in kwargs:
+                    _check_accuracy(kwargs["accuracy"])
+                return run(*args, **kwargs)
+            except _REFUSALS as error:
+                if len(error.args) == 1 and not str(error.args[0]).startswith("safenum."):
+                    error.args = (f"{name}: {error.args[0]}",)
+                raise
+
+        return function
+
+    return decorate
 
 
-def check_accuracy(accuracy: Any) -> None:
+def _check_accuracy(accuracy: Any) -> None:
     if not isinstance(accuracy, str) or accuracy not in _ACCURACIES:
         raise ValueError(
             f'invalid accuracy {accuracy!r}; it should be "fast", "high" or "highest".'
         )
-
-
-def _put_name(name: str, error: Exception) -> None:
-    """The innermost public function wins, as it is the one that was given the bad argument."""
-    if len(error.args) == 1 and not str(error.args[0]).startswith("safenum."):
-        error.args = (f"{name}: {error.args[0]}",)

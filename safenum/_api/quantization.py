@@ -28,7 +28,6 @@ from safenum._kernels.quantized_arrays import (
     with_quantized_cotangent,
 )
 from safenum._numbers.formats.format import Format, format_of, is_format
-from safenum._programs.kinds import AS_WRITTEN, marked
 
 
 @partial(
@@ -54,8 +53,7 @@ class Quantized:
     axis: int
     length: Any
 
-    @errors_of("safenum.quantization.Quantized.dequantize")
-    @marked(AS_WRITTEN)
+    @errors_of("safenum.quantization.Quantized.dequantize", exact=True)
     def dequantize(self, dtype: DTypeLike = jnp.float32) -> jax.Array:
         """The numbers that it stands for, rounded to `dtype` and kept finite."""
         granted, elements = requested_dtype(dtype), self.elements

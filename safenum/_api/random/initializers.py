@@ -18,7 +18,6 @@ from safenum._api.public import errors_of, public
 from safenum._api.random import continuous
 from safenum._guards.debugging import always_jit
 from safenum._kernels.random.clamp import nearest, nearest_within, predecessor, successor
-from safenum._programs.kinds import AS_WRITTEN, marked
 from safenum._tracing.dtypes import with_parts, working_type
 
 Axes = int | Sequence[int]
@@ -51,8 +50,7 @@ def _scaled(
 ) -> Initializer:
     """`scale(shape)` multiplies the samples, and the `ends` that they must stay between."""
 
-    @errors_of(_MODULE)
-    @marked(AS_WRITTEN)
+    @errors_of(_MODULE, exact=True)
     def init(key: Any, shape: Any, dtype: Any = dtype, out_sharding: Any = None) -> jax.Array:
         granted = np.dtype(jax.dtypes.canonicalize_dtype(float if dtype is None else dtype))
         if granted.kind == "c" and if_complex:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from safenum._api.public import check_accuracy, errors_of
+from safenum._api.public import errors_of
 from safenum._api.transforms import plan
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.x64 import x64
@@ -44,9 +44,8 @@ class Backend:
     __module__ = "safenum.scipy.fft"
     __ua_domain__ = "numpy.scipy.fft"
 
+    @errors_of("safenum.scipy.fft.backend", has_accuracy=True)
     def __init__(self, *, accuracy: Accuracy = "high") -> None:
-        with errors_of("safenum.scipy.fft.backend"):
-            check_accuracy(accuracy)
         self.accuracy = accuracy
 
     def __call__(self, *, accuracy: Accuracy) -> Backend:
@@ -59,8 +58,7 @@ class Backend:
             return NotImplemented
         bound = inspect.signature(method).bind(*args, **kwargs)
         bound.apply_defaults()
-        with errors_of(f"scipy.fft.{method.__name__}"):
-            return self._serve(stem, bound.arguments)
+        return errors_of(f"scipy.fft.{method.__name__}")(self._serve)(stem, bound.arguments)
 
     def _serve(self, stem: str, given: dict[str, Any]) -> Any:
         x = _as_scipy_would(given["x"])
