@@ -102,25 +102,26 @@ class DoubleWord:
     __radd__, __rmul__ = __add__, __mul__
 
     def __lt__(self, other: Operand) -> jax.Array:
-        return _compare(operator.lt, self, other)
+        return _apply(operator.lt, self, other)
 
     def __le__(self, other: Operand) -> jax.Array:
-        return _compare(operator.le, self, other)
+        return _apply(operator.le, self, other)
 
     def __gt__(self, other: Operand) -> jax.Array:
-        return _compare(operator.gt, self, other)
+        return _apply(operator.gt, self, other)
 
     def __ge__(self, other: Operand) -> jax.Array:
-        return _compare(operator.ge, self, other)
+        return _apply(operator.ge, self, other)
 
     def __eq__(self, other: Any) -> Any:
-        return _compare(operator.eq, self, other) if _is_operand(other) else NotImplemented
+        return _apply(operator.eq, self, other) if _is_operand(other) else NotImplemented
 
     def __ne__(self, other: Any) -> Any:
-        return _compare(operator.ne, self, other) if _is_operand(other) else NotImplemented
+        return _apply(operator.ne, self, other) if _is_operand(other) else NotImplemented
 
 
 Operand = DoubleWord | ArrayLike
+_COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
 
 
 def _is_operand(x: Any) -> bool:
@@ -145,28 +146,17 @@ def _pairs(operands: tuple[Any, ...]) -> list[Pair]:
     ]
 
 
-def _checked(operands: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(x if isinstance(x, DoubleWord) else array_like(x) for x in operands)
-
-
 @errors_of("safenum.DoubleWord", exact=True)
-def _apply(operation: Callable[..., Any], *operands: Any) -> DoubleWord:
-    return _applied(operation, _checked(operands))
-
-
-@errors_of("safenum.DoubleWord", exact=True)
-def _compare(test: Callable[[Any, Any], Any], *operands: Any) -> jax.Array:
-    return _compared(test, _checked(operands))
+def _apply(operation: Callable[..., Any], *operands: Any) -> Any:
+    checked = (x if isinstance(x, DoubleWord) else array_like(x) for x in operands)
+    return _applied(operation, tuple(checked))
 
 
 @always_jit(static_argnums=0)
-def _compared(test: Callable[[Any, Any], Any], operands: tuple[Any, ...]) -> jax.Array:
-    x, y = (pair.dense() for pair in _pairs(operands))
-    return jnp.where(x.hi == y.hi, test(x.lo, y.lo), test(x.hi, y.hi))
-
-
-@always_jit(static_argnums=0)
-def _applied(operation: Callable[..., Any], operands: tuple[Any, ...]) -> DoubleWord:
+def _applied(operation: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    if operation in _COMPARISONS:
+        x, y = (pair.dense() for pair in _pairs(operands))
+        return jnp.where(x.hi == y.hi, operation(x.lo, y.lo), operation(x.hi, y.hi))
     return DoubleWord.tree_unflatten(None, _words_of(operation, _pairs(operands)))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,13 +36,35 @@ def two_sum(a: ArrayLike, b: ArrayLike) -> ValueAndError:
         >>> float(s), float(e)
         (256.0, 0.75)
     """
-    return _sum(array_like(a), array_like(b), kernel.two_sum)
+    return _transform(_TWO_SUM, array_like(a), array_like(b))
 
 
 @public("safenum", exact=True)
 def fast_two_sum(a: ArrayLike, b: ArrayLike) -> ValueAndError:
     """`two_sum` for |a| >= |b|, in each part if complex. That condition is not checked."""
-    return _sum(array_like(a), array_like(b), kernel.fast_two_sum)
+    return _transform(_FAST_TWO_SUM, array_like(a), array_like(b))
+
+
+@public("safenum", exact=True)
+def two_prod(a: ArrayLike, b: ArrayLike) -> ValueAndError:
+    """The rounded product p and its error e, with p + e = a * b exactly, for real operands.
+
+    Nothing overflows unless p does, and then e is 0. It is exact unless the error is finer than
+    the least subnormal. The tangent of p is that of the product; that of e is 0.
+    """
+    return _transform(_TWO_PROD, array_like(a), array_like(b))
+
+
+@public("safenum", exact=True)
+def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
+    """a * b + c rounded once, for real operands, over the whole range with its subnormals.
+
+    Examples:
+        >>> import safenum
+        >>> float(safenum.fma(1 + 2.0**-20, 1 - 2.0**-20, -1.0)) == -(2.0**-40)
+        True
+    """
+    return _transform(_FMA, *(array_like(x) for x in (a, b, c)))
 
 
 def promoted(*operands: jax.Array) -> list[jax.Array]:
@@ -58,83 +80,38 @@ def promoted(*operands: jax.Array) -> list[jax.Array]:
     return [cast(x, dtype) for x in floats]
 
 
-@always_jit(static_argnums=2)
-def _sum(a: jax.Array, b: jax.Array, method: Callable[..., ValueAndError]) -> ValueAndError:
-    return _sum_and_error(method, *promoted(a, b))
+class _Transform(NamedTuple):
+    exact: Callable[..., Any]  # of real operands
+    plain: Callable[..., jax.Array]  # its tangent is that of the first result
+
+
+def add(method: Callable[..., ValueAndError], a: jax.Array, b: jax.Array) -> ValueAndError:
+    s, e = method(pin(a), pin(b))
+    return s, jnp.where(jnp.isfinite(s), e, 0)
+
+
+_TWO_SUM = _Transform(partial(add, kernel.two_sum), jnp.add)
+_FAST_TWO_SUM = _Transform(partial(add, kernel.fast_two_sum), jnp.add)
+_TWO_PROD = _Transform(products.two_prod, jnp.multiply)
+_FMA = _Transform(products.fma, lambda a, b, c: a * b + c)
+
+
+@always_jit(static_argnums=0)
+def _transform(transform: _Transform, *operands: jax.Array) -> Any:
+    if transform.plain is not jnp.add and any(map(jnp.iscomplexobj, operands)):
+        raise TypeError("it needs real operands. Apply it to the parts of a complex number.")
+    return _exactly(transform, *promoted(*operands))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _sum_and_error(
-    method: Callable[..., ValueAndError], a: jax.Array, b: jax.Array
-) -> ValueAndError:
-    if jnp.iscomplexobj(a):
-        real = _sum_and_error(method, lax.real(a), lax.real(b))
-        imag = _sum_and_error(method, lax.imag(a), lax.imag(b))
-        return lax.complex(real[0], imag[0]), lax.complex(real[1], imag[1])
-
-    def add(a: jax.Array, b: jax.Array) -> ValueAndError:
-        s, e = method(pin(a), pin(b))
-        return s, jnp.where(jnp.isfinite(s), e, 0)
-
-    return sealed(add, a, b)
+def _exactly(transform: _Transform, *operands: jax.Array) -> Any:
+    if jnp.iscomplexobj(operands[0]):
+        parts = (_exactly(transform, *map(part, operands)) for part in (lax.real, lax.imag))
+        return jax.tree.map(lax.complex, *parts)
+    return sealed(transform.exact, *operands)
 
 
-@_sum_and_error.defjvp
-def _sum_jvp(
-    method: Callable[..., ValueAndError], primals: Any, tangents: Any
-) -> tuple[ValueAndError, ValueAndError]:
-    s, e = _sum_and_error(method, *primals)
-    return (s, e), (tangents[0] + tangents[1], jnp.zeros_like(e))
-
-
-@public("safenum", exact=True)
-def two_prod(a: ArrayLike, b: ArrayLike) -> ValueAndError:
-    """The rounded product p and its error e, with p + e = a * b exactly, for real operands.
-
-    Nothing overflows unless p does, and then e is 0. It is exact unless the error is finer than
-    the least subnormal. The tangent of p is that of the product; that of e is 0.
-    """
-    return _two_prod(array_like(a), array_like(b))
-
-
-@public("safenum", exact=True)
-def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
-    """a * b + c rounded once, for real operands, over the whole range with its subnormals.
-
-    Examples:
-        >>> import safenum
-        >>> float(safenum.fma(1 + 2.0**-20, 1 - 2.0**-20, -1.0)) == -(2.0**-40)
-        True
-    """
-    return _fma(*(array_like(x) for x in (a, b, c)))
-
-
-def _real(*operands: jax.Array) -> list[jax.Array]:
-    if any(jnp.iscomplexobj(x) for x in operands):
-        raise TypeError("it needs real operands. Apply it to the parts of a complex number.")
-    return promoted(*operands)
-
-
-@always_jit()
-def _two_prod(a: jax.Array, b: jax.Array) -> ValueAndError:
-    return _product_and_error(*_real(a, b))
-
-
-@always_jit()
-def _fma(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
-    return _fused(*_real(a, b, c))
-
-
-_product_and_error = jax.custom_jvp(lambda a, b: sealed(products.two_prod, a, b))
-_fused = jax.custom_jvp(lambda a, b, c: sealed(products.fma, a, b, c))
-
-
-@_product_and_error.defjvp
-def _product_jvp(primals: Any, tangents: Any) -> tuple[ValueAndError, ValueAndError]:
-    p, e = _product_and_error(*primals)
-    return (p, e), (jax.jvp(jnp.multiply, primals, tangents)[1], jnp.zeros_like(e))
-
-
-@_fused.defjvp
-def _fused_jvp(primals: Any, tangents: Any) -> ValueAndError:
-    return _fused(*primals), jax.jvp(lambda a, b, c: a * b + c, primals, tangents)[1]
+@_exactly.defjvp
+def _exactly_jvp(transform: _Transform, primals: Any, tangents: Any) -> Any:
+    results, change = _exactly(transform, *primals), jax.jvp(transform.plain, primals, tangents)[1]
+    return results, (change, jnp.zeros_like(results[1])) if isinstance(results, tuple) else change
