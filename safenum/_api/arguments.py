@@ -25,6 +25,11 @@ def array_like(x: Any) -> Any:
     )
 
 
+def array_or_list(x: Any) -> Any:
+    """`array_like`, where JAX takes a list or a tuple too."""
+    return jnp.asarray(x) if isinstance(x, list | tuple) else array_like(x)
+
+
 def static_int(parameter: str, value: Any) -> int:
     try:
         return operator.index(value)

@@ -71,8 +71,8 @@ def jax_call() -> JaxCall:
 
 
 def by_kernel(kernel: Kernel, operands: Sequence[Any], level: Level, like: Any = None) -> jax.Array:
-    """The kernel's result, with the shape and type of JAX's, or of the abstract value `like`."""
-    like = jax_call().result if like is None else like
+    """The kernel's result, with the shape and type of JAX's first, or of the abstract `like`."""
+    like = jax.tree.leaves(jax_call().result)[0] if like is None else like
     types = {"dtype": like.dtype, "weak_type": like.weak_type}
     return evaluate(kernel, *operands, level=level, **types).reshape(like.shape)
 
@@ -117,13 +117,16 @@ def like_jax(
     *arrays: str,
     named_or_arrays: Sequence[str] = (),
     counts: bool = False,
+    read: Callable[[Any], Any] = array_like,
+    complete: Callable[[dict[str, Any]], None] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compile a body that has the signature of `stock`, and perhaps `accuracy`.
 
     `stock` is traced first, for its errors, the types of its results, and JAX's debugging tools. It
     also serves integer results, unless the body `counts` by floats. `arrays` names the parameters
     that take arrays, and `named_or_arrays` those that take a string, a tuple or None too. The rest
-    are static unless they are traced.
+    are static unless they are traced. `read` checks each of the `arrays`. Before that, `complete`
+    may add the arguments that depend on their values.
     """
 
     def decorate(body: Callable[P, R]) -> Callable[P, R]:
@@ -155,12 +158,15 @@ def like_jax(
         @lowerable(*(n for n in parameters if n not in arrays))
         @functools.wraps(body)
         def function(*args: P.args, **kwargs: P.kwargs) -> R:
+            given = signature.bind(*args, **kwargs).arguments
+            if complete:
+                complete(given)
             traced, static = {}, []
-            for n, value in signature.bind(*args, **kwargs).arguments.items():
+            for n, value in given.items():
                 if value is (UNSTATED if n == "accuracy" else parameters[n].default):
                     continue  # an older JAX may not know this keyword
                 if n in arrays:
-                    traced[n] = array_like(value)
+                    traced[n] = read(value)
                 elif n in named_or_arrays and not isinstance(value, str | tuple | None):
                     traced[n] = jnp.asarray(value)
                 elif _holds_data(value, parameters[n].default):

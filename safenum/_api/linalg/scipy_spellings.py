@@ -6,8 +6,7 @@ As in JAX, options such as `overwrite_a` and `check_finite` are accepted and do 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ import jax.scipy.linalg as stock
 from jax import lax
 from jax.typing import ArrayLike
 
+from safenum._api.arguments import array_or_list
 from safenum._api.like_jax import like_jax
 from safenum._api.linalg import solvers
 from safenum._api.linalg.factorizations import rounded_once
@@ -27,26 +27,12 @@ __all__ = [
     "qr", "solve", "solve_triangular", "svd",
 ]  # fmt: skip
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def _taking_lists(body: Callable[P, R]) -> Callable[P, R]:
-    """Unlike `jax.numpy`, most of `jax.scipy.linalg` takes a list or a tuple for an array."""
-
-    def converted(x: Any) -> Any:
-        return jnp.asarray(x) if isinstance(x, list | tuple) else x
-
-    @functools.wraps(body)
-    def function(*args: Any, **kwargs: Any) -> R:
-        return body(*map(converted, args), **{n: converted(x) for n, x in kwargs.items()})
-
-    return function
+# Unlike `jax.numpy`, most of `jax.scipy.linalg` takes a list or a tuple for an array.
+_like_scipy = functools.partial(like_jax, read=array_or_list)
 
 
 @public("safenum.scipy.linalg")
-@_taking_lists
-@like_jax(stock.solve, "a", "b")
+@_like_scipy(stock.solve, "a", "b")
 def solve(
     a: ArrayLike,
     b: ArrayLike,
@@ -112,8 +98,7 @@ def det(
 
 
 @public("safenum.scipy.linalg")
-@_taking_lists
-@like_jax(stock.cholesky, "a")
+@_like_scipy(stock.cholesky, "a")
 def cholesky(
     a: ArrayLike,
     lower: bool = False,
@@ -156,15 +141,13 @@ def cho_solve(
     return _cho_solve(c, b, lower, accuracy)
 
 
-@_taking_lists
-@like_jax(lambda c, b, lower: stock.cho_solve((c, lower), b), "c", "b")
+@_like_scipy(lambda c, b, lower: stock.cho_solve((c, lower), b), "c", "b")
 def _cho_solve(c: Any, b: Any, lower: bool, accuracy: Accuracy = "high") -> jax.Array:
     return rounded_once(accuracy, in_range.cho_solve)
 
 
 @public("safenum.scipy.linalg")
-@_taking_lists
-@like_jax(stock.lu_factor, "a")
+@_like_scipy(stock.lu_factor, "a")
 def lu_factor(
     a: ArrayLike,
     overwrite_a: bool = False,
@@ -195,15 +178,15 @@ def lu_solve(
     return _lu_solve(lu, pivots, b, trans, accuracy)
 
 
-@_taking_lists
-@like_jax(lambda lu, pivots, b, trans: stock.lu_solve((lu, pivots), b, trans), "lu", "pivots", "b")
+@_like_scipy(
+    lambda lu, pivots, b, trans: stock.lu_solve((lu, pivots), b, trans), "lu", "pivots", "b"
+)
 def _lu_solve(lu: Any, pivots: Any, b: Any, trans: int, accuracy: Accuracy = "high") -> jax.Array:
     return rounded_once(accuracy, in_range.lu_solve)
 
 
 @public("safenum.scipy.linalg")
-@_taking_lists
-@like_jax(stock.solve_triangular, "a", "b")
+@_like_scipy(stock.solve_triangular, "a", "b")
 def solve_triangular(
     a: ArrayLike,
     b: ArrayLike,
@@ -221,8 +204,7 @@ def solve_triangular(
 
 
 @public("safenum.scipy.linalg")
-@_taking_lists
-@like_jax(stock.eigh, "a", "b")
+@_like_scipy(stock.eigh, "a", "b")
 def eigh(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -242,8 +224,7 @@ def eigh(
 
 
 @public("safenum.scipy.linalg")
-@_taking_lists
-@like_jax(stock.svd, "a")
+@_like_scipy(stock.svd, "a")
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -259,8 +240,7 @@ def svd(
 
 
 @public("safenum.scipy.linalg")
-@_taking_lists
-@like_jax(stock.qr, "a")
+@_like_scipy(stock.qr, "a")
 def qr(
     a: ArrayLike,
     overwrite_a: bool = False,

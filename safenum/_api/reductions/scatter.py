@@ -14,9 +14,7 @@ from safenum._api.like_jax import by_kernel, jax_call, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
-from safenum._compat.sharding import (
-    unmarked,
-)
+from safenum._compat.sharding import unmarked
 from safenum._guards.debugging import show_to_checks
 from safenum._kernels.reductions.scatter import Indexed
 
@@ -42,7 +40,13 @@ def _length_for(parameter: str, indices: Any) -> int:
     return int(np.asarray(indices).astype(np.int64).max(initial=-1)) + 1
 
 
+def _count_segments(given: dict[str, Any]) -> None:
+    if given.get("num_segments") is None:
+        given["num_segments"] = _length_for("num_segments", given["segment_ids"])
+
+
 @public("safenum.ops")
+@like_jax(jax.ops.segment_sum, "data", "segment_ids", complete=_count_segments)
 def segment_sum(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -64,42 +68,13 @@ def segment_sum(
         >>> safenum.ops.segment_sum(jnp.ones(1000, jnp.bfloat16), jnp.zeros(1000, int)).tolist()
         [1000.0]
     """
-    if num_segments is None:
-        num_segments = _length_for("num_segments", segment_ids)
-    options = indices_are_sorted, unique_indices, bucket_size, mode, out_sharding
-    return _segment_sum(data, segment_ids, num_segments, *options, accuracy)
-
-
-@like_jax(jax.ops.segment_sum, "data", "segment_ids")
-def _segment_sum(
-    data: Any,
-    segment_ids: Any,
-    num_segments: int,
-    indices_are_sorted: bool = False,
-    unique_indices: bool = False,
-    bucket_size: int | None = None,
-    mode: Any = None,
-    out_sharding: Any = None,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
     return _indexed(jax.ops.segment_sum, data, segment_ids, accuracy)
 
 
-@public("safenum.numpy")
-def bincount(
-    x: ArrayLike,
-    weights: ArrayLike | None = None,
-    minlength: int = 0,
-    *,
-    length: int | None = None,
-    out_sharding: Any = None,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
-    """`jax.numpy.bincount`, with each bin's weights as accurate as `sum`."""
-    if length is None:
-        needed = _length_for("length", x)
-        length = max(minlength, needed, min(np.size(x), 1))  # a negative value counts as 0
-    return _bincount(x, weights, length, out_sharding, accuracy)
+def _count_bins(given: dict[str, Any]) -> None:
+    x, least = given["x"], given.pop("minlength", 0)
+    if given.get("length") is None:  # a negative value counts as 0
+        given["length"] = max(least, _length_for("length", x), min(np.size(x), 1))
 
 
 def _jax_bincount(x: Any, weights: Any = None, **options: Any) -> jax.Array:
@@ -110,14 +85,19 @@ def _jax_bincount(x: Any, weights: Any = None, **options: Any) -> jax.Array:
     return jnp.bincount(x, weights, **options)
 
 
-@like_jax(_jax_bincount, "x", "weights")
-def _bincount(
-    x: Any,
-    weights: Any = None,
-    length: Any = None,
+@public("safenum.numpy")
+@like_jax(_jax_bincount, "x", "weights", complete=_count_bins)
+def bincount(
+    x: ArrayLike,
+    weights: ArrayLike | None = None,
+    minlength: int = 0,
+    *,
+    length: int | None = None,
     out_sharding: Any = None,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
+    """`jax.numpy.bincount`, with each bin's weights as accurate as `sum`."""
+    x = jnp.asarray(x)
     bins = x.astype(np.int32) if x.dtype == bool else x * (x > 0).astype(x.dtype)
     show_to_checks(lambda w: jnp.zeros(length, w.dtype).at[bins].add(w, mode="drop"), weights)
     return _indexed(jax.ops.segment_sum, weights, bins, accuracy, num_segments=length)

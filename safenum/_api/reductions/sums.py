@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.arguments import array_like
 from safenum._api.like_jax import by_kernel, jax_call, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
@@ -128,6 +127,7 @@ def nanmean(
 
 
 @public("safenum.numpy")
+@like_jax(jnp.average, "a", "weights")
 def average(
     a: ArrayLike,
     axis: Axis = None,
@@ -138,26 +138,15 @@ def average(
     accuracy: Accuracy = "high",
 ) -> Any:
     """`jax.numpy.average`, with the products, both sums and the division rounded once together."""
-    result = _average(a, axis, weights, keepdims=keepdims, accuracy=accuracy)
+    if weights is None:
+        each, result = jnp.ones_like(a, bool), reduce(statistics.mean, a, axis, accuracy)
+    else:
+        each = _aligned(weights, a, axis)
+        result = reduce(statistics.weighted_mean, a, axis, accuracy, each)
     if not returned:
         return result
-    x = array_like(a)
-    each = jnp.ones_like(x, bool) if weights is None else _aligned(weights, x, axis)
     total = sum(each, axis, result.dtype, keepdims=keepdims, accuracy=accuracy)
     return result, jnp.broadcast_to(total, result.shape)
-
-
-@like_jax(jnp.average, "a", "weights")
-def _average(
-    a: Any,
-    axis: Axis = None,
-    weights: Any = None,
-    keepdims: bool = False,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
-    if weights is None:
-        return reduce(statistics.mean, a, axis, accuracy)
-    return reduce(statistics.weighted_mean, a, axis, accuracy, _aligned(weights, a, axis))
 
 
 def _aligned(weights: Any, x: Any, axis: Any) -> jax.Array:

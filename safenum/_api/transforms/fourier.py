@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import jax
 from jax.typing import ArrayLike
 
+from safenum._api.arguments import array_or_list
 from safenum._api.public import public
 from safenum._api.transforms.plan import fourier, many_axes, one_axis, two_axes
 from safenum._arithmetic.levels import Accuracy
@@ -112,7 +113,7 @@ def ihfft(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The inverse of `hfft`."""
-    a = jax.numpy.asarray(a) if isinstance(a, list | tuple) else a  # JAX takes a list only here
+    a = array_or_list(a)  # JAX takes a list only here
     return fourier(a, *one_axis(n, axis), norm, accuracy, "to_half", inverse=True)
 
 
