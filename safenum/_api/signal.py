@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -38,7 +37,8 @@ def convolve(
 ) -> jax.Array:
     """As `fftconvolve` if `method` is "fft", and otherwise each result is as accurate as a dot."""
     if method == "fft":
-        return _like_jaxs(fftconvolve(in1, in2, mode, accuracy=accuracy))
+        y, like = fftconvolve(in1, in2, mode, accuracy=accuracy), jax_call().result
+        return (y if y.dtype == like.dtype else y.astype(like.dtype)).reshape(like.shape)
     return by_formula(levels.SUM[accuracy])
 
 
@@ -89,25 +89,14 @@ def correlate2d(
     return by_formula(levels.SUM[accuracy])
 
 
-def _like_jaxs(y: jax.Array) -> jax.Array:
-    like = jax_call().result
-    return (y if y.dtype == like.dtype else y.astype(like.dtype)).reshape(like.shape)
-
-
-@dataclass(frozen=True)
-class _WithOurTransforms:
+def _with_our_ffts(*args: Any, stock: Any, accuracy: Accuracy, **options: Any) -> list[jax.Array]:
     """One of JAX's functions, with our FFTs in the place of its own."""
 
-    function: Any
-    accuracy: Accuracy
-
-    def __call__(self, *args: Any, **options: Any) -> list[jax.Array]:
-        program = trace(lambda: self.function(*args, **options))
-        return Walker(AsWritten({"fft": self._fft})).run(program, [])
-
-    def _fft(self, equation: JaxprEqn, x: jax.Array) -> jax.Array:
+    def fft(equation: JaxprEqn, x: jax.Array) -> jax.Array:
         transform = getattr(fourier, equation.params["fft_type"].name.lower())
-        return transform(x, *equation.params["fft_lengths"], accuracy=self.accuracy)
+        return transform(x, *equation.params["fft_lengths"], accuracy=accuracy)
+
+    return Walker(AsWritten({"fft": fft})).run(trace(lambda: stock(*args, **options)), [])
 
 
 def _spectrum(accuracy: Accuracy) -> Any:
@@ -115,7 +104,7 @@ def _spectrum(accuracy: Accuracy) -> Any:
     dtype = jax_call().result[-1].dtype
     level = levels.for_factors(accuracy, dtype)
     own = accuracy if level is levels.WORKING else "fast"
-    return by_formula(level, _WithOurTransforms(jax_call().function, own))
+    return by_formula(level, _with_our_ffts, stock=jax_call().function, accuracy=own)
 
 
 @public("safenum.scipy.signal")

@@ -1,13 +1,12 @@
 """Matrix functions for pairs, whose low words underflow long before a float64 does.
 
-Each takes `run`, which computes the function, and then that function's arguments. It scales them
+Each takes a function's arguments and `run`, which computes the function. It scales the arguments
 exactly into the middle of the range, and the results back. Most matrices are there already.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,17 +48,6 @@ def _triangle(a: Array, lower: bool) -> Array:
     return rows >= columns if lower else rows <= columns
 
 
-@dataclass(frozen=True)
-class InRange:
-    """A function, run by one of those below."""
-
-    scaling: Callable[..., Any]
-    run: Run
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        return self.scaling(self.run, *args, **options)
-
-
 class Scaled(NamedTuple):
     """matrix * 2^exponent, for repeated products. With an exponent of None, nothing is scaled."""
 
@@ -78,7 +66,7 @@ class Scaled(NamedTuple):
         return self.matrix if self.exponent is None else _ldexp(*self)
 
 
-def matrix_power(run: Run, a: Array, n: int) -> Array:
+def matrix_power(a: Array, n: int, run: Run) -> Array:
     if n == 0:
         return run(a, n)
     excess = _excess(a)
@@ -90,12 +78,12 @@ def matrix_power(run: Run, a: Array, n: int) -> Array:
     return result.value()
 
 
-def cholesky(run: Run, a: Array, **options: Any) -> Array:
+def cholesky(a: Array, run: Run, **options: Any) -> Array:
     half = _excess(jnp.diagonal(a, 0, *_MATRIX), -1)[..., None] // 2
     return _ldexp(run(_ldexp(a, -2 * half), **options), half)
 
 
-def eigh(run: Run, a: Array, b: Any = None, **options: Any) -> Any:
+def eigh(a: Array, run: Run, b: Any = None, **options: Any) -> Any:
     read = a
     if not options.get("symmetrize_input", True):
         read = jnp.where(_triangle(a, options.get("UPLO") != "U"), a, 0)
@@ -109,16 +97,16 @@ def eigh(run: Run, a: Array, b: Any = None, **options: Any) -> Any:
     return _ldexp(values, of_values[..., 0]), *(_ldexp(v, of_vectors) for v in vectors)
 
 
-def svd(run: Run, a: Array, **options: Any) -> Any:
+def svd(a: Array, run: Run, **options: Any) -> Any:
     results = jax.tree.leaves(run(_ldexp(a, -(excess := _excess(a))), **options))
     return [_ldexp(x, excess[..., 0]) if x.ndim < a.ndim else x for x in results]
 
 
-def pinv(run: Run, a: Array, **options: Any) -> Array:
+def pinv(a: Array, run: Run, **options: Any) -> Array:
     return _ldexp(run(_ldexp(a, -(excess := _excess(a))), **options), -excess)
 
 
-def qr(run: Run, a: Array, **options: Any) -> Any:
+def qr(a: Array, run: Run, **options: Any) -> Any:
     results = jax.tree.leaves(run(_ldexp(a, -(excess := _excess(a))), **options))
     if (mode := options.get("mode")) == "raw":  # R and the reflectors, transposed
         excess = jnp.where(_triangle(results[0], True), excess, 0)
@@ -126,7 +114,7 @@ def qr(run: Run, a: Array, **options: Any) -> Any:
     return [_ldexp(x, excess) if i == r else x for i, x in enumerate(results)]
 
 
-def lu_factor(run: Run, a: Array, **options: Any) -> Any:
+def lu_factor(a: Array, run: Run, **options: Any) -> Any:
     lu, pivots = run(_ldexp(a, -(excess := _excess(a))), **options)
     return _ldexp(lu, jnp.where(_triangle(lu, False), excess, 0)), pivots
 
@@ -139,17 +127,17 @@ def _solved(solve: Run, a: Array, is_read: Array, b: Array, factors: int = 1) ->
     return _ldexp(x, of_b - factors * (of_a[..., 0] if is_vector else of_a))
 
 
-def solve_triangular(run: Run, a: Array, b: Array, **options: Any) -> Array:
+def solve_triangular(a: Array, b: Array, run: Run, **options: Any) -> Array:
     is_scaled = not options.get("unit_diagonal")  # such a matrix has no scale to change
     is_read = _triangle(a, options.get("lower", False)) & is_scaled
     return _solved(partial(run, **options), a, is_read, b, int(is_scaled))
 
 
-def cho_solve(run: Run, c: Array, b: Array, lower: bool) -> Array:
+def cho_solve(c: Array, b: Array, lower: bool, run: Run) -> Array:
     return _solved(lambda c, b: run(c, b, lower), c, _triangle(c, lower), b, 2)
 
 
-def lu_solve(run: Run, lu: Array, pivots: Array, b: Array, trans: int) -> Array:
+def lu_solve(lu: Array, pivots: Array, b: Array, trans: int, run: Run) -> Array:
     return _solved(lambda lu, b: run(lu, pivots, b, trans), lu, _triangle(lu, False), b)
 
 
@@ -159,13 +147,13 @@ def _balanced(a: Array) -> Array:
     return rows + _excess(_ldexp(lax.stop_gradient(a), -rows), -2)
 
 
-def slogdet(run: Run, a: Array, **options: Any) -> Any:
+def slogdet(a: Array, run: Run, **options: Any) -> Any:
     sign, log = run(_ldexp(a, -(excess := _balanced(a))), **options)
     total = jnp.trace(excess, 0, *_MATRIX).astype(log.dtype)
     return sign, log + total * jnp.log(jnp.asarray(2, log.dtype))
 
 
-def det(run: Run, a: Array) -> Array:
+def det(a: Array, run: Run) -> Array:
     """A product of many ordinary pivots can be near an end too, so the rows share its excess."""
     excess, n = _balanced(a), a.shape[-1]
 

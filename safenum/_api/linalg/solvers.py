@@ -43,7 +43,7 @@ def by_factors(accuracy: Accuracy, scaling: Any, function: Any = None, **options
     level = levels.for_factors(accuracy, call.dtype)
     is_empty = any(0 in jnp.shape(x) for x in call.traced.values())
     if level is levels.lazy_pairs and scaling is not None and not is_empty:
-        function = in_range.InRange(scaling, function or call.function)
+        return by_formula(level, scaling, run=function or call.function, **options)
     return by_formula(level, function, **options)
 
 
