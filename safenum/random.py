@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import jax
 
 from safenum._api.forward import forward
-from safenum._api.random.closed_forms import *  # noqa: F403
 from safenum._api.random.continuous import *  # noqa: F403
 from safenum._api.random.counts import *  # noqa: F403
 from safenum._api.random.discrete import *  # noqa: F403
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     # Ours come both before and after JAX's: mypy keeps the first binding, and pyright the last.
     from jax.random import *  # type: ignore[assignment]  # noqa: F403
 
-    from safenum._api.random.closed_forms import *  # noqa: F403
     from safenum._api.random.continuous import *  # noqa: F403
     from safenum._api.random.counts import *  # noqa: F403
     from safenum._api.random.discrete import *  # noqa: F403

@@ -11,40 +11,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.arguments import requested_dtype, single_key, static_shape, uint32_bits
+from safenum._api.arguments import single_key, static_shape, uint32_bits
 from safenum._api.public import public
 from safenum._api.random.sampling import (
     Shape,
     bits_of,
-    check_float,
     check_mode,
     draw,
     laid_out,
     of_parameters,
     parameter,
+    requested_float,
     require,
     sample_shape,
     standard,
 )
 from safenum._guards.debugging import always_jit
 from safenum._kernels.random import continuous
+from safenum._kernels.random.continuous import are_in_order, is_size
 from safenum._kernels.random.multivariate_normal import multivariate_normal as correlated
-from safenum._kernels.random.truncated_normal import truncated_normal as truncated
+from safenum._kernels.random.truncated_normal import holds_a_number, truncated_normal as truncated
 from safenum._tracing.dtypes import inexact_type, working_type
 from safenum._tracing.sealed import sealed
 
 __all__ = [
-    "exponential",
-    "gumbel",
-    "laplace",
-    "logistic",
-    "lognormal",
-    "multivariate_normal",
-    "normal",
-    "normal_from_bits",
-    "truncated_normal",
-    "uniform",
-]
+    "cauchy", "exponential", "gumbel", "laplace", "logistic", "lognormal", "multivariate_normal",
+    "normal", "normal_from_bits", "pareto", "rayleigh", "triangular", "truncated_normal", "uniform",
+    "weibull_min",
+]  # fmt: skip
 
 
 @public("safenum.random", exact=True)
@@ -62,8 +56,7 @@ def normal(
     changes nothing.
     """
     check_mode(mode)
-    granted = requested_dtype(dtype)
-    check_float(granted, or_complex=True)
+    granted = requested_float(dtype, or_complex=True)
     kernel = continuous.complex_normal if granted.kind == "c" else continuous.normal
     return draw(kernel, single_key(key), static_shape(shape), granted, out_sharding)
 
@@ -86,9 +79,7 @@ def normal_from_bits(bits: ArrayLike, dtype: DTypeLike = float) -> jax.Array:
             f"bits must have a last axis of length 2, for the high and low words, "
             f"got shape {words.shape}."
         )
-    granted = requested_dtype(dtype)
-    check_float(granted)
-    return _normal_from_bits(words, granted)
+    return _normal_from_bits(words, requested_float(dtype))
 
 
 @always_jit(static_argnums=1)
@@ -112,13 +103,10 @@ def uniform(
     Bounds that are out of order or not finite raise, or give NaN if they are JAX arrays.
     """
     check_mode(mode)
-    rule = (
-        "the bounds must be finite, with minval <= maxval",
-        lambda a, b: (-np.inf < a) & (a <= b) & (b < np.inf),
-    )
-    shape, granted = static_shape(shape), requested_dtype(dtype)
+    rule = "the bounds must be finite, with minval <= maxval", are_in_order
+    shape = static_shape(shape)
     return of_parameters(
-        continuous.uniform, key, shape, granted, out_sharding, rule, minval=minval, maxval=maxval
+        continuous.uniform, key, shape, dtype, out_sharding, rule, minval=minval, maxval=maxval
     )
 
 
@@ -145,14 +133,8 @@ def truncated_normal(
         40.025
     """
     check_mode(mode)
-    rule = (
-        "some finite x must have lower <= x <= upper",
-        lambda a, b: (a <= b) & (a < np.inf) & (b > -np.inf),
-    )
-    granted = requested_dtype(dtype)
-    return of_parameters(
-        truncated, key, shape, granted, out_sharding, rule, lower=lower, upper=upper
-    )
+    rule = "some finite x must have lower <= x <= upper", holds_a_number
+    return of_parameters(truncated, key, shape, dtype, out_sharding, rule, lower=lower, upper=upper)
 
 
 @public("safenum.random", exact=True)
@@ -165,7 +147,7 @@ def exponential(
     out_sharding: Any = None,
 ) -> jax.Array:
     """-log(1 - u): exponential samples of rate 1, out to 45.05."""
-    return standard(continuous.exponential, key, shape, requested_dtype(dtype), mode, out_sharding)
+    return standard(continuous.exponential, key, shape, dtype, mode, out_sharding)
 
 
 @public("safenum.random", exact=True)
@@ -178,7 +160,7 @@ def gumbel(
     out_sharding: Any = None,
 ) -> jax.Array:
     """-log(-log u): standard Gumbel samples, from -3.81 to 45.05."""
-    return standard(continuous.gumbel, key, shape, requested_dtype(dtype), mode, out_sharding)
+    return standard(continuous.gumbel, key, shape, dtype, mode, out_sharding)
 
 
 @public("safenum.random", exact=True)
@@ -191,7 +173,7 @@ def laplace(
     out_sharding: Any = None,
 ) -> jax.Array:
     """Standard Laplace samples, out to 44.36 on each side."""
-    return standard(continuous.laplace, key, shape, requested_dtype(dtype), mode, out_sharding)
+    return standard(continuous.laplace, key, shape, dtype, mode, out_sharding)
 
 
 @public("safenum.random", exact=True)
@@ -204,7 +186,7 @@ def logistic(
     out_sharding: Any = None,
 ) -> jax.Array:
     """log(u / (1 - u)): standard logistic samples, out to 45.05 on each side."""
-    return standard(continuous.logistic, key, shape, requested_dtype(dtype), mode, out_sharding)
+    return standard(continuous.logistic, key, shape, dtype, mode, out_sharding)
 
 
 @public("safenum.random", exact=True)
@@ -219,8 +201,7 @@ def lognormal(
 ) -> jax.Array:
     """exp(sigma z) for a standard normal z. A real sample is kept positive and finite."""
     check_mode(mode)
-    granted = requested_dtype(dtype)
-    check_float(granted, or_complex=True)
+    granted = requested_float(dtype, or_complex=True)
     sigma = parameter("sigma", sigma, or_complex=granted.kind == "c")
     shape = sample_shape(shape, np.shape(sigma))
     if not jnp.iscomplexobj(sigma):
@@ -259,9 +240,7 @@ def multivariate_normal(
         )
     granted = inexact_type(jnp.result_type(mean, cov))
     if dtype is not None:
-        asked = requested_dtype(dtype)
-        check_float(asked)
-        granted = jnp.result_type(granted, asked)
+        granted = jnp.result_type(granted, requested_float(dtype))
     shape = (*sample_shape(shape, mean.shape[:-1], cov.shape[:-2]), mean.shape[-1])
     key = single_key(key)
     return _multivariate_normal(key, mean, cov, shape, granted, method == "cholesky", out_sharding)
@@ -283,3 +262,86 @@ def _multivariate_normal(
         return sealed(kernel, bits_of(key, shape)[0], mean, cov)
 
     return laid_out(sample, sharding, shape, mean, cov.sum(-1))(key, mean, cov)
+
+
+@public("safenum.random", exact=True)
+def cauchy(
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> jax.Array:
+    """tan(pi (u - 1/2)): standard Cauchy samples, out to 1.2e19 on each side."""
+    return standard(continuous.cauchy, key, shape, dtype, None, out_sharding)
+
+
+@public("safenum.random", exact=True)
+def rayleigh(
+    key: ArrayLike,
+    scale: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> jax.Array:
+    """scale sqrt(-2 log(1 - u)): Rayleigh samples."""
+    rule = "scale must be finite and not negative", is_size
+    return of_parameters(continuous.rayleigh, key, shape, dtype, out_sharding, rule, scale=scale)
+
+
+@public("safenum.random", exact=True)
+def pareto(
+    key: ArrayLike,
+    b: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> jax.Array:
+    """(1 - u)^(-1/b): Pareto samples, kept finite."""
+    rule = "b must be positive", lambda b: b > 0
+    return of_parameters(continuous.pareto, key, shape, dtype, out_sharding, rule, b=b)
+
+
+@public("safenum.random", exact=True)
+def weibull_min(
+    key: ArrayLike,
+    scale: ArrayLike,
+    concentration: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> jax.Array:
+    """scale (-log(1 - u))^(1/concentration): Weibull samples, kept positive and finite.
+
+    As in JAX, the parameters may widen `shape` and `dtype`.
+    """
+    given = {"scale": scale, "concentration": concentration}
+    arrays = [parameter(name, x) for name, x in given.items()]
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.result_type(requested_float(dtype), *arrays)
+    shape = sample_shape(None, static_shape(shape), *map(np.shape, arrays))
+    rule = (
+        "scale must be finite and not negative, and concentration positive",
+        lambda s, c: is_size(s) & (c > 0),
+    )
+    return of_parameters(continuous.weibull_min, key, shape, dtype, out_sharding, rule, **given)
+
+
+@public("safenum.random", exact=True)
+def triangular(
+    key: ArrayLike,
+    left: ArrayLike,
+    mode: ArrayLike,
+    right: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> jax.Array:
+    """Samples in [left, right], with a density that rises to `mode` and falls again."""
+    rule = "the corners must be finite, with left <= mode <= right", are_in_order
+    corners = {"left": left, "mode": mode, "right": right}
+    return of_parameters(continuous.triangular, key, shape, dtype, out_sharding, rule, **corners)

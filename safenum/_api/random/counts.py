@@ -17,11 +17,12 @@ from safenum._api.random.sampling import (
     Requirement,
     Shape,
     bits_of,
-    check_float,
     check_method,
     checked,
+    elementwise,
     laid_out,
     parameter,
+    requested_float,
     sample_shape,
     with_rank,
 )
@@ -30,6 +31,7 @@ from safenum._compat.x64 import default_float
 from safenum._guards.debugging import always_jit
 from safenum._kernels.formula import Formula
 from safenum._kernels.random import counts, discrete
+from safenum._kernels.random.threefry import Words
 from safenum._numbers.pair import Pair
 from safenum._tracing.dtypes import working_type
 from safenum._tracing.primitive import evaluate
@@ -145,8 +147,7 @@ def binomial(
     out_sharding: Any = None,
 ) -> jax.Array:
     """The number of successes in `n` trials. As in JAX, it is a float."""
-    granted = requested_dtype(dtype)
-    check_float(granted)
+    granted = requested_float(dtype)
     rule = (
         "n must not be negative, and p must lie in [0, 1]",
         lambda n, p: (n >= 0) & (p >= 0) & (p <= 1),
@@ -219,17 +220,15 @@ def _count(
     dtype: np.dtype,
     sharding: Any,
 ) -> jax.Array:
-    def sample(key: jax.Array, *words: jax.Array) -> jax.Array:
+    def sample(bits: Words, *words: jax.Array) -> jax.Array:
         kernel = Formula(function, (("dtype", dtype),), masks=2)
-        return evaluate(
-            kernel, *bits_of(key, shape)[0], *words, level=levels.WIDEST_AS_WRITTEN, dtype=dtype
-        )
+        return evaluate(kernel, *bits, *words, level=levels.WIDEST_AS_WRITTEN, dtype=dtype)
 
     pairs = (
         x if isinstance(x, Pair) else sealed(_in_two, lax.stop_gradient(x)) for x in parameters
     )
-    words = [with_rank(word, len(shape)) for pair in pairs for word in (pair.hi, pair.lo)]
-    return laid_out(sample, sharding, shape, *words)(key, *words)
+    words = [word for pair in pairs for word in (pair.hi, pair.lo)]
+    return elementwise(sample, key, shape, sharding, words)
 
 
 def _in_two(x: jax.Array) -> Pair:

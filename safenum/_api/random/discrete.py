@@ -19,6 +19,7 @@ from safenum._api.random.sampling import (
     Shape,
     bits_of,
     check_mode,
+    elementwise,
     in_working_type,
     laid_out,
     parameter,
@@ -62,12 +63,7 @@ def _bernoulli(key: jax.Array, chance: Any, shape: Shape, sharding: Any) -> jax.
     """`chance` is an array of probabilities, or their threshold."""
     if not isinstance(chance, tuple):
         chance = sealed(discrete.threshold, in_working_type(jax.lax.stop_gradient(chance)))
-
-    def sample(key: jax.Array, chance: Any) -> jax.Array:
-        ranked = jax.tree.map(lambda x: with_rank(x, len(shape)), chance)
-        return discrete.bernoulli(bits_of(key, shape)[0], *ranked)
-
-    return laid_out(sample, sharding, shape, chance[1])(key, chance)
+    return elementwise(discrete.bernoulli, key, shape, sharding, chance)
 
 
 @public("safenum.random", exact=True)
@@ -104,8 +100,8 @@ def _categorical(
 ) -> jax.Array:
     def sample(key: jax.Array, logits: jax.Array) -> jax.Array:
         if replace:
-            return _with_replacement(key, sealed(_shares_of_logits, logits), shape)
-        return _without_replacement(key, logits, shape)
+            return _with_replacement(key, shape, *sealed(_shares_of_logits, logits))
+        return _without_replacement(key, shape, logits)
 
     logits = in_working_type(jnp.moveaxis(jax.lax.stop_gradient(logits), axis, -1))
     return laid_out(sample, sharding, shape, jnp.zeros_like(logits).sum(-1))(key, logits)
@@ -156,17 +152,8 @@ def choice(
     needed = 1 if replace else count
     if isinstance(p, np.ndarray) and (found := np.count_nonzero(p)) < needed:
         raise ValueError(f"p needs at least {needed} positive weights, got {found}.")
-    if not isinstance(p, jax.Array):
-        return _choice(
-            typed,
-            entries,
-            _odds(np.asarray(p, np.float64), replace),
-            True,
-            axis,
-            shape,
-            bool(replace),
-        )
-    return _choice(typed, entries, p, False, axis, shape, bool(replace))
+    chances = p if isinstance(p, jax.Array) else _odds(np.asarray(p, np.float64), replace)
+    return _choice(typed, entries, chances, axis, shape, bool(replace))
 
 
 @always_jit(static_argnums=(2, 3, 4, 5))
@@ -182,29 +169,24 @@ def _evenly(
     return index if entries is None else jnp.take(entries, index, axis, mode="clip")
 
 
-def _odds(p: Any, replace: bool) -> Any:
+def _odds(p: Any, replace: bool) -> tuple[Any, ...]:
     """What a draw needs of the weights: their shares, or without replacement their logarithms."""
     if replace:
         return discrete.shares(p)
     if isinstance(p, jax.Array):
-        return jnp.log(jnp.where(p < np.inf, p, np.nan))
+        return (jnp.log(jnp.where(p < np.inf, p, np.nan)),)
     with np.errstate(divide="ignore"):
-        return np.log(p)
+        return (np.log(p),)
 
 
-@always_jit(static_argnums=(3, 4, 5, 6))
+@always_jit(static_argnums=(3, 4, 5))
 def _choice(
-    key: jax.Array,
-    entries: jax.Array | None,
-    p: Any,
-    as_odds: bool,
-    axis: int,
-    shape: Shape,
-    replace: bool,
+    key: jax.Array, entries: jax.Array | None, p: Any, axis: int, shape: Shape, replace: bool
 ) -> jax.Array:
-    if not as_odds:
+    """`p` is an array of weights, or their odds."""
+    if not isinstance(p, tuple):
         p = sealed(partial(_odds, replace=replace), in_working_type(jax.lax.stop_gradient(p)))
-    index = (_with_replacement if replace else _without_replacement)(key, p, shape)
+    index = (_with_replacement if replace else _without_replacement)(key, shape, *p)
     return index.astype(int) if entries is None else jnp.take(entries, index, axis, mode="fill")
 
 
@@ -222,13 +204,13 @@ def _shares_of_logits(logits: jax.Array) -> tuple[Words, jax.Array]:
     return discrete.shares(discrete.weights_of(logits))
 
 
-def _with_replacement(key: jax.Array, shares: tuple[Words, jax.Array], shape: Shape) -> jax.Array:
-    weights = tuple(with_rank(word, len(shape) + 1) for word in shares[0])
-    valid = with_rank(shares[1], len(shape))
+def _with_replacement(key: jax.Array, shape: Shape, shares: Words, valid: jax.Array) -> jax.Array:
+    weights = tuple(with_rank(word, len(shape) + 1) for word in shares)
+    valid = with_rank(valid, len(shape))
     return sealed(discrete.with_replacement, bits_of(key, shape)[0], weights, valid).astype(int)
 
 
-def _without_replacement(key: jax.Array, logits: jax.Array, shape: Shape) -> jax.Array:
+def _without_replacement(key: jax.Array, shape: Shape, logits: jax.Array) -> jax.Array:
     """The leading axes of `shape`, which `logits` lacks, hold each row's draws in order."""
     lead = len(shape) - (logits.ndim - 1)
     words = bits_of(key, (*shape[lead:], logits.shape[-1]))[0]

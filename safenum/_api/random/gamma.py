@@ -10,14 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.arguments import requested_dtype
 from safenum._api.public import public
-from safenum._api.random.sampling import (
-    check_method,
-    of_parameters,
-    parameter,
-    sample_shape,
-)
+from safenum._api.random.sampling import check_method, of_parameters, parameter, sample_shape
 from safenum._arithmetic import levels
 from safenum._kernels.formula import Formula
 from safenum._kernels.random import gamma as core
@@ -80,7 +74,7 @@ def gamma(
     """
     check_method(method)
     rule = "a must be finite and not negative", is_size
-    return of_parameters(_gamma, key, shape, requested_dtype(dtype), out_sharding, rule, a=a)
+    return of_parameters(_gamma, key, shape, dtype, out_sharding, rule, a=a)
 
 
 @public("safenum.random", exact=True)
@@ -96,7 +90,7 @@ def loggamma(
     """The logarithms of `gamma`'s samples, also where those underflow."""
     check_method(method)
     rule = "a must be finite and not negative", is_size
-    return of_parameters(_loggamma, key, shape, requested_dtype(dtype), out_sharding, rule, a=a)
+    return of_parameters(_loggamma, key, shape, dtype, out_sharding, rule, a=a)
 
 
 @public("safenum.random", exact=True)
@@ -112,7 +106,7 @@ def chisquare(
     """Twice `gamma`'s samples for the shape df / 2."""
     check_method(method)
     rule = "df must be finite and not negative", is_size
-    return of_parameters(_chisquare, key, shape, requested_dtype(dtype), out_sharding, rule, df=df)
+    return of_parameters(_chisquare, key, shape, dtype, out_sharding, rule, df=df)
 
 
 @public("safenum.random", exact=True)
@@ -128,12 +122,11 @@ def beta(
 ) -> jax.Array:
     """Beta samples, kept inside (0, 1)."""
     check_method(method)
-    granted = requested_dtype(dtype)
     rule = (
         "a and b must be finite, not negative and not both 0",
         lambda a, b: is_size(a) & is_size(b) & (a + b > 0),
     )
-    return of_parameters(_beta, key, shape, granted, out_sharding, rule, a=a, b=b)
+    return of_parameters(_beta, key, shape, dtype, out_sharding, rule, a=a, b=b)
 
 
 @public("safenum.random", exact=True)
@@ -151,8 +144,7 @@ def dirichlet(
         raise ValueError("alpha must have at least one axis, got a scalar.")
     shape = (*sample_shape(shape, np.shape(alpha)[:-1]), np.shape(alpha)[-1])
     rule = "alpha must be finite and not negative", is_size
-    granted = requested_dtype(dtype)
-    return of_parameters(_dirichlet, key, shape, granted, out_sharding, rule, alpha=alpha)
+    return of_parameters(_dirichlet, key, shape, dtype, out_sharding, rule, alpha=alpha)
 
 
 @public("safenum.random", exact=True)
@@ -166,4 +158,4 @@ def t(
 ) -> jax.Array:
     """Samples of Student's t distribution, kept finite."""
     rule = "df must be positive", lambda df: df > 0
-    return of_parameters(_t, key, shape, requested_dtype(dtype), out_sharding, rule, df=df)
+    return of_parameters(_t, key, shape, dtype, out_sharding, rule, df=df)

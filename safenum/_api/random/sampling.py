@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from safenum._api.arguments import array_like, single_key, static_shape
+from safenum._api.arguments import array_like, requested_dtype, single_key, static_shape
 from safenum._compat.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._guards.debugging import always_jit
 from safenum._guards.pin import cast
@@ -34,7 +34,8 @@ def check_method(method: Any) -> None:
         raise ValueError(f'invalid method {method!r}; it should be "exact" or "approximate".')
 
 
-def check_float(dtype: np.dtype, or_complex: bool = False) -> None:
+def requested_float(asked: DTypeLike | None, or_complex: bool = False) -> np.dtype:
+    dtype = requested_dtype(asked)
     if not jnp.issubdtype(dtype, jnp.inexact if or_complex else jnp.floating):
         kind = "float or complex" if or_complex else "real float"
         raise ValueError(f"dtype must be a {kind} dtype, got {dtype}.")
@@ -42,6 +43,7 @@ def check_float(dtype: np.dtype, or_complex: bool = False) -> None:
         raise TypeError(
             f"dtype must be signed and have at least 8 bits, got {dtype}. Draw in float32 and cast."
         )
+    return dtype
 
 
 def parameter(label: str, x: Any, or_complex: bool = False) -> Any:
@@ -103,6 +105,23 @@ def laid_out(fun: Callable[..., jax.Array], sharding: Any, shape: Shape, *like: 
     return partitioned_by_compiler(fun, sharding)
 
 
+def elementwise(
+    fun: Callable[..., jax.Array],
+    key: jax.Array,
+    shape: Shape,
+    sharding: Any,
+    parameters: Sequence[Any],
+    streams: int = 1,
+) -> jax.Array:
+    """`fun` of each stream's bits, and then of the parameters, which get the rank of `shape`."""
+
+    def sample(key: jax.Array, parameters: Sequence[Any]) -> jax.Array:
+        return fun(*bits_of(key, shape, streams), *parameters)
+
+    ranked = jax.tree.map(lambda x: with_rank(x, len(shape)), parameters)
+    return laid_out(sample, sharding, shape, *jax.tree.leaves(ranked))(key, ranked)
+
+
 @always_jit(static_argnums=(0, 2, 3, 4))
 def draw(
     kernel: Callable[..., jax.Array],
@@ -115,14 +134,10 @@ def draw(
     """Apply an elementwise kernel to the bits of a key, and parameters in the working type."""
     is_complex = dtype.kind == "c"
     work = dtype if is_complex else working_type(dtype)
-
-    def sample(key: jax.Array, *arrays: jax.Array) -> jax.Array:
-        words = bits_of(key, shape, 2 if is_complex else 1)
-        return sealed(partial(kernel, dtype=dtype), *words, *arrays)
-
-    arrays = [with_rank(cast(jnp.asarray(x), work), len(shape)) for x in parameters]
+    arrays = [cast(jnp.asarray(x), work) for x in parameters]
     arrays = [lax.convert_element_type(x, work) for x in arrays]  # no longer weakly typed
-    return laid_out(sample, sharding, shape, *arrays)(key, *arrays)
+    sample = partial(sealed, partial(kernel, dtype=dtype))
+    return elementwise(sample, key, shape, sharding, arrays, 2 if is_complex else 1)
 
 
 def checked(
@@ -139,21 +154,18 @@ def of_parameters(
     kernel: Callable[..., jax.Array],
     key: Any,
     shape: Sequence[int] | None,
-    dtype: np.dtype,
+    dtype: DTypeLike | None,
     sharding: Any,
     rule: Requirement,
     **parameters: Any,
 ) -> jax.Array:
     """`draw` for a real distribution, whose parameters must follow the rule."""
-    check_float(dtype)
-    shape, arrays = checked(shape, rule, working_type(dtype), parameters)
-    return draw(kernel, single_key(key), shape, dtype, sharding, *arrays)
+    granted = requested_float(dtype)
+    shape, arrays = checked(shape, rule, working_type(granted), parameters)
+    return draw(kernel, single_key(key), shape, granted, sharding, *arrays)
 
 
-def standard(
-    kernel: Any, key: Any, shape: Any, dtype: np.dtype, mode: Any, sharding: Any
-) -> jax.Array:
+def standard(kernel: Any, key: Any, shape: Any, dtype: Any, mode: Any, sharding: Any) -> jax.Array:
     """`draw` for a real distribution that has no parameters."""
     check_mode(mode)
-    check_float(dtype)
-    return draw(kernel, single_key(key), static_shape(shape), dtype, sharding)
+    return draw(kernel, single_key(key), static_shape(shape), requested_float(dtype), sharding)

@@ -7,9 +7,10 @@ with u = (k + 1/2) / 2^64, up to its error, which `docs/random.md` bounds.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -137,8 +138,7 @@ def triangular(
     words: Words, left: jax.Array, mode: jax.Array, right: jax.Array, dtype: np.dtype
 ) -> jax.Array:
     """Kept in [left, right]. NaN unless the corners are finite and in order."""
-    is_valid = (-np.inf < left) & (left <= mode) & (mode <= right) & (right < np.inf)
-    x = jnp.where(is_valid, _triangular(words, left, mode, right), np.nan)
+    x = jnp.where(are_in_order(left, mode, right), _triangular(words, left, mode, right), np.nan)
     return nearest_within(x, left, right, dtype)
 
 
@@ -185,6 +185,12 @@ def is_size(x: Any) -> Any:
     return (x >= 0) & (x < np.inf)
 
 
+def are_in_order(*points: Any) -> Any:
+    """Whether they are finite, and none is above the next."""
+    is_finite = (-np.inf < points[0]) & (points[-1] < np.inf)
+    return reduce(operator.and_, map(operator.le, points, points[1:]), is_finite)
+
+
 def least_for(parameter: jax.Array) -> jax.Array:
     """Samples are positive, unless the parameter is 0."""
     return jnp.where(parameter > 0, jnp.finfo(parameter.dtype).tiny, 0)
@@ -192,8 +198,7 @@ def least_for(parameter: jax.Array) -> jax.Array:
 
 def uniform(words: Words, low: jax.Array, high: jax.Array, dtype: np.dtype) -> jax.Array:
     """low + u (high - low), kept in [low, high). NaN unless both are finite and low <= high."""
-    valid = jnp.isfinite(low) & jnp.isfinite(high) & (low <= high)
-    x = jnp.where(valid, _interpolate(words, low, high), np.nan)
+    x = jnp.where(are_in_order(low, high), _interpolate(words, low, high), np.nan)
     return nearest_within(x, low, predecessor(high), dtype)
 
 

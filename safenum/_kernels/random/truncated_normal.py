@@ -44,9 +44,12 @@ def truncated_normal(words: Words, a: jax.Array, b: jax.Array, dtype: np.dtype) 
     is_tiny = jnp.maximum(jnp.abs(a), jnp.abs(b)) < 2.0 ** (least // 2)
     up, down = (jnp.where(is_tiny, 2.0 ** (k * (-least // 4)), 1).astype(a.dtype) for k in (1, -1))
     anchor, offset = _quantile(words, a * up, b * up)
-    valid = (a <= b) & (a < np.inf) & (b > -np.inf)
-    x = jnp.where(valid, (anchor + offset) * down, np.nan)
+    x = jnp.where(holds_a_number(a, b), (anchor + offset) * down, np.nan)
     return nearest_within(x, successor(a), predecessor(b), dtype)
+
+
+def holds_a_number(a: Any, b: Any) -> Any:
+    return (a <= b) & (a < np.inf) & (b > -np.inf)
 
 
 @jax.custom_jvp
