@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from safenum._guards.pin import cast, pin
+from safenum._kernels.rounding import with_tangent_of
 from safenum._numbers.formats.format import format_of
 from safenum._numbers.formats.patterns import pattern_of
 from safenum._numbers.formats.rounding import round_pattern
@@ -26,21 +27,16 @@ def nearest(x: jax.Array, dtype: np.dtype, saturate: bool = True) -> jax.Array:
     return cast(pin(x), dtype)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(3,))
 def nearest_within(x: jax.Array, least: jax.Array, most: jax.Array, dtype: np.dtype) -> jax.Array:
     """The finite number of `dtype` in [least, most] that is nearest to x, with the tangent of x.
 
     Where the interval holds none, x is only rounded.
     """
+    y, least, most = lax.stop_gradient((x, least, most))
     least, most = _ceiling(least, dtype), -_ceiling(-most, dtype)
-    outside = (least <= most) & ((x < least) | (x > most))
-    return nearest(jnp.where(outside, jnp.where(x < least, least, most), x), dtype, saturate=False)
-
-
-@nearest_within.defjvp
-def _nearest_within_jvp(dtype: np.dtype, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    x, least, most = primals
-    return nearest_within(x, least, most, dtype), tangents[0].astype(dtype)
+    outside = (least <= most) & ((y < least) | (y > most))
+    y = jnp.where(outside, jnp.where(y < least, least, most), y)
+    return with_tangent_of(x, nearest(y, dtype, saturate=False))
 
 
 def within(x: jax.Array, least: Any, dtype: np.dtype) -> jax.Array:

@@ -14,20 +14,16 @@ from safenum._guards.pin import cast, to_bits
 SIGN = np.uint32(1 << 31)
 
 
-class Pattern(NamedTuple):
-    """The bits of a float32, and perhaps a low word that lengthens its fraction."""
-
+class _Words(NamedTuple):
     hi: Any
     lo: Any = None
 
-    @property
-    def fraction_bits(self) -> int:
-        """How many lie in the high word."""
-        return 23
 
-    @property
-    def bias(self) -> int:
-        return 127
+class Pattern(_Words):
+    """The bits of a float32, and perhaps a low word that lengthens its fraction."""
+
+    fraction_bits = 23  # how many lie in the high word
+    bias = 127
 
     @property
     def word(self) -> Any:
@@ -57,21 +53,14 @@ class Pattern(NamedTuple):
 class DoublePattern(Pattern):
     """The bits of a float64."""
 
-    @property
-    def fraction_bits(self) -> int:
-        return 20
-
-    @property
-    def bias(self) -> int:
-        return 1023
+    fraction_bits = 20
+    bias = 1023
 
 
 class LongPattern(DoublePattern):
     """The bits of a float64 in one uint64, and a low word that lengthens its fraction."""
 
-    @property
-    def fraction_bits(self) -> int:
-        return 52
+    fraction_bits = 52
 
 
 def pattern_of(x: Any) -> Pattern:
