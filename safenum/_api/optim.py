@@ -68,9 +68,9 @@ def stochastic_rounding(
     def init(params: Any) -> StochasticRoundingState:
         slots = Slots(tx, params, names)
         inner = slots.beside_params(_checked_init(tx, params, names))
-        narrowed = (cast(x, STATE_DTYPE) for x in slots.of_state(inner))
+        narrowed = (cast(x, STATE_DTYPE) for x in slots.state.of(inner))
         return StochasticRoundingState(
-            jnp.zeros((), np.uint32), jnp.array(words), slots.into_state(inner, narrowed)
+            jnp.zeros((), np.uint32), jnp.array(words), slots.state.into(inner, narrowed)
         )
 
     @errors_of("safenum.optim.stochastic_rounding", exact=True)
@@ -79,7 +79,7 @@ def stochastic_rounding(
     ) -> tuple[Any, StochasticRoundingState]:
         _check_update(state, StochasticRoundingState, params)
         slots = Slots(tx, params, names)
-        inner = slots.into_state(
+        inner = slots.state.into(
             state.inner_state, map(in_float32, slots.stored(state.inner_state))
         )
         steps, inner = tx.update(
@@ -98,10 +98,10 @@ def stochastic_rounding(
             is_narrowed = dtype.itemsize == 2 and x.dtype != dtype
             return rounded(x, dtype) if is_narrowed else _as_update(x, dtype)
 
-        each = zip(*map(slots.of_params, (params, steps, dtypes)), strict=True)
+        each = zip(*map(slots.params.of, (params, steps, dtypes)), strict=True)
         moves = [unbiased_update(next(streams), *leaf) for leaf in each]
-        inner = slots.into_state(inner, [rounded(x, STATE_DTYPE) for x in slots.of_state(inner)])
-        updates = jax.tree.map(as_update, slots.into_params(steps, moves), dtypes)
+        inner = slots.state.into(inner, [rounded(x, STATE_DTYPE) for x in slots.state.of(inner)])
+        updates = jax.tree.map(as_update, slots.params.into(steps, moves), dtypes)
         return updates, StochasticRoundingState(state.step + np.uint32(1), state.seed, inner)
 
     return optax.GradientTransformationExtraArgs(init, update)
@@ -123,11 +123,11 @@ def kahan(
     def init(params: Any) -> KahanState:
         slots = Slots(tx, params, names)
         inner = slots.beside_params(_checked_init(tx, params, names))
-        values = slots.of_state(inner)
+        values = slots.state.of(inner)
         heads = [cast(x, STATE_DTYPE) for x in values]
-        tails = [tied(jnp.zeros_like(p, STATE_DTYPE), p) for p in slots.of_params(params)]
+        tails = [tied(jnp.zeros_like(p, STATE_DTYPE), p) for p in slots.params.of(params)]
         tails += [remainder(x, head) for x, head in zip(values, heads, strict=True)]
-        return KahanState(slots.as_trees(tails), slots.into_state(inner, heads))
+        return KahanState(slots.as_trees(tails), slots.state.into(inner, heads))
 
     @errors_of("safenum.optim.kahan", exact=True)
     def update(
@@ -135,7 +135,7 @@ def kahan(
     ) -> tuple[Any, KahanState]:
         _check_update(state, KahanState, params)
         slots = Slots(tx, params, names)
-        narrow = slots.of_params(params)
+        narrow = slots.params.of(params)
         heads, tails = narrow + slots.stored(state.inner_state), jax.tree.leaves(state.compensation)
         if len(tails) != slots.count:
             raise foreign_state()
@@ -145,17 +145,17 @@ def kahan(
         values = [x + tail.astype(np.float32) for x, tail in zip(wide, tails, strict=True)]
         steps, inner = tx.update(
             narrow_leaves_in_float32(updates),
-            slots.into_state(state.inner_state, values[n:]),
-            slots.into_params(params, values[:n]),
+            slots.state.into(state.inner_state, values[n:]),
+            slots.params.into(params, values[:n]),
             **extra_args,
         )
         dtypes = update_dtypes(updates, params, steps)
 
-        moved = list(map(carried_update, narrow, tails, *map(slots.of_params, (steps, dtypes))))
-        split = list(map(carried_state, heads[n:], tails[n:], slots.of_state(inner)))
+        moved = list(map(carried_update, narrow, tails, *map(slots.params.of, (steps, dtypes))))
+        split = list(map(carried_state, heads[n:], tails[n:], slots.state.of(inner)))
         compensation = slots.as_trees(tail for _, tail in moved + split)
-        inner = slots.into_state(inner, (head for head, _ in split))
-        updates = slots.into_params(steps, (move for move, _ in moved))
+        inner = slots.state.into(inner, (head for head, _ in split))
+        updates = slots.params.into(steps, (move for move, _ in moved))
         return jax.tree.map(_as_update, updates, dtypes), KahanState(compensation, inner)
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -39,6 +39,20 @@ class KahanState(NamedTuple):
 StochasticRoundingState.__module__ = KahanState.__module__ = "safenum.optim"
 
 
+class Chosen(NamedTuple):
+    """Some of a tree's leaves."""
+
+    flags: list[bool]
+
+    def of(self, tree: Any) -> list[jax.Array]:
+        return [x for x, flag in zip(jax.tree.leaves(tree), self.flags, strict=True) if flag]
+
+    def into(self, tree: Any, values: Iterable[jax.Array]) -> Any:
+        (leaves, structure), supply = jax.tree.flatten(tree), iter(values)
+        pairs = zip(leaves, self.flags, strict=True)
+        return jax.tree.unflatten(structure, [next(supply) if flag else x for x, flag in pairs])
+
+
 class Slots:
     """The leaves that a wrapper rounds: the narrow parameters, then their twins in the state."""
 
@@ -47,38 +61,33 @@ class Slots:
     ) -> None:
         state = jax.eval_shape(lambda: tx.init(narrow_leaves_in_float32(params)))
         self._params, structure = jax.tree.flatten(params)
-        self._in_params = list(map(is_narrow, self._params))
+        in_params = list(map(is_narrow, self._params))
         names = [set(map(_name, path)) for path, _ in jax.tree_util.tree_leaves_with_path(state)]
         if self._params and (unknown := keep_wide.difference(*names)):
             known = sorted(filter(None, set[str]().union(*names)))
             raise ValueError(f"keep_wide names {min(unknown)!r}, but the state has only {known}.")
 
         self._partners, mirrors = find_mirrors(state, params)
-        self._in_state = [
-            i is not None and self._in_params[i] and keep_wide.isdisjoint(path)
+        in_state = [
+            i is not None and in_params[i] and keep_wide.isdisjoint(path)
             for i, path in zip(self._partners, names, strict=True)
         ]
-        flags = (jax.tree.map(self._in_state.__getitem__, mirror) for mirror in mirrors)
+        flags = (jax.tree.map(in_state.__getitem__, mirror) for mirror in mirrors)
         # `tree_map_params` passes no leaves, and needs every mirror.
         narrowed = (tree for tree in flags if any(jax.tree.leaves(tree)) or not self._params)
-        self._flags = (jax.tree.unflatten(structure, self._in_params), *narrowed)
-        self.count = sum(self._in_params) + sum(self._in_state)
-
-    def of_params(self, tree: Any) -> list[jax.Array]:
-        return _chosen(tree, self._in_params)
-
-    def of_state(self, tree: Any) -> list[jax.Array]:
-        return _chosen(tree, self._in_state)
+        self._flags = (jax.tree.unflatten(structure, in_params), *narrowed)
+        self.params, self.state = Chosen(in_params), Chosen(in_state)
+        self.count = sum(in_params) + sum(in_state)
 
     def stored(self, tree: Any) -> list[jax.Array]:
-        """`of_state` for the caller's state, which might have been made for other parameters."""
+        """`state.of` for the caller's state, which might have been made for other parameters."""
         leaves = jax.tree.leaves(tree)
-        if len(leaves) != len(self._in_state):
+        if len(leaves) != len(self._partners):
             raise foreign_state()
-        for x, i, is_narrowed in zip(leaves, self._partners, self._in_state, strict=True):
+        for x, i, is_narrowed in zip(leaves, self._partners, self.state.flags, strict=True):
             if i is not None and (x.dtype == STATE_DTYPE) != is_narrowed:
                 raise foreign_state()
-        return self.of_state(tree)
+        return self.state.of(tree)
 
     def beside_params(self, state: Any) -> Any:
         """Each twin made to depend on its parameter, so that under `jit` it takes its sharding."""
@@ -88,27 +97,10 @@ class Slots:
             structure, [x if i is None else tied(x, self._params[i]) for x, i in pairs]
         )
 
-    def into_params(self, tree: Any, values: Iterable[jax.Array]) -> Any:
-        return _replaced(tree, self._in_params, values)
-
-    def into_state(self, tree: Any, values: Iterable[jax.Array]) -> Any:
-        return _replaced(tree, self._in_state, values)
-
     def as_trees(self, values: Iterable[jax.Array]) -> tuple[Any, ...]:
         """One value for each slot, in trees shaped like the parameters, with None elsewhere."""
         supply = iter(values)
         return jax.tree.map(lambda flag: next(supply) if flag else None, self._flags)
-
-
-def _chosen(tree: Any, flags: list[bool]) -> list[jax.Array]:
-    return [x for x, flag in zip(jax.tree.leaves(tree), flags, strict=True) if flag]
-
-
-def _replaced(tree: Any, flags: list[bool], values: Iterable[jax.Array]) -> Any:
-    (leaves, structure), supply = jax.tree.flatten(tree), iter(values)
-    return jax.tree.unflatten(
-        structure, [next(supply) if flag else x for x, flag in zip(leaves, flags, strict=True)]
-    )
 
 
 def narrow_leaves_in_float32(tree: Any) -> Any:
