@@ -30,6 +30,10 @@ def array_or_list(x: Any) -> Any:
     return jnp.asarray(x) if isinstance(x, list | tuple) else array_like(x)
 
 
+def each_array(arrays: Any) -> tuple[Any, ...]:
+    return tuple(map(array_like, arrays))
+
+
 def static_int(parameter: str, value: Any) -> int:
     try:
         return operator.index(value)

@@ -186,7 +186,7 @@ def _holds_data(value: Any, default: Any) -> bool:
     is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
     has_axes = not isinstance(value, type) and getattr(value, "ndim", 0) > 0  # unlike `np.float32`
     is_array = has_axes and (is_float(value) or isinstance(default, float))
-    return is_traced or is_array or isinstance(value, Operands)
+    return is_traced or is_array
 
 
 def _leaves_it_to_jax(options: dict[str, Any]) -> bool:
@@ -197,12 +197,6 @@ def _leaves_it_to_jax(options: dict[str, Any]) -> bool:
     )
     chosen = is_lower or "reduction_order" in options or "_dot_general" in options
     return chosen and "accuracy" not in options
-
-
-class Operands(NamedTuple):
-    """Any number of checked arrays, as one argument."""
-
-    operands: tuple[Any, ...]
 
 
 def frozen(value: Any) -> Any:

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.arguments import array_like
-from safenum._api.like_jax import UNSTATED, Operands, by_formula, jax_call, like_jax
+from safenum._api.arguments import each_array
+from safenum._api.like_jax import by_formula, jax_call, like_jax
 from safenum._api.public import public
 from safenum._api.reductions.products import contract, dots_of_vectors
 from safenum._api.reductions.sums import Axis, axes_of, diagonal_sum, reduce
@@ -165,22 +165,18 @@ def cross(
     return by_formula(levels.ROUNDED_ONCE[accuracy])
 
 
-@public("safenum.numpy.linalg")
-def multi_dot(
-    arrays: Sequence[ArrayLike],
-    *,
-    precision: lax.PrecisionLike = None,
-    accuracy: Accuracy = UNSTATED,
-) -> jax.Array:
-    """`jax.numpy.linalg.multi_dot`, as if in twice the precision, and rounded only once."""
-    return _multi_dot(Operands(tuple(map(array_like, arrays))), precision, accuracy)
-
-
 def _jax_multi_dot(*arrays: Any) -> jax.Array:
     return jnp.linalg.multi_dot(arrays)
 
 
-@like_jax(lambda arrays, **options: jnp.linalg.multi_dot(arrays.operands, **options))
-def _multi_dot(arrays: Operands, precision: Any = None, accuracy: Accuracy = "high") -> jax.Array:
-    with marked_if_by_shape(len(arrays.operands), jax_call().result):
-        return contract(_jax_multi_dot, arrays.operands, accuracy, as_sums=True)
+@public("safenum.numpy.linalg")
+@like_jax(jnp.linalg.multi_dot, "arrays", read=each_array)
+def multi_dot(
+    arrays: Sequence[ArrayLike],
+    *,
+    precision: lax.PrecisionLike = None,
+    accuracy: Accuracy = "high",
+) -> jax.Array:
+    """`jax.numpy.linalg.multi_dot`, as if in twice the precision, and rounded only once."""
+    with marked_if_by_shape(len(arrays), jax_call().result):
+        return contract(_jax_multi_dot, arrays, accuracy, as_sums=True)

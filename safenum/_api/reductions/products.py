@@ -12,8 +12,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.arguments import array_like
-from safenum._api.like_jax import UNSTATED, Operands, by_kernel, frozen, jax_call, like_jax
+from safenum._api.arguments import each_array
+from safenum._api.like_jax import UNSTATED, by_kernel, frozen, jax_call, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -235,7 +235,7 @@ def einsum(
     arguments = (subscripts, *operands)
     last = len(arguments) - 1
     slots = range(1, last + 1) if isinstance(subscripts, str) else range(0, last, 2)
-    arrays = Operands(tuple(array_like(arguments[i]) for i in slots))
+    arrays = [arguments[i] for i in slots]
     layout = tuple(None if i in slots else frozen(x) for i, x in enumerate(arguments))
     custom = None if _dot_general is lax.dot_general else _dot_general
     options = out, precision, preferred_element_type, custom, out_sharding, reduction_order
@@ -253,10 +253,12 @@ def _jax_einsum(
 
 
 @like_jax(
-    lambda a, layout, optimize, **k: _jax_einsum(*a.operands, layout=layout, optimize=optimize, **k)
+    lambda xs, layout, optimize, **k: _jax_einsum(*xs, layout=layout, optimize=optimize, **k),
+    "arrays",
+    read=each_array,
 )
 def _einsum(
-    arrays: Operands,
+    arrays: Sequence[Any],
     layout: tuple[Any, ...],
     optimize: Any,
     out: None = None,
@@ -267,5 +269,5 @@ def _einsum(
     reduction_order: Any = None,
     accuracy: Accuracy = "high",
 ) -> jax.Array:
-    with marked_if_by_shape(len(arrays.operands), jax_call().result, optimize):
-        return contract(_jax_einsum, arrays.operands, accuracy, layout=layout, optimize=optimize)
+    with marked_if_by_shape(len(arrays), jax_call().result, optimize):
+        return contract(_jax_einsum, arrays, accuracy, layout=layout, optimize=optimize)
