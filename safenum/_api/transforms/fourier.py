@@ -45,7 +45,7 @@ def fft(
         >>> complex(jnp.fft.fft(jnp.array([2**24 + 1, 2**24]))[1])
         (1+0j)
     """
-    return fourier(a, *one_axis(n, axis), norm, accuracy, "full", inverse=False)
+    return fourier("fft", a, *one_axis(n, axis), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -58,7 +58,7 @@ def ifft(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The inverse of `fft`, with the same arguments. It divides by n exactly, on any backend."""
-    return fourier(a, *one_axis(n, axis), norm, accuracy, "full", inverse=True)
+    return fourier("ifft", a, *one_axis(n, axis), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -71,7 +71,7 @@ def rfft(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """Bins 0 to n // 2 of the `fft` of real input."""
-    return fourier(a, *one_axis(n, axis), norm, accuracy, "to_half", inverse=False)
+    return fourier("rfft", a, *one_axis(n, axis), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -87,7 +87,7 @@ def irfft(
 
     As in NumPy, the imaginary parts of bin 0 and, for even n, bin n / 2 do not count.
     """
-    return fourier(a, *one_axis(n, axis), norm, accuracy, "from_half", inverse=True)
+    return fourier("irfft", a, *one_axis(n, axis), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -100,7 +100,7 @@ def hfft(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The real spectrum of a Hermitian signal, given by its first half."""
-    return fourier(a, *one_axis(n, axis), norm, accuracy, "from_half", inverse=False)
+    return fourier("hfft", a, *one_axis(n, axis), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -114,7 +114,7 @@ def ihfft(
 ) -> jax.Array:
     """The inverse of `hfft`."""
     a = array_or_list(a)  # JAX takes a list only here
-    return fourier(a, *one_axis(n, axis), norm, accuracy, "to_half", inverse=True)
+    return fourier("ihfft", a, *one_axis(n, axis), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -127,7 +127,7 @@ def fftn(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`fft` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
-    return fourier(a, *many_axes(s, axes), norm, accuracy, "full", inverse=False)
+    return fourier("fft", a, *many_axes(s, axes), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -140,7 +140,7 @@ def ifftn(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The inverse of `fftn`."""
-    return fourier(a, *many_axes(s, axes), norm, accuracy, "full", inverse=True)
+    return fourier("ifft", a, *many_axes(s, axes), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -153,7 +153,7 @@ def rfftn(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`fftn` of real input, with half the bins of the last of `axes`."""
-    return fourier(a, *many_axes(s, axes), norm, accuracy, "to_half", inverse=False)
+    return fourier("rfft", a, *many_axes(s, axes), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -166,7 +166,7 @@ def irfftn(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The inverse of `rfftn`. As in NumPy, `irfft` over the last of `axes` comes last."""
-    return fourier(a, *many_axes(s, axes), norm, accuracy, "from_half", inverse=True)
+    return fourier("irfft", a, *many_axes(s, axes), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -179,7 +179,7 @@ def fft2(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`fftn` over two axes."""
-    return fourier(a, *two_axes(s, axes), norm, accuracy, "full", inverse=False)
+    return fourier("fft", a, *two_axes(s, axes), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -192,7 +192,7 @@ def ifft2(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`ifftn` over two axes."""
-    return fourier(a, *two_axes(s, axes), norm, accuracy, "full", inverse=True)
+    return fourier("ifft", a, *two_axes(s, axes), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -205,7 +205,7 @@ def rfft2(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`rfftn` over two axes."""
-    return fourier(a, *two_axes(s, axes), norm, accuracy, "to_half", inverse=False)
+    return fourier("rfft", a, *two_axes(s, axes), norm, accuracy)
 
 
 @public("safenum.numpy.fft")
@@ -218,4 +218,4 @@ def irfft2(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`irfftn` over two axes."""
-    return fourier(a, *two_axes(s, axes), norm, accuracy, "from_half", inverse=True)
+    return fourier("irfft", a, *two_axes(s, axes), norm, accuracy)

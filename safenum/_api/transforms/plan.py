@@ -31,6 +31,16 @@ from safenum._tracing.primitive import evaluate
 
 Ints = tuple[int, ...]
 
+# Function name without its suffix: form and direction of the sum.
+FOURIER: dict[str, tuple[Form, bool]] = {
+    "fft": ("full", False),
+    "ifft": ("full", True),
+    "rfft": ("to_half", False),
+    "irfft": ("from_half", True),
+    "hfft": ("from_half", False),
+    "ihfft": ("to_half", True),
+}
+
 
 class UnknownTypeError(NotImplementedError, ValueError):
     """No such transform type. JAX raises the first of these classes and SciPy the second."""
@@ -66,35 +76,27 @@ def two_axes(s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
 
 
 def fourier(
-    a: Any,
-    s: Ints | None,
-    axes: Ints | None,
-    norm: str | None,
-    accuracy: Accuracy,
-    form: Form,
-    inverse: bool,
+    name: str, a: Any, s: Ints | None, axes: Ints | None, norm: str | None, accuracy: Accuracy
 ) -> jax.Array:
     _check_norm(norm)
-    return _fourier(array_like(a), s, axes, norm, accuracy, form, inverse)
+    return _fourier(array_like(a), name, s, axes, norm, accuracy)
 
 
 def trigonometric(
+    name: str,
     x: Any,
-    family: str,
     type: Any,
     s: Ints | None,
     axes: Ints | None,
     norm: str | None,
     orthogonalize: bool | None,
     accuracy: Accuracy,
-    inverse: bool,
 ) -> jax.Array:
     _check_norm(norm)
     if (type := static_whole("type", type)) not in TRANSPOSED_TYPE:
         raise UnknownTypeError(f"invalid type {type}; it should be 1, 2, 3 or 4.")
     orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
-    x = array_like(x)
-    return _trigonometric(x, family == "dst", type, s, axes, norm, orthogonal, accuracy, inverse)
+    return _trigonometric(array_like(x), name, type, s, axes, norm, orthogonal, accuracy)
 
 
 def _check_norm(norm: Any) -> None:
@@ -102,16 +104,11 @@ def _check_norm(norm: Any) -> None:
         raise ValueError(f'invalid norm {norm!r}; it should be "backward", "ortho" or "forward".')
 
 
-@always_jit(static_argnums=range(1, 7))
+@always_jit(static_argnums=range(1, 6))
 def _fourier(
-    x: jax.Array,
-    s: Ints | None,
-    axes: Ints | None,
-    norm: str | None,
-    accuracy: Accuracy,
-    form: Form,
-    inverse: bool,
+    x: jax.Array, name: str, s: Ints | None, axes: Ints | None, norm: str | None, accuracy: Accuracy
 ) -> jax.Array:
+    form, inverse = FOURIER[name]
     if form == "to_half" and jnp.iscomplexobj(x):
         raise ValueError(f"only real input is supported, got {x.dtype}. Use the complex transform.")
     axes, lengths = axes_and_lengths(x, s, axes)
@@ -133,18 +130,18 @@ def _fourier(
     return _apply([step], x, axes, taken, dtype, accuracy, weak_type)
 
 
-@always_jit(static_argnums=range(1, 9))
+@always_jit(static_argnums=range(1, 8))
 def _trigonometric(
     x: jax.Array,
-    sine: bool,
+    name: str,
     type: int,
     s: Ints | None,
     axes: Ints | None,
     norm: str | None,
     orthogonal: bool,
     accuracy: Accuracy,
-    inverse: bool,
 ) -> jax.Array:
+    inverse, sine = name.startswith("i"), name.endswith("dst")
     axes, lengths = axes_and_lengths(x, s, axes)
     if not axes:
         return x

@@ -15,15 +15,6 @@ from safenum._arithmetic.levels import Accuracy
 from safenum._compat.x64 import x64
 from safenum._tracing.target import Target
 
-# Function name without its suffix: form and direction of the sum.
-_FOURIER: dict[str, tuple[Any, bool]] = {
-    "fft": ("full", False),
-    "ifft": ("full", True),
-    "rfft": ("to_half", False),
-    "irfft": ("from_half", True),
-    "hfft": ("from_half", False),
-    "ihfft": ("to_half", True),
-}
 _TRIGONOMETRIC = ("dct", "idct", "dst", "idst")
 
 
@@ -54,7 +45,7 @@ class Backend:
 
     def __ua_function__(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         stem = method.__name__.rstrip("n2")
-        if stem not in _FOURIER and stem not in _TRIGONOMETRIC:
+        if stem not in plan.FOURIER and stem not in _TRIGONOMETRIC:
             return NotImplemented
         bound = inspect.signature(method).bind(*args, **kwargs)
         bound.apply_defaults()
@@ -71,14 +62,11 @@ class Backend:
         with x64(True), jax.core.eval_context():  # a caller may be tracing
             if stem in _TRIGONOMETRIC:
                 options = given["norm"], given["orthogonalize"], self.accuracy
-                y = plan.trigonometric(
-                    x, stem[-3:], given["type"], s, axes, *options, stem[0] == "i"
-                )
+                y = plan.trigonometric(stem, x, given["type"], s, axes, *options)
+            elif plan.FOURIER[stem][0] == "to_half" and x.dtype.kind == "c":
+                raise TypeError(f"x must be a real sequence, got {x.dtype}.")
             else:
-                form, inverse = _FOURIER[stem]
-                if form == "to_half" and x.dtype.kind == "c":
-                    raise TypeError(f"x must be a real sequence, got {x.dtype}.")
-                y = plan.fourier(x, s, axes, given["norm"], self.accuracy, form, inverse)
+                y = plan.fourier(stem, x, s, axes, given["norm"], self.accuracy)
         if y.size == 0 and x.size:
             raise ValueError("invalid number of data points (0) specified.")
         return np.array(y)

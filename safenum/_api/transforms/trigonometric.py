@@ -45,7 +45,7 @@ def dct(
         accuracy: As for `safenum.numpy.fft.fft`.
     """
     s, axes = one_axis(n, axis)
-    return trigonometric(x, "dct", type, s, axes, norm, orthogonalize, accuracy, False)
+    return trigonometric("dct", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
@@ -63,7 +63,7 @@ def idct(
 ) -> jax.Array:
     """The inverse of `dct` with the same arguments."""
     s, axes = one_axis(n, axis)
-    return trigonometric(x, "dct", type, s, axes, norm, orthogonalize, accuracy, True)
+    return trigonometric("idct", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
@@ -84,7 +84,7 @@ def dst(
     Type 2 is y[k] = 2 sum_j x[j] sin(pi (k + 1) (2j + 1) / 2n).
     """
     s, axes = one_axis(n, axis)
-    return trigonometric(x, "dst", type, s, axes, norm, orthogonalize, accuracy, False)
+    return trigonometric("dst", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
@@ -102,7 +102,7 @@ def idst(
 ) -> jax.Array:
     """The inverse of `dst` with the same arguments."""
     s, axes = one_axis(n, axis)
-    return trigonometric(x, "dst", type, s, axes, norm, orthogonalize, accuracy, True)
+    return trigonometric("idst", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
@@ -120,7 +120,7 @@ def dctn(
 ) -> jax.Array:
     """`dct` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
     s, axes = many_axes(s, axes)
-    return trigonometric(x, "dct", type, s, axes, norm, orthogonalize, accuracy, False)
+    return trigonometric("dct", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
@@ -138,7 +138,7 @@ def idctn(
 ) -> jax.Array:
     """The inverse of `dctn`."""
     s, axes = many_axes(s, axes)
-    return trigonometric(x, "dct", type, s, axes, norm, orthogonalize, accuracy, True)
+    return trigonometric("idct", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
@@ -156,7 +156,7 @@ def dstn(
 ) -> jax.Array:
     """`dst` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
     s, axes = many_axes(s, axes)
-    return trigonometric(x, "dst", type, s, axes, norm, orthogonalize, accuracy, False)
+    return trigonometric("dst", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
@@ -174,7 +174,7 @@ def idstn(
 ) -> jax.Array:
     """The inverse of `dstn`."""
     s, axes = many_axes(s, axes)
-    return trigonometric(x, "dst", type, s, axes, norm, orthogonalize, accuracy, True)
+    return trigonometric("idst", x, type, s, axes, norm, orthogonalize, accuracy)
 
 
 @public("safenum.scipy.fft")
