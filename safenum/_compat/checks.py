@@ -15,7 +15,7 @@ from safenum._compat.jaxprs import (
     as_a_call,
     avals_of,
     bind_again,
-    inner_programs,
+    equations_in,
     map_equations,
     opened,
 )
@@ -27,10 +27,7 @@ def has_checks(program: Program) -> bool:
 
 def needs_checkify(program: Program) -> bool:
     """Whether it has a `check`, and not only a `debug_check`, which does nothing elsewhere."""
-    return any(
-        not e.params["debug"] if is_a_check(e) else any(map(needs_checkify, inner_programs(e)))
-        for e in opened(program)[0].eqns
-    )
+    return any(is_a_check(e) and not e.params["debug"] for e in equations_in(program))
 
 
 def is_a_check(equation: JaxprEqn) -> bool:

@@ -63,7 +63,7 @@ def expanded(program: Program) -> Program:
         code = partial(e.primitive.to_lojax, **e.params)
         return as_a_call(e, trace(code, *(x.aval for x in e.invars)))
 
-    return with_equations(program, list(map(plain, jaxpr.eqns)), jaxpr.outvars)
+    return with_fields(program, eqns=list(map(plain, jaxpr.eqns)))
 
 
 def _is_high(jaxpr: Any) -> bool:
@@ -76,8 +76,9 @@ def as_a_call(equation: JaxprEqn, program: Program) -> JaxprEqn:
     return equation.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": program})
 
 
-def with_equations(program: Program, equations: list[JaxprEqn], results: Sequence[Any]) -> Program:
-    new = (jaxpr := opened(program)[0]).replace(eqns=equations, outvars=list(results))
+def with_fields(program: Program, **fields: Any) -> Program:
+    """With these fields of its jaxpr replaced."""
+    new = (jaxpr := opened(program)[0]).replace(**fields)
     return new if program is jaxpr else program.replace(jaxpr=new)
 
 
@@ -89,9 +90,7 @@ def part_of(equations: list[JaxprEqn], results: Sequence[Any]) -> Program:
     # It gives the debugging information, which must count the arguments and the results.
     blank = jax.make_jaxpr(lambda *_: [0] * len(results))(*[0] * len(taken))
     effects = frozenset().union(*(e.effects for e in equations))
-    changes = {"invars": taken, "outvars": list(results), "eqns": equations, "effects": effects}
-    new = (jaxpr := opened(blank)[0]).replace(**changes)
-    return new if blank is jaxpr else blank.replace(jaxpr=new)
+    return with_fields(blank, invars=taken, outvars=list(results), eqns=equations, effects=effects)
 
 
 def map_programs(fun: Callable[[Program], Program], params: dict[str, Any]) -> dict[str, Any]:
@@ -116,7 +115,7 @@ def map_equations(
     if id(program) not in done:
         jaxpr, inside = opened(program)[0], partial(map_equations, fun, shared=shared)
         equations = [fun(e.replace(params=map_programs(inside, e.params))) for e in jaxpr.eqns]
-        done[id(program)] = with_equations(program, equations, jaxpr.outvars)
+        done[id(program)] = with_fields(program, eqns=equations)
     return done[id(program)]
 
 
@@ -168,6 +167,14 @@ def inner_programs(equation: JaxprEqn) -> Iterator[Program]:
     called = called_program(equation)
     found = jax.tree.leaves(equation.params, is_program) if called is None else [called]
     return filter(is_program, found)
+
+
+def equations_in(program: Program) -> Iterator[JaxprEqn]:
+    """Its own, and then those at any depth inside them."""
+    yield from (equations := opened(program)[0].eqns)
+    for equation in equations:
+        for inner in inner_programs(equation):
+            yield from equations_in(inner)
 
 
 def is_program(x: Any) -> bool:

@@ -17,6 +17,7 @@ from safenum._compat.jaxprs import (
     Program,
     avals_of,
     closed_over_tracers,
+    equations_in,
     expanded,
     is_ref,
     opened,
@@ -46,7 +47,7 @@ from safenum._programs.widening import Widener, in_type
 from safenum._tracing.dtypes import holds_doubles
 from safenum._tracing.sealed import Lowering, Traced
 from safenum._tracing.target import Target
-from safenum._tracing.walk import Walker, programs_in
+from safenum._tracing.walk import Walker
 
 When = Literal["always", "without float64", "never"]
 
@@ -104,14 +105,12 @@ def refuse_refs(program: Program) -> None:
 
 
 def _all_avals(program: Program) -> list[Any]:
-    equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
-    return avals_of(atom for e in equations for atom in e.invars + e.outvars)
+    return avals_of(atom for e in equations_in(program) for atom in e.invars + e.outvars)
 
 
 def repeated_callbacks(traced: Traced, wrapper: str) -> frozenset[Frame | None]:
     """The sites of those that a derivative, which runs the program again, is to leave out."""
-    programs = programs_in(traced.plain)
-    callbacks = [e for p in programs for e in opened(p)[0].eqns if is_effectful_callback(e)]
+    callbacks = list(filter(is_effectful_callback, equations_in(traced.plain)))
     for equation in callbacks:
         if equation.outvars:
             raise NotImplementedError(

@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.bytecode import literal_operands
-from safenum._compat.jaxprs import Program, avals_of, inner_programs, opened
+from safenum._compat.jaxprs import Program, avals_of, equations_in, inner_programs, opened
 from safenum._compat.source import Frame
 from safenum._compat.tables import is_a_cached_conversion, tables_behind
 from safenum._guards.debugging import is_float
@@ -61,8 +61,9 @@ class _Rounded(Rewriter):
     @functools.cached_property
     def sizes(self) -> np.ndarray:
         """Of the program's arrays, and of any adjacent axes of those."""
-        equations = (e for inner in programs_in(self.program) for e in opened(inner)[0].eqns)
-        shapes = {getattr(x.aval, "shape", ()) for e in equations for x in e.invars}
+        shapes = {
+            getattr(x.aval, "shape", ()) for e in equations_in(self.program) for x in e.invars
+        }
         ends = ((s, *ij) for s in shapes for ij in itertools.combinations(range(len(s) + 1), 2))
         sizes = {math.prod(shape[i:j]) for shape, i, j in ends}
         return np.array([n for n in sizes if isinstance(n, int) and n], float)
@@ -103,12 +104,8 @@ def with_own_integers(program: Program) -> Program:
 
 def cached_tables(narrow: Program) -> dict[int, np.ndarray]:
     """The float64 tables of a program, by the identity of their float32 conversions."""
-    programs = [opened(program) for program in programs_in(narrow)]
-    atoms: list[Any] = [x for jaxpr, _ in programs for e in jaxpr.eqns for x in e.invars]
-    held: list[Any] = [
-        *(x for _, xs in programs for x in xs),
-        *(getattr(x, "val", None) for x in atoms),
-    ]
+    held: list[Any] = [x for program in programs_in(narrow) for x in opened(program)[1]]
+    held += [getattr(x, "val", None) for e in equations_in(narrow) for x in e.invars]
     conversions = [x for x in held if is_a_cached_conversion(x) and x.dtype.char in "fF"]
     tables = tables_behind(conversions)
     if lost := [x.shape for x in conversions if id(x) not in tables and is_a_cached_conversion(x)]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -20,12 +19,13 @@ from safenum._compat.checks import has_checks, has_side_effects, without_checks
 from safenum._compat.jaxprs import (
     Program,
     called_program,
+    equations_in,
     inner_programs,
     map_programs,
     opened,
     part_of,
     trace,
-    with_equations,
+    with_fields,
 )
 from safenum._compat.sharding import may_check_replication
 from safenum._compat.source import site_of
@@ -35,7 +35,7 @@ from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import Widener
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.sealed import Lowering, Traced, sealed_p
-from safenum._tracing.walk import Walker, programs_in
+from safenum._tracing.walk import Walker
 
 _INDEXING = ("gather", "dynamic_slice", "dynamic_update_slice", "scatter")  # how their names start
 _CONFIG: Any = jax.config
@@ -45,7 +45,7 @@ def show_indices(traced: Traced, *operands: Any) -> None:
     # Its own `plain` is to be expanded in the lowering, beside the wide program that it pairs with.
     plain = copy.copy(traced).plain
     # The one would count the copy's draws too, and the other cannot follow its sealed parts.
-    names = (e.primitive.name for e in _equations(plain))
+    names = (e.primitive.name for e in equations_in(plain))
     if _CONFIG.jax_debug_key_reuse or may_check_replication(names):
         return
     if any(map(_is_shown, opened(plain)[0].eqns)):
@@ -57,10 +57,6 @@ def show_indices(traced: Traced, *operands: Any) -> None:
         run.__name__ = FOR_CHECKS
         if not has_side_effects(program):
             show_to_checks(jax.jit(run), *operands)
-
-
-def _equations(program: Program) -> Iterator[JaxprEqn]:
-    return (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
 
 
 def _is_shown(equation: JaxprEqn) -> bool:
@@ -76,7 +72,7 @@ def _silenced(program: Program) -> Program:
     if has_checks(program):
         run = partial(jax.core.eval_jaxpr, *opened(program))
         program = trace(partial(without_checks, run), *program.in_avals)
-    callbacks = list(filter(is_effectful_callback, _equations(program)))
+    callbacks = list(filter(is_effectful_callback, equations_in(program)))
     if not callbacks or any(e.outvars for e in callbacks):
         return program
     walker = Walker(Widener(None, frozenset(map(site_of, callbacks))))
@@ -94,7 +90,7 @@ def _copy_of(program: Program) -> Program:
             equations += map(_with_copies_inside, run)
         elif results := [y for e in run for y in e.outvars if last_use.get(id(y), -1) >= end]:
             equations.append(_sealed(run, results))
-    return with_equations(program, equations, jaxpr.outvars)
+    return with_fields(program, eqns=equations)
 
 
 def _with_copies_inside(equation: JaxprEqn) -> JaxprEqn:

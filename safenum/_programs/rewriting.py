@@ -13,7 +13,7 @@ from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._compat.bytecode import calls_finfo
-from safenum._compat.jaxprs import Program, map_equations, map_programs, opened, with_equations
+from safenum._compat.jaxprs import Program, map_equations, map_programs, opened, with_fields
 from safenum._compat.origins import has_jaxs_own_derivative, is_from, passes_constants_on
 from safenum._compat.source import Frame, frames_of, in_scope, scopes_of
 from safenum._programs.kinds import FOR_CHECKS, keeps_its_thresholds, must_match_narrow_result
@@ -87,7 +87,8 @@ class Rewriter:
             return self.equation(place, e.replace(params=params))
 
         equations = list(itertools.chain.from_iterable(map(rewritten, jaxpr.eqns)))
-        return with_equations(program, equations, [visited(around, y) for y in jaxpr.outvars])
+        results = [visited(around, y) for y in jaxpr.outvars]
+        return with_fields(program, eqns=equations, outvars=results)
 
 
 def literal(value: Any, aval: Any) -> Literal:

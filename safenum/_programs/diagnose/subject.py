@@ -17,6 +17,7 @@ from safenum._compat.jaxprs import (
     as_a_call,
     avals_of,
     called_program,
+    equations_in,
     expanded,
     inner_programs,
     map_equations,
@@ -39,7 +40,7 @@ from safenum._programs.wide_trace import wide_trace, widely
 from safenum._tracing.control_flow import REMATS
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.target import Target
-from safenum._tracing.walk import implementation, needed, programs_in
+from safenum._tracing.walk import implementation, needed
 
 R = TypeVar("R")
 
@@ -81,8 +82,8 @@ class Subject:
                 "compared. Use jax.random."
             )
         self.has_doubles = any(map(holds_doubles, self.results))
-        equations = (e for inner in programs_in(program) for e in opened(inner)[0].eqns)
-        silent = {site_of(e) for e in equations if is_effectful_callback(e) and not e.outvars}
+        callbacks = filter(is_effectful_callback, equations_in(program))
+        silent = {site_of(e) for e in callbacks if not e.outvars}
         self.shadow = Shadow(FLOAT64, frozenset(silent), tables)
         self._count = len(arrays)
         self.inputs = [
