@@ -186,7 +186,9 @@ def write_back(call: Any, changes: dict[int, Any]) -> None:
     """Make the changes in the caller's own objects, such as the variables of an NNX module."""
     if not changes:
         return
-    paths, parents = [path for path, _ in jax.tree_util.tree_leaves_with_path(call)], _parents(call)
+    contents = _Contents(call)
+    paths = list(contents.leaves)
+    parents = [contents.nodes[path[:-1]][0] for path in paths]
     counts = Counter((id(parent), path[-1]) for parent, path in zip(parents, paths, strict=True))
     for i in changes:
         if counts[id(parents[i]), paths[i][-1]] > 1:
@@ -196,16 +198,6 @@ def write_back(call: Any, changes: dict[int, Any]) -> None:
             parents[i].set_raw_value(value)
         else:
             setattr(parents[i], paths[i][-1].name, value)
-
-
-def _parents(node: Any) -> list[Any]:
-    """For each leaf, the node that holds it."""
-    children = jax.tree.leaves(node, lambda x: x is not node)
-    return [
-        parent
-        for child in children
-        for parent in ([node] if jax.tree_util.all_leaves([child]) else _parents(child))
-    ]
 
 
 def _are_arrays(*things: Any) -> bool:
