@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax.experimental import jet
 from jax.extend.core import Primitive
 
+from safenum._tracing.kernel import call_with
+
 # Where `jet` has this option, its rules exchange Taylor coefficients. Before, they got derivatives.
 _IN_COEFFICIENTS = "factorial_scaled" in inspect.signature(jet.jet).parameters
 
@@ -21,21 +23,17 @@ def register_jet(primitive: Primitive, is_linear: Callable[..., bool]) -> None:
     """Order k of a nonlinear operation takes k nested JVPs, so its cost doubles with each order."""
 
     def rule(primals: Sequence[Any], series: Sequence[Sequence[Any]], **params: Any) -> Any:
-        moving = [i for i, x in enumerate(primals) if jnp.issubdtype(x.dtype, jnp.inexact)]
+        start = {i: x for i, x in enumerate(primals) if jnp.issubdtype(x.dtype, jnp.inexact)}
         terms = [
-            [series[i][k].astype(primals[i].dtype) for i in moving] for k in range(len(series[0]))
+            {i: term[i].astype(x.dtype) for i, x in start.items()}
+            for term in zip(*series, strict=True)
         ]
-
-        def fun(*values: Any) -> Any:
-            changed = dict(zip(moving, values, strict=True))
-            return primitive.bind(*(changed.get(i, x) for i, x in enumerate(primals)), **params)
-
-        start = [primals[i] for i in moving]
+        fun = partial(call_with, partial(primitive.bind, **params), primals)
         if is_linear(**params):
-            return fun(*start), [fun(*term) for term in terms]
+            return fun(start), list(map(fun, terms))
         scales = [math.factorial(k + 1) if _IN_COEFFICIENTS else 1 for k in range(len(terms))]
-        path = [start, *([x * n for x in term] for term, n in zip(terms, scales, strict=True))]
-        result, derivative, orders = fun(*start), lambda path: fun(*path[0]), []
+        path = [start, *({i: t[i] * n for i in t} for t, n in zip(terms, scales, strict=True))]
+        result, derivative, orders = fun(start), lambda path: fun(path[0]), []
         for k, n in enumerate(scales):
             derivative = _in_time(derivative)
             orders.append(jax.tree.map(partial(_scaled, n), result, derivative(path[: k + 2])))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +16,17 @@ from safenum._tracing.target import Target
 
 # An array's type as JAX traces it. Its class has no stable public name.
 Aval = Any
+
+
+def call_with(fun: Callable[..., Any], operands: Sequence[Any], changed: dict[int, Any]) -> Any:
+    """`fun(*operands)`, with those at some positions changed."""
+    return fun(*(changed.get(i, x) for i, x in enumerate(operands)))
+
+
+def tangent_of(fun: Callable[..., Any], primals: Sequence[Any], moves: dict[int, Any]) -> Any:
+    """That of `fun(*primals)`, for tangents of the operands at some positions."""
+    start = {i: primals[i] for i in moves}
+    return jax.jvp(partial(call_with, fun, primals), (start,), (moves,))[1]
 
 
 class Kernel:
@@ -152,13 +164,8 @@ class _Tangent(_Derived):
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         count = len(operands) - len(self.perturbed)
-        primals, tangents = operands[:count], operands[count:]
-
-        def of_perturbed(*values: jax.Array) -> jax.Array:
-            changed = dict(zip(self.perturbed, values, strict=True))
-            return self.inner(*(changed.get(i, x) for i, x in enumerate(primals)))
-
-        return jax.jvp(of_perturbed, tuple(primals[i] for i in self.perturbed), tangents)[1]
+        moves = dict(zip(self.perturbed, operands[count:], strict=True))
+        return tangent_of(self.inner, operands[:count], moves)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from safenum._compat.sharding import allow_in_shard_map, without_value
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import run_compiled, show_nans, show_to_checks
 from safenum._tracing.jet import register_jet
-from safenum._tracing.kernel import Aval
+from safenum._tracing.kernel import Aval, call_with, tangent_of
 from safenum._tracing.target import Target, register_lowering
 
 R = TypeVar("R")
@@ -186,25 +186,17 @@ def _batch(
     return [(mapped | shared)[i] for i in order], [0 if i in mapped else None for i in order]
 
 
-def _with(fun: Callable[..., R], operands: Sequence[Any], changed: dict[int, Any]) -> R:
-    return fun(*(changed.get(i, x) for i, x in enumerate(operands)))
-
-
 def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, traced: Traced, **_: Any) -> Any:
     results = traced.bind(*primals)
     floats = [i for i, y in enumerate(results) if jnp.issubdtype(y.dtype, jnp.inexact)]
 
-    def tangent(
-        fun: Any, primals: Sequence[jax.Array], moves: dict[int, jax.Array]
-    ) -> list[jax.Array]:
-        start = {i: primals[i] for i in moves}
-        changes = jax.jvp(partial(_with, fun, primals), (start,), (moves,))[1]
-        return [changes[i] for i in floats]
+    def tangent(fun: Any, *operands: Any) -> dict[int, jax.Array]:
+        changes = tangent_of(fun, *operands)
+        return {i: changes[i] for i in floats}
 
     moves = {i: t for i, t in enumerate(tangents) if type(t) is not ad.Zero}
     lowering = traced.lowering.of_tangent(traced)
-    found = traced.derived(tangent, primals, moves, lowering=lowering, checked=False)
-    changes = dict(zip(floats, found, strict=True))
+    changes = traced.derived(tangent, primals, moves, lowering=lowering, checked=False)
     return results, [changes[i] if i in changes else zero_tangent(y) for i, y in enumerate(results)]
 
 
@@ -214,7 +206,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, traced: Traced, **_: A
 
     def transpose(fun: Any, known: list[Any], given: dict[int, jax.Array]) -> dict[int, jax.Array]:
         def linear(values: dict[int, jax.Array]) -> dict[int, jax.Array]:
-            results = _with(fun, known, values)
+            results = call_with(fun, known, values)
             return {i: results[i] for i in given}
 
         return jax.linear_transpose(linear, unknown)(given)[0]
