@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import warnings
@@ -54,40 +53,19 @@ def written_at(frames: list[Frame], x: np.ndarray) -> np.ndarray | None:
     return np.array(numbers.pop()) if len(numbers) == 1 else None
 
 
-class _Rounded(Rewriter):
-    def __init__(self, dtype: np.dtype | None, program: Program) -> None:
-        self.dtype, self.program, self.sites = dtype, program, list[Frame]()
-
-    @functools.cached_property
-    def sizes(self) -> np.ndarray:
-        """Of the program's arrays, and of any adjacent axes of those."""
-        shapes = {
-            getattr(x.aval, "shape", ()) for e in equations_in(self.program) for x in e.invars
-        }
-        ends = ((s, *ij) for s in shapes for ij in itertools.combinations(range(len(s) + 1), 2))
-        sizes = {math.prod(shape[i:j]) for shape, i, j in ends}
-        return np.array([n for n in sizes if isinstance(n, int) and n], float)
-
-    def is_from_a_size(self, x: np.ndarray) -> bool:
-        """As 1024 and its inverse may be from 1025 in bfloat16, though they look exact."""
-        with np.errstate(all="ignore"):
-            inexact = self.sizes[self.sizes.astype(x.dtype).real.astype(float) != self.sizes]
-        return bool(rounds_to(np.concatenate([inexact, 1 / inexact]), abs(x)).any())
-
-    def constant(self, place: Place, value: Any, atom: Any) -> Any:
-        x = np.asarray(value, atom.aval.dtype)
-        if not is_narrower(x, self.dtype) or x.ndim or not place.is_callers or not place.site:
-            return atom
-        is_suspect = looks_rounded(x) or (0 < abs(x) < np.inf and self.is_from_a_size(x))
-        if is_suspect and written_at([place.site], x) is None:
-            self.sites.append(place.site)
-        return atom
+def sizes_in(program: Program) -> np.ndarray:
+    """Of the program's arrays, and of any adjacent axes of those."""
+    shapes = {getattr(x.aval, "shape", ()) for e in equations_in(program) for x in e.invars}
+    ends = ((s, *ij) for s in shapes for ij in itertools.combinations(range(len(s) + 1), 2))
+    sizes = {math.prod(shape[i:j]) for shape, i, j in ends}
+    return np.array([n for n in sizes if isinstance(n, int) and n], float)
 
 
-def rounded_constants(program: Program, dtype: np.dtype | None) -> list[Frame]:
-    """The calls that are handed a narrow number which seems to be rounded from an unknown one."""
-    (finder := _Rounded(dtype, program)).run(program)
-    return finder.sites
+def is_from_a_size(x: np.ndarray, sizes: np.ndarray) -> bool:
+    """As 1024 and its inverse may be from 1025 in bfloat16, though they look exact."""
+    with np.errstate(all="ignore"):
+        inexact = sizes[sizes.astype(x.dtype).real.astype(float) != sizes]
+    return bool(rounds_to(np.concatenate([inexact, 1 / inexact]), abs(x)).any())
 
 
 def with_own_integers(program: Program) -> Program:

@@ -37,7 +37,7 @@ class MismatchError(Exception):
         self.frames = list(filter(None, frames))
 
 
-class _Listing(Rewriter):
+class Listing(Rewriter):
     """What a program holds, by kind and place."""
 
     def __init__(self, program: Program) -> None:
@@ -45,6 +45,9 @@ class _Listing(Rewriter):
         self.on_bits: set[Frame | None] = set()  # the sites that read or write a number's bits
         self.on_longs: set[Frame | None] = set()  # those that have integers of 64 bits
         self.run(program)
+
+    def entries(self, kind: str) -> list[tuple[Place, Any]]:
+        return [(place, x) for (k, place), xs in self.found.items() if k == kind for x in xs]
 
     def constant(self, place: Place, value: Any, atom: Any) -> Any:
         self.found["constant", place].append(np.asarray(value).astype(atom.aval.dtype, copy=False))
@@ -138,7 +141,7 @@ def _are_far_apart(wide: np.ndarray, narrow: np.ndarray) -> bool:
         return bool((np.isfinite(gaps) & (gaps > (1 + abs(wide).astype(float)) / 4)).any())
 
 
-def _partners(own: _Listing, other: _Listing, is_strict: bool) -> dict[Any, Iterator[Any]]:
+def _partners(own: Listing, other: Listing, is_strict: bool) -> dict[Any, Iterator[Any]]:
     """For each kind and place on which the programs agree, the entries of the other one."""
     ours, theirs, partners = own.found, other.found, {}
     for key in [*ours, *theirs]:
@@ -163,7 +166,7 @@ def _partners(own: _Listing, other: _Listing, is_strict: bool) -> dict[Any, Iter
 
 
 class _Merger(Rewriter):
-    def __init__(self, wide: _Listing, narrow: _Listing, is_final: bool) -> None:
+    def __init__(self, wide: Listing, narrow: Listing, is_final: bool) -> None:
         self.partners, self.is_final = _partners(wide, narrow, True), is_final
         self.on_bits, self.stay_long = wide.on_bits, wide.on_bits | narrow.on_longs
         self.counts = [  # of steps or elements, that depend on the types
@@ -278,7 +281,7 @@ def merged(wide: Program, narrow: Program, is_final: bool = False) -> Program:
 
     If it `is_final`, each comparison names its narrow type, and only a walker can run it.
     """
-    return _Merger(_Listing(wide), _Listing(narrow), is_final).run(wide)
+    return _Merger(Listing(wide), Listing(narrow), is_final).run(wide)
 
 
 class _RestoreWideConstants(Rewriter):
@@ -295,4 +298,4 @@ class _RestoreWideConstants(Rewriter):
 
 def with_doubles(narrow: Program, wide: Program) -> Program:
     """The narrow program, whose constants hold what they were rounded from, for a walker."""
-    return _RestoreWideConstants(_partners(_Listing(narrow), _Listing(wide), False)).run(narrow)
+    return _RestoreWideConstants(_partners(Listing(narrow), Listing(wide), False)).run(narrow)

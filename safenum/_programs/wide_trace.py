@@ -15,15 +15,20 @@ from typing import Any, cast
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import Program, opened
 from safenum._compat.source import Frame, frames_of, place_of
 from safenum._compat.x64 import x64, x64_is_on
-from safenum._programs.constants import WithTables, rounded_constants, with_own_integers
+from safenum._programs.constants import (
+    WithTables,
+    is_from_a_size,
+    looks_rounded,
+    sizes_in,
+    with_own_integers,
+    written_at,
+)
 from safenum._programs.kinds import OUT_OF_REACH, is_narrower, widened
-from safenum._programs.pairing import MismatchError
-from safenum._programs.rewriting import Place, Rewriter
+from safenum._programs.pairing import Listing, MismatchError
 
 
 def wide_trace(
@@ -92,19 +97,22 @@ def warn_of_what_stays_narrow(name: str, dtype: np.dtype, program: Program) -> N
             f"some constants of {name} stay rounded, at {', '.join(list(places)[:3])}. Write them "
             "as Python floats, and let what they meet take its dtype from the arguments."
         )
-    _OutOfReach(dtype).run(program)
-
-
-class _OutOfReach(Rewriter):
-    def __init__(self, dtype: np.dtype) -> None:
-        self.dtype = dtype
-
-    def group(self, place: Place, equation: JaxprEqn, constants: list[Any]) -> Sequence[JaxprEqn]:
-        name, avals = equation.primitive.name, (y.aval for y in equation.outvars)
-        if name in OUT_OF_REACH and any(is_narrower(aval, self.dtype) for aval in avals):
+    for place, (equation, _) in Listing(program).entries("group"):
+        operation, avals = equation.primitive.name, (y.aval for y in equation.outvars)
+        if operation in OUT_OF_REACH and any(is_narrower(aval, dtype) for aval in avals):
             frames = [*frames_of(equation), *filter(None, [place.site])]
             warn(
-                f"{name} at {place_of(frames)} cannot be widened, and runs as written. "
+                f"{operation} at {place_of(frames)} cannot be widened, and runs as written. "
                 "Wrap it in safenum.as_written if that is what you want."
             )
-        return [equation]
+
+
+def rounded_constants(program: Program, dtype: np.dtype | None) -> list[Frame]:
+    """The calls that are handed a narrow number which seems to be rounded from an unknown one."""
+    sizes, sites = sizes_in(program), []
+    for place, x in Listing(program).entries("constant"):
+        if is_narrower(x, dtype) and not x.ndim and place.is_callers and place.site:
+            is_suspect = looks_rounded(x) or (0 < abs(x) < np.inf and is_from_a_size(x, sizes))
+            if is_suspect and written_at([place.site], x) is None:
+                sites.append(place.site)
+    return sites

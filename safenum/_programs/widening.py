@@ -27,7 +27,7 @@ from safenum._compat.jaxprs import (
 from safenum._compat.source import Frame, frames_of, place_of, site_of
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import cast, pin
-from safenum._programs.constants import rounded_constants, written_at
+from safenum._programs.constants import written_at
 from safenum._programs.integers import in_32_bits, is_marked_as_short
 from safenum._programs.kinds import (
     is_bound_to_a_type,
@@ -46,6 +46,7 @@ from safenum._programs.stable_rules import (
     origin_of,
     without_cancellation,
 )
+from safenum._programs.wide_trace import rounded_constants
 from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.primitive import kernel_p
