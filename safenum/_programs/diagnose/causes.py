@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._guards.debugging import is_float
 from safenum._programs.diagnose.flows import Flows
-from safenum._programs.diagnose.sites import Site, has_shadow, is_elementwise, is_whole, only_moves
+from safenum._programs.diagnose.sites import Site, is_elementwise, is_whole, only_moves
 from safenum._programs.diagnose.subject import Subject
 from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.walk import Walker
@@ -57,9 +57,8 @@ def causes(subject: Subject) -> list[Cause]:
 
     def run(inputs: list[Any]) -> list[jax.Array]:
         tracking = _Tracking(subject, list(map(_of_input, range(len(inputs)), inputs)))
-        walker = tracking.flows.walker(tracking)
-        results = walker.run(subject.program, subject.arguments(tracking.inputs))
-        return [_if_shown(y.array, y.cause) for y in results if has_shadow(y.array)]
+        results = subject.walk(tracking.flows.walker(tracking), tracking.inputs)
+        return [_if_shown(y.array, y.cause) for y in results]
 
     return [Cause(*cause.tolist()) for cause in subject.compiled(subject.shadow, run)()]
 

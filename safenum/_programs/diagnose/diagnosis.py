@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,20 +49,14 @@ def diagnosis(threshold: float, call: StaticArguments, arrays: Sequence[Any]) ->
         real = [HostArray.of(y) for y in subject.real_results() if has_shadow(y)]
         if not real:
             return Report(_like_the_result(subject, []), [])
-        with _own_settings():
+        with (
+            x64(True),
+            jax.disable_jit(False),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+            np.errstate(all="ignore"),
+        ):
             return _Inquiry(subject, real, threshold, announce).report()
-
-
-@contextlib.contextmanager
-def _own_settings() -> Iterator[None]:
-    with (
-        x64(True),
-        jax.disable_jit(False),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        np.errstate(all="ignore"),
-    ):
-        yield
 
 
 def _like_the_result(subject: Subject, values: Sequence[Any]) -> Any:
@@ -82,7 +75,7 @@ class _Inquiry:
         announce: Callable[[str], None],
     ) -> None:
         self.subject, self.real, self.threshold, self.announce = subject, real, threshold, announce
-        self.dtypes = [aval.dtype for aval in subject.results if has_shadow(aval)]
+        self.dtypes = [aval.dtype for aval in subject.floats]
         self.causes = [NO_CAUSE] * len(real)
         if not all(np.isfinite(y.high).all() for y in real):
             announce("tracing a NaN or an Inf to its cause")

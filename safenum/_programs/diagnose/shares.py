@@ -56,7 +56,7 @@ class Sharing:
         self, subject: Subject, shadow: Shadow, steps: Sequence[int], noise: Noise | None
     ) -> None:
         repeated = loops_to_repeat(subject.sites, steps)
-        self._repeated = () if subject.has_answers else repeated
+        self._repeated = () if subject.answers else repeated
         self._subject, self._shadow, self._steps, self._noise = subject, shadow, steps, noise
         self._run = subject.compiled(shadow, self._traced, self._choices((), (), None))
 
@@ -70,9 +70,8 @@ class Sharing:
         return Shares(Totals(*np.nan_to_num(totals.T, posinf=1e300, neginf=-1e300)), results)
 
     def _choices(self, seeds: Any, corrected: Any, traced: Site | None) -> _Choices:
+        zeros = (np.zeros(y.shape, with_parts(y.dtype, FLOAT64)) for y in self._subject.floats)
         mask = np.isin(np.arange(len(self._subject.sites)), [site.index for site in corrected])
-        results = filter(has_shadow, self._subject.results)
-        zeros = (np.zeros(y.shape, with_parts(y.dtype, FLOAT64)) for y in results)
         return _Choices(
             list(seeds or zeros), self._noise, mask, np.int32(traced.index if traced else -1)
         )
@@ -84,8 +83,7 @@ class Sharing:
             notes = {"totals": totals, "has_strayed": jnp.array(False)}
             flows = Flows(subject.sites, notes, self._steps, repeated=self._repeated)
             both = _Both(subject, shadow, choices, flows, inputs)
-            results = flows.walker(both).run(subject.program, subject.arguments(both.inputs))
-            floats = [y for y in results if y.wide]
+            floats = subject.walk(flows.walker(both), both.inputs)
             handles = flows.notes["totals"], [y.handle for y in floats]
             return handles, [HostArray(*shadow.high_and_low(y.wide.array)) for y in floats]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -40,7 +41,7 @@ from safenum._programs.wide_trace import wide_trace, widely
 from safenum._tracing.control_flow import REMATS
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.target import Target
-from safenum._tracing.walk import implementation, needed
+from safenum._tracing.walk import Walker, implementation, needed
 
 R = TypeVar("R")
 
@@ -67,7 +68,7 @@ class Subject:
         if not Target.of(name := jax.default_backend()).has_float64:
             raise ValueError(f"the shadow needs float64, which {name!r} lacks. Run it on the CPU.")
         self.shell: StaticArguments = outcome.static
-        self._answers: list[_Answers] = []
+        self.answers: list[_Answers] = []  # of the callbacks with both effects and results
         tables = cached_tables(program)
         self._as_traced = program = map_equations(self._recorded, expanded(program))
         refuse_refs(program)
@@ -81,25 +82,23 @@ class Subject:
                 f"rng_uniform at {place_of(draw.frames)} has no key, so no two runs can be "
                 "compared. Use jax.random."
             )
+        self.floats = list(filter(has_shadow, self.results))
         self.has_doubles = any(map(holds_doubles, self.results))
         callbacks = filter(is_effectful_callback, equations_in(program))
         silent = {site_of(e) for e in callbacks if not e.outvars}
         self.shadow = Shadow(FLOAT64, frozenset(silent), tables)
         self._count = len(arrays)
         self.inputs = [
-            *map(Input, _names(call), arrays, map(self._first_use, opened(program)[0].invars)),
+            *map(
+                Input, _names(call, arrays), arrays, map(self._first_use, opened(program)[0].invars)
+            ),
             *{id(x.value): x for x in self._tables() if id(x.value) not in tables}.values(),
         ]
-
-    @property
-    def has_answers(self) -> bool:
-        """Whether it has a callback with both effects and results."""
-        return bool(self._answers)
 
     def real_results(self) -> list[Any]:
         """From the one run in which callbacks fire. It gets copies, since it may donate them."""
         arrays = [jnp.copy(x.value) for x in self.inputs[: self._count]]
-        if self.has_answers:
+        if self.answers:
             return jax.core.eval_jaxpr(*opened(self._as_traced), *arrays)
         return self._fun(*arrays).arrays
 
@@ -110,15 +109,17 @@ class Subject:
         compiled = in_pieces(expanded(program), shadow.pairs)
 
         def run(*operands: Any) -> Any:
-            for answers in self._answers:
+            for answers in self.answers:
                 answers.again = iter(answers.given)
             results = compiled(jax.tree.leaves((inputs, jax.device_put(operands))))
             return jax.tree.unflatten(jax.tree.structure(shapes), jax.device_get(results))
 
         return run
 
-    def arguments(self, inputs: list[Any]) -> list[Any]:
-        return inputs[: self._count]
+    def walk(self, walker: Walker[Any], inputs: list[Any]) -> list[Any]:
+        """The results that are floats."""
+        results = walker.run(self.program, inputs[: self._count])
+        return list(itertools.compress(results, map(has_shadow, self.results)))
 
     def tables(self, inputs: list[Any]) -> dict[int, Any]:
         """Those of these inputs that stand for constants of the program, by the `id` of those."""
@@ -163,7 +164,7 @@ class Subject:
     def _recorded(self, equation: JaxprEqn) -> JaxprEqn:
         if not (is_effectful_callback(equation) and equation.outvars):
             return equation
-        self._answers.append(answers := _Answers(equation.params["callback"]))
+        self.answers.append(answers := _Answers(equation.params["callback"]))
         return equation.replace(params={**equation.params, "callback": answers})
 
 
@@ -228,10 +229,9 @@ def _own(x: Any) -> Any:
     return x if isinstance(x, jax.Array) else jnp.asarray(np.array(x))
 
 
-def _names(call: StaticArguments) -> Iterator[str]:
+def _names(call: StaticArguments, arrays: Sequence[Any]) -> Iterator[str]:
     """Of the arrays in `(fun, args, kwargs)`."""
-    marks = [np.zeros(0) for _ in range(call.structure.num_leaves - len(call.others))]
-    for i, name in enumerate(names_of_leaves(call.filled(marks))):
+    for i, name in enumerate(names_of_leaves(call.filled(arrays))):
         if i not in call.others:
             is_own = i < call.structure.children()[0].num_leaves
             yield (

@@ -49,7 +49,6 @@ class Trials:
     def __init__(self, subject: Subject, in_pairs: bool) -> None:
         self.subject, self.shadow = subject, replace(subject.shadow, in_pairs=in_pairs)
         self._most_steps = 2**31 - 1
-        self._dtypes = [y.dtype for y in subject.results if has_shadow(y)]
         as_written = self._choices((), (), QUIET, False)
         self._compiled = subject.compiled(self.shadow, self._traced, as_written)
         results, self._steps = self._compiled(as_written)
@@ -80,7 +79,8 @@ class Trials:
         return (results, steps) if np.max(steps, initial=0) <= self._most_steps else (None, 0)
 
     def _rounded(self, results: list[HostArray]) -> list[HostArray]:
-        return [HostArray.of(y.high.astype(t)) for y, t in zip(results, self._dtypes, strict=True)]
+        pairs = zip(results, self.subject.floats, strict=True)
+        return [HostArray.of(y.high.astype(aval.dtype)) for y, aval in pairs]
 
     def _choices(self, sites: Any, shaken: Any, noise: Noise, cut_offs: bool) -> _Choices:
         are_wide = np.zeros(len(self.subject.sites), bool)
@@ -92,8 +92,7 @@ class Trials:
         subject, shadow = self.subject, replace(self.shadow, noise=choices.noise)
         values = list(map(partial(lifted, shadow), inputs, choices.shakes))
         mixed = _Mixed(subject, replace(shadow, inputs=subject.tables(values)), choices)
-        results = mixed.flows.walker(mixed).run(subject.program, subject.arguments(values))
-        floats = (y for y, aval in zip(results, subject.results, strict=True) if has_shadow(aval))
+        floats = subject.walk(mixed.flows.walker(mixed), values)
         arrays = [HostArray(*shadow.high_and_low(y.array)) for y in floats]
         return arrays, mixed.flows.notes["steps"]
 

@@ -198,10 +198,8 @@ def _seed(error: jax.Array, weight: Any) -> jax.Array:
 
 def _in_proportion(errors: dict[int, jax.Array], share: Any) -> dict[int, jax.Array]:
     """Adjoints whose products with the errors add up to `share`. The largest errors get most."""
-    if len(errors) == 1:
-        return {i: _seed(error, share) for i, error in errors.items()}
     sizes = {i: jnp.max(abs(error), initial=0) for i, error in errors.items()}
-    return {i: _seed(error, share * sizes[i] / sum(sizes.values())) for i, error in errors.items()}
+    return {i: _seed(x, share * (sizes[i] / sum(sizes.values()))) for i, x in errors.items()}
 
 
 def _where(where: jax.Array, error: jax.Array) -> jax.Array:
