@@ -28,6 +28,7 @@ _JAX, _SAFENUM = (
 _INSTALLED = tuple(Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages()))
 _LIBRARIES = (_JAX, _SAFENUM, sysconfig.get_path("stdlib"), *map(str, _INSTALLED))
 _OUR_FUNCTION = rf"the function \S+ at {re.escape(_SAFENUM)}_programs\S+:\d+"
+_SCOPE = type(source_info_util.new_source_info().name_stack.extend("any").stack[0])
 _USERS_PACKAGES: ContextVar[frozenset[str]] = ContextVar("users_packages", default=frozenset())
 
 
@@ -111,18 +112,20 @@ def jax_module_of(equation: JaxprEqn, calls: tuple[str, ...] = ("jit", "pjit")) 
     """The module of JAX that defines the function of such a call, if any. It needs no traceback."""
     program = called_program(equation) if equation.primitive.name in calls else None
     info = None if program is None else opened(program)[0].debug_info
-    return _jax_module(
-        (getattr(info, "func_src_info", None) or "").partition(" at ")[2].rpartition(":")[0]
-    )
+    # No default: were the field renamed, every function of JAX's would pass for the user's.
+    where = "" if info is None else info.func_src_info or ""
+    return _jax_module(where.partition(" at ")[2].rpartition(":")[0])
 
 
 def scopes_of(equation: JaxprEqn) -> list[str]:
     """The names of the `jax.named_scope`s around it. Every transformation keeps them."""
-    return [
-        part.name
-        for part in equation.source_info.name_stack.stack
-        if type(part).__name__ == "Scope"
-    ]
+    return [part.name for part in equation.source_info.name_stack.stack if type(part) is _SCOPE]
+
+
+def is_transposed(equation: JaxprEqn) -> bool:
+    """Whether a backward pass has made it."""
+    parts = equation.source_info.name_stack.stack
+    return any(part.name == "transpose" and type(part) is not _SCOPE for part in parts)
 
 
 def in_scope(name: str, equation: JaxprEqn) -> JaxprEqn:

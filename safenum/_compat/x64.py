@@ -43,6 +43,11 @@ def lower_with_x64(
         return lower(ctx, *operands)
     module = ctx.module_context
     caches: dict[str, Any] = {name: {} for name in LOWERING_CACHES if hasattr(module, name)}
+    if not caches:
+        raise RuntimeError(
+            f"safenum cannot find the lowering cache of JAX {jax.__version__}, so float32 and "
+            "float64 code could be mixed up. Upgrade safenum, or use an older JAX."
+        )
     inner = dataclasses.replace(
         ctx,
         module_context=dataclasses.replace(module, **caches),

@@ -201,6 +201,13 @@ def test_lowering_context_has_the_fields_that_we_replace():
     assert {name for name in module if "cache" in name} - harmless <= set(LOWERING_CACHES)
 
 
+def test_a_renamed_lowering_cache_is_refused(monkeypatch):
+    monkeypatch.setattr("safenum._compat.x64.LOWERING_CACHES", ("another_name",))
+    x = np.ones((2, 2), "f4")
+    with pytest.raises(RuntimeError, match="cannot find the lowering cache"):
+        jax.jit(lambda x, w: residual(x, w)).lower(x, x)
+
+
 def test_an_arithmetic_is_told_its_target():
     seen = []
 

@@ -1,5 +1,7 @@
 """Canaries for what `_compat/origins.py` and `_compat/bytecode.py` assume about JAX and Python."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import jax.scipy.ndimage
@@ -10,7 +12,7 @@ from jax import lax
 
 from safenum._compat import bytecode, origins
 from safenum._compat.jaxprs import opened
-from safenum._compat.source import frames_of, site_of
+from safenum._compat.source import frames_of, is_transposed, jax_module_of, scopes_of, site_of
 from safenum._tracing.walk import programs_in
 from tests.support import JAX_VERSION, standard_promotion
 
@@ -68,6 +70,26 @@ def test_gamma_and_bessel_functions_are_recognised():
     for fun in (jax.scipy.special.gamma, lambda x: jax.scipy.special.iv(2, x)):
         assert any(map(origins.calls_gamma_or_bessel, equations_of(fun)))
     assert not any(map(origins.calls_gamma_or_bessel, equations_of(jax.scipy.special.expi)))
+
+
+def test_scopes_are_told_from_transformations():
+    def fun(x):
+        with jax.named_scope("transpose"):
+            return jnp.sin(x).sum()
+
+    equations = equations_of(jax.grad(fun))
+    assert scopes_of(equations[0]) == scopes_of(equations[-1]) == ["transpose"]
+    assert not is_transposed(equations[0])
+    assert is_transposed(equations[-1])
+
+
+def test_a_renamed_field_for_a_functions_source_is_an_error(monkeypatch):
+    call = equations_of(jnp.sinc)[0]
+    assert jax_module_of(call).startswith("_src.numpy")
+    jaxpr = types.SimpleNamespace(debug_info=types.SimpleNamespace(another_name="sinc"))
+    monkeypatch.setattr("safenum._compat.source.opened", lambda _: (jaxpr, ()))
+    with pytest.raises(AttributeError, match="func_src_info"):
+        jax_module_of(call)
 
 
 def called_frame(fun):

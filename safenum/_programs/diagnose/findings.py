@@ -13,7 +13,7 @@ import numpy as np
 
 from safenum._compat.jaxprs import avals_of
 from safenum._compat.origins import is_inner_working
-from safenum._compat.source import Frame
+from safenum._compat.source import Frame, scopes_of
 from safenum._guards.debugging import is_float
 from safenum._programs.diagnose.noise import can_round
 from safenum._programs.diagnose.sites import ADDITIONS, SUMS, Site, Sites
@@ -101,9 +101,8 @@ class Fault(NamedTuple):
         )
         library = next(filter(None, map(_function_name, reversed(frames[:depth]))), None)
         name = str(self.site.equation.params.get("traced", self.site.name))  # of a sealed function
-        scopes = (
-            n for kind, n in self.site.names if kind == "Scope" and not n.startswith("safenum_")
-        )
+        around = (name for equation in reversed(self.site.chain) for name in scopes_of(equation))
+        scopes = dict.fromkeys(name for name in around if not name.startswith("safenum_"))
         floats = filter(is_float, avals_of(self.site.equation.outvars))
         dtype = next((aval.dtype for aval in floats), "its type")
         return Finding(

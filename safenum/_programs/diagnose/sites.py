@@ -17,7 +17,7 @@ from safenum._arithmetic.pairs.elementwise import MOVES, sets_elements
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, avals_of, called_program, inner_programs, opened
-from safenum._compat.source import Frame, frames_of
+from safenum._compat.source import Frame, frames_of, is_transposed
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import stays_as_written
 from safenum._programs.stable_rules import WideValue
@@ -56,14 +56,8 @@ class Site:
         return [frame for equation in self.chain for frame in frames_of(equation)]
 
     @cached_property
-    def names(self) -> list[tuple[str, str]]:
-        """The kind and name of each scope and transformation around it, from the outermost."""
-        stacks = (equation.source_info.name_stack.stack for equation in reversed(self.chain))
-        return list(dict.fromkeys((type(p).__name__, p.name) for stack in stacks for p in stack))
-
-    @property
     def is_backward(self) -> bool:
-        return ("Transform", "transpose") in self.names
+        return any(map(is_transposed, self.chain))
 
     def own(self, array: jax.Array) -> jax.Array:
         """Its element of an array by site. The index is an operand, so sites remain alike."""
