@@ -92,6 +92,13 @@ class Pair:
     def low(self) -> jax.Array:
         return zeros_like(self.hi) if self.lo is None else self.lo
 
+    @property
+    def dense_exponent(self) -> jax.Array:
+        """In the shape of the words."""
+        if np.shape(self.exponent) == self.shape and isinstance(self.exponent, jax.Array):
+            return self.exponent
+        return zeros_like(self.hi) + (0 if self.exponent is None else self.exponent)
+
     # Other forms of the same number
 
     def with_words(self, hi: Any, lo: Any, overlap: Overlap = Overlap.NONE) -> Pair:
@@ -293,7 +300,7 @@ def moved(fun: Callable[..., Any], *numbers: Any) -> Any:
     if any(x.lo is not None for x in numbers):
         lo = fun(*(x.low for x in numbers))
     if any(x.exponent is not None for x in numbers):
-        exponent = fun(*(zeros_like(x.hi) + x.times_two_to(0).exponent for x in numbers))
+        exponent = fun(*(x.dense_exponent for x in numbers))
     return Pair(hi, lo, max(x.overlap for x in numbers), exponent)
 
 

@@ -192,7 +192,8 @@ IN_PAIRS = {
     ),
     "small products": lambda x: jnp.convolve((x[:4, :4] @ x[:4])[0], jnp.sort(x[1, :5]), "valid"),
     "a large product": lambda x: x @ x,
-    "padding": lambda x: jnp.convolve(x[0], x[1]),
+    "one filter": lambda x: jnp.convolve(x[0], x[1]),
+    "padding": lambda x: jax.lax.conv(x[None, :2], x[:2, None, :3].swapaxes(0, 1), (1,), "SAME"),
     "ffts": lambda x: jnp.fft.rfft(x),
     "factors": lambda x: jnp.linalg.solve(jnp.linalg.cholesky(x), jnp.linalg.qr(x)[0]),
 }

@@ -35,7 +35,7 @@ from safenum._compat.jaxprs import (
     trace_loosely,
     without_shardings,
 )
-from safenum._compat.sharding import partitioned_by_compiler
+from safenum._compat.sharding import partitioned_by_compiler, varying_over
 from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Overlap, Pair
 from safenum._tracing.arithmetic import Rule
@@ -66,6 +66,7 @@ def table(pairs: Pairs) -> dict[str, Rule]:
         **{name: partial(_step, step.on_pairs) for name, step in pairs.steps.items()},
         **dict.fromkeys(IN_ONE_WORD, pairs.in_one_word),
         **dict.fromkeys(("new_ref", "get", "swap"), own(_on_refs)),
+        "pvary": lambda e, *xs: list(jax.tree.map(partial(varying_over, e.params["axes"]), xs)),
         "mul": own(_product),
         "convert_element_type": partial(elementwise.convert, pairs.word, pairs.wide),
         "bitcast_convert_type": partial(elementwise.bitcast, pairs.word, pairs.wide),

@@ -48,7 +48,7 @@ def of_terms(terms: Iterable[Pair]) -> Pair:
 
 def along(x: Pair, axes: tuple[int, ...], fan_ins: Sequence[int] = ()) -> Pair:
     """The sum along axes, after a pass in lanes for each fan-in."""
-    words: Arrays = x.hi, x.low, *([zeros_like(x.hi) + x.exponent] if x.is_unit else [])
+    words: Arrays = x.hi, x.low, *([x.dense_exponent] if x.is_unit else [])
     for fan_in in fan_ins:
         words = partly_reduced(words, axes, fan_in, _reduce)
     total, error, *exponent = _reduce(words, axes)
