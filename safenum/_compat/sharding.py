@@ -146,21 +146,15 @@ def sharded_like(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(True, y, jax.lax.pad(x.real.astype(y.dtype), jnp.zeros((), y.dtype), growth))
 
 
-def varying_over(axes: Sequence[Any], x: jax.Array) -> jax.Array:
-    """`x`, typed as varying over these axes of `shard_map`, as it may be already."""
-    aval, lax = aval_of(x), cast(Any, jax.lax)
-    present = aval.mat.varying if hasattr(aval, "mat") else aval.vma
-    missing = tuple(axis for axis in axes if axis not in present)
-    return lax.pcast(x, missing, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, missing)
-
-
 def zeros_like(x: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
     """Zeros that vary over the same axes of `shard_map` as `x`, which JAX 0.6's own do not.
 
     The carry of a loop needs that, and so do the operands of a primitive that is bound directly.
     """
     zeros = jnp.zeros_like(x, dtype)
-    return varying_over(aval_of(x).vma, zeros) if jax.__version_info__[:2] == (0, 6) else zeros
+    if jax.__version_info__[:2] == (0, 6):
+        return cast(Any, jax.lax).pvary(zeros, tuple(aval_of(x).vma - aval_of(zeros).vma))
+    return zeros
 
 
 def varying_with(other: jax.Array, x: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ an x86 with AVX-512.
 # The most terms whose loop is unrolled and so vectorised: of one word, of two, and of two where a
 # product takes many steps for want of a fused multiply-add.
 FAN_IN, FAN_IN_OF_PAIRS, FAN_IN_WITHOUT_FMA = 16, 8, 4
+FAN_INS_WITH_EXPONENTS = 4, 8, 8  # pass by pass
 MOST_LANES, FEWEST_LANES = 1024, 8
 FEWEST_TERMS_IN_LANES = 2**15  # for which another pass is worth compiling
 MOST_TERMS_AS_SLICES = 8  # of a sum that is faster as elementwise work
@@ -14,7 +15,7 @@ FEWEST_TERMS_IN_ONE_PASS = 2**10  # of an exact sum, by a model of an H100
 
 # Steps on pairs: in one fusion, beyond which compiling takes ever longer, and that are cheaper to
 # repeat than to store.
-MOST_FUSED_STEPS, MOST_REPEATED_STEPS = 64, 2
+MOST_FUSED_STEPS, MOST_REPEATED_STEPS = 64, 1
 MOST_HORNER_STEPS = 8  # between two stores of a pair
 MOST_UNROLLED_TERMS, TERMS_IN_A_TURN = 20, 4  # of a fit. A longer chain is not vectorised
 
@@ -23,5 +24,5 @@ MOST_UNROLLED_TERMS, TERMS_IN_A_TURN = 20, 4  # of a fit. A longer chain is not 
 THIN, THIN_BESIDE_SLICES = 2, 12
 SHORTEST_BLOCK, ENTRIES_IN_CACHE = 512, 2**17  # of a product of matrices
 MOST_ENTRIES_UNROLLED = 2**19  # of matrices whose slices are all held at once
-ROWS_IN_A_TURN = 16  # of a product that is worked out again. From 4 up they are alike
+ROWS_IN_A_TURN = 8  # of a product that is worked out again. From 4 up they are alike
 TERMS_OF_WINDOWS = {"cpu": 2**16, "other": 2**23}  # in one block. The second is not tuned

@@ -38,6 +38,8 @@ from safenum._arithmetic.pairs.values import (
 )
 from safenum._arithmetic.parameters import named_with, unknown_parameters
 from safenum._arithmetic.sums import lanes
+from safenum._compat import tuning
+from safenum._compat.compiler import REASSOCIATES, barrier
 from safenum._compat.jaxprs import (
     Program,
     avals_of,
@@ -153,11 +155,14 @@ class Pairs(Arithmetic[Any]):
         return Walker(self.one_word).run(trace(run, *operands), operands)
 
     def lift(self, x: jax.Array) -> Any:
-        """It is pinned, or the caller's last operation could be merged with our first."""
+        """It is guarded, or the caller's last operation could be merged with our first."""
         if self.grade == "exact" and is_float(x) and x.dtype.itemsize > 1:
             words = [read_with_subnormals(part, self.word) for part in real_parts(x)]
             return Complex(*words) if x.dtype.kind == "c" else words[0]
-        return lifted(x if self.operations.has_range else pin(x), self.word)
+        is_large = isinstance(x.size, int) and x.size >= tuning.FEWEST_TERMS_IN_LANES
+        # The CPU would store a pinned copy for several users.
+        guard = barrier if is_large and self.stores and not REASSOCIATES else pin
+        return lifted(x if self.operations.has_range else guard(x), self.word)
 
     def round(self, x: Any, dtype: Any) -> jax.Array:
         if not is_number(x):

@@ -29,7 +29,8 @@ def of_matrices(fun: Expansion) -> Expansion:
 
 
 def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
-    return functools.reduce(lambda y, c: y * x + c, coefficients[::-1]) * jnp.ones_like(x)
+    y = functools.reduce(lambda y, c: y * x + c, coefficients[::-1])
+    return jnp.broadcast_to(y, jnp.broadcast_shapes(y.shape, x.shape))
 
 
 def product_in_type(x: Array, y: Array, *, out_dtype: Any, **_: Any) -> Array:

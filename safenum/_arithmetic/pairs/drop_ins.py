@@ -25,7 +25,7 @@ from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
 from safenum._arithmetic.pairs.reductions import Grade, is_thin
 from safenum._arithmetic.pairs.storage import computes
 from safenum._arithmetic.pairs.values import each, is_number
-from safenum._arithmetic.sums.contractions import Layout
+from safenum._arithmetic.sums.contractions import Layout, is_short
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, avals_of, trace
@@ -33,13 +33,13 @@ from safenum._guards.debugging import is_float
 from safenum._numbers.pair import Pair
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.control_flow import FLOWS
-from safenum._tracing.dtypes import FLOAT64
+from safenum._tracing.dtypes import is_double
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.target import Target
 from safenum._tracing.walk import operations
 
 # These need exponents anyway, or cannot stand in a branch.
-_NOT_TRIED = {"reduce_prod", "cumprod", "safenum_kernel", *PSUMS, *FLOWS}
+_NOT_TRIED = {"cumprod", "safenum_kernel", *PSUMS, *FLOWS}
 
 
 def in_pairs(
@@ -61,10 +61,10 @@ def in_pairs(
         return run(last)
     if steps is not SCALED or grade == "exact" or not _is_worth_trying(program, dtype, grade):
         return barrier(run(last))  # or the next kernel repeats it for each use
-    operands = barrier(operands)  # or the caller's last product could be fused into a sum
+    operands = list(map(barrier, operands))  # or the caller's product could be fused into a sum
     y = run(first := _FirstAttempt(target, grade))
     is_decided = jnp.isfinite(sum(map(jnp.sum, first.decisive), 0.0))
-    last.in_lanes = False
+    last.in_lanes = last.stores = False  # it is seldom run, and should take no memory until then
 
     def mended() -> jax.Array:
         return jnp.where(jnp.isfinite(y) & is_decided, y, run(last))
@@ -96,15 +96,25 @@ class _FirstAttempt(Pairs):
 
 
 def _is_worth_trying(program: Program, dtype: np.dtype, grade: Grade) -> bool:
-    """One product of two words needs no more range than its result, and slices have their own."""
     steps = list(filter(computes, operations(program)))
-    if dtype not in (FLOAT64, np.complex128) or any(e.primitive.name in _NOT_TRIED for e in steps):
-        return False
-    dots = [Layout(e) for e in steps if e.primitive.name == "dot_general"]
-    if len(steps) == 1 and (steps[0].primitive.name == "mul" or (dots and dots[0].k == 1)):
-        return False
-    sliced = [dot for dot in dots if grade != "matrix" and not is_thin(dot, grade)]
-    return len(sliced) < len(steps)
+    sizes = [aval.size for e in steps for aval in avals_of(e.invars)]
+    largest = max((size for size in sizes if isinstance(size, int)), default=0)
+
+    def forbids(equation: JaxprEqn) -> bool:
+        """A long product needs exponents, and a function costs more than they do."""
+        name, (x, *_) = equation.primitive.name, avals_of(equation.invars)
+        if name == "reduce_prod":
+            return len(steps) == 1 or not is_short(x.shape, equation.params["axes"])
+        return name in _NOT_TRIED or (name in FUNCTIONS and x.size == largest)
+
+    def gains(equation: JaxprEqn) -> bool:
+        """One product of two words needs no more range than its result. Slices have their own."""
+        if equation.primitive.name != "dot_general":
+            return len(steps) > 1 or equation.primitive.name != "mul"
+        is_one_product = (layout := Layout(equation)).k == 1 and len(steps) == 1
+        return not is_one_product and (grade == "matrix" or is_thin(layout, grade))
+
+    return is_double(dtype) and not any(map(forbids, steps)) and any(map(gains, steps))
 
 
 def _flat(program: Program) -> Program:

@@ -95,6 +95,8 @@ class Reductions:
                 places = range(shape[axes[0]])
                 return sum2.of_terms(terms(sliced(axes[0], i, factors)) for i in places)
             x = terms(factors)
+            if x.is_unit:
+                return sum2.along(x, axes, tuning.FAN_INS_WITH_EXPONENTS if self.in_lanes else ())
             fan_in = tuning.FAN_IN_OF_PAIRS if has_fma(x.dtype) else tuning.FAN_IN_WITHOUT_FMA
             fan_in = fan_in if self.in_lanes and x.lo is not None else tuning.FAN_IN
             if self.grade == "all bits":
@@ -141,11 +143,8 @@ class Reductions:
     def finished(self, x: Pair) -> Pair:
         """A result that has an exponent needs no checks of its range."""
         x = self.operations.checked(x)
-        return (
-            x
-            if self.is_result and (x.exponent is not None or x.lo is None)
-            else self.operations.settled(x)
-        )
+        is_final = self.is_result and (x.exponent is not None or x.lo is None)
+        return x if is_final else self.operations.settled(x)
 
     def _few(self, x: Any, axes: tuple[int, ...]) -> list[Any]:
         """The slices of real `x` along a short axis, on which the CPU is faster. Or else none."""
@@ -224,7 +223,9 @@ class Reductions:
 
     def _of_matrices(self, a: Factor, b: Factor, length: Any) -> Pair:
         """`length` is that of the whole sum, of which this may be a block."""
-        slices = Slices(self.target, self._dots, self._kept, self.in_lanes)
+        slices = Slices(
+            self.target, self._dots, self._kept, self.in_lanes and self.grade != "all bits"
+        )
         if self.grade == "exact" or (self.grade == "twice" and not self.target.is_cpu):
             return slices.row_by_row(a, b)
         if self.target.is_cpu and not self.target.spans_devices and (cut := block_of(a, b)):

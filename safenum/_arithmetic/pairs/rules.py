@@ -19,7 +19,7 @@ from safenum._arithmetic.kernels import SelfExtending, program_for_pairs
 from safenum._arithmetic.pairs import elementwise
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, product_in_type
 from safenum._arithmetic.pairs.functions import remainder
-from safenum._arithmetic.pairs.operations import LAZY, SCALED
+from safenum._arithmetic.pairs.operations import COMPENSATED, LAZY, SCALED
 from safenum._arithmetic.pairs.reductions import Reductions
 from safenum._arithmetic.pairs.selections import largest_with_exponent, selection_rules
 from safenum._arithmetic.pairs.values import each, high_words, is_number, normalised, takes_complex
@@ -35,7 +35,7 @@ from safenum._compat.jaxprs import (
     trace_loosely,
     without_shardings,
 )
-from safenum._compat.sharding import partitioned_by_compiler, varying_over
+from safenum._compat.sharding import partitioned_by_compiler
 from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Overlap, Pair
 from safenum._tracing.arithmetic import Rule
@@ -66,7 +66,6 @@ def table(pairs: Pairs) -> dict[str, Rule]:
         **{name: partial(_step, step.on_pairs) for name, step in pairs.steps.items()},
         **dict.fromkeys(IN_ONE_WORD, pairs.in_one_word),
         **dict.fromkeys(("new_ref", "get", "swap"), own(_on_refs)),
-        "pvary": lambda e, *xs: list(jax.tree.map(partial(varying_over, e.params["axes"]), xs)),
         "mul": own(_product),
         "convert_element_type": partial(elementwise.convert, pairs.word, pairs.wide),
         "bitcast_convert_type": partial(elementwise.bitcast, pairs.word, pairs.wide),
@@ -78,6 +77,7 @@ def table(pairs: Pairs) -> dict[str, Rule]:
         # The prefixes of `sums` have only the bound of a drop-in.
         **(sums | formulas if pairs.has_all_bits else formulas | sums),
     }
+    rules["polynomial"] = costly(pairs, own(_polynomial))
     positive = pairs.operations.rules()["integer_pow"]
     rules["integer_pow"] = _either(lambda e: e.params["y"] > 0, positive, formulas["integer_pow"])
     if pairs.takes_filters:
@@ -163,6 +163,12 @@ def _complex_function(pairs: Pairs, equation: JaxprEqn, *xs: Any) -> Any:
     (y,) = pairs.run(trace(complex_formulas.FUNCTIONS[name], *avals_of(equation.invars)), xs)
     only_picks = name in complex_formulas.SELECTIONS
     return pairs.store(y if only_picks else pairs.with_special_values(equation, xs, y))
+
+
+def _polynomial(pairs: Pairs, equation: JaxprEqn, *xs: Any) -> Any:
+    return by_formula(
+        pairs.with_operations(COMPENSATED), pairs.formulas["polynomial"], equation, *xs
+    )
 
 
 def _remainder(pairs: Pairs, equation: JaxprEqn, *xs: Any) -> Any:

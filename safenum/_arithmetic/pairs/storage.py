@@ -25,7 +25,8 @@ from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.walk import needed, operations, programs_in
 
 _MOST_UNNORMALISED = 24  # steps in a row. The low word grows with each, and so does its error
-_SUMS = "reduce_sum", "dot_general"
+_SUMS = "reduce_sum", "reduce_prod", "dot_general"
+_DIVISIONS = "div", "sqrt"  # the CPU ends a fusion at one, and the correction repeats its operands
 _TAKE_ANY_FORM = {"reduce_sum", *FUNCTIONS}  # and store their own results
 _RESHAPES = "broadcast_in_dim", "reshape", "squeeze", "reduce_sum"
 
@@ -76,7 +77,8 @@ def _cuts(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, Keep]]:
             leaving.add(id(y))
         each = ({id(e)} if cost_of(e) is None else ends[id(e.outvars[0])] for e in fused)
         ends[id(y)] = results.intersection([id(y)]).union(*each)
-        if y.aval.ndim and len(ends[id(y)]) > 1:
+        is_divided = any(user.primitive.name in _DIVISIONS for user in fused)
+        if y.aval.ndim and (is_divided or len(ends[id(y)]) > 1):
             shared.add(id(y))
         if id(y) in leaving or id(y) in shared:
             ends[id(y)] = {id(y)}
@@ -162,4 +164,4 @@ def cost_of(equation: JaxprEqn) -> int | None:
         return 0
     if takes_complex(equation):
         return None if name in complex_formulas.FUNCTIONS else 4
-    return 1
+    return 3 if name in _DIVISIONS else 1

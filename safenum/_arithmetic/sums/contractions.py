@@ -96,8 +96,11 @@ class Layout:
         return x.transpose([axis for axes in groups for axis in axes]).reshape(shape)
 
     def summed_axis(self, side: int) -> int:
-        """The one for `as_rows` that leaves the operand's last axis last."""
-        return 1 if len(self.shapes[side]) - 1 in self.groups[side][1] else 2
+        """The one for `as_rows` that leaves the right operand's last axis last.
+
+        The CPU's product is several times slower with a left operand that is transposed.
+        """
+        return 1 if side and len(self.shapes[1]) - 1 in self.groups[1][1] else 2
 
     def as_factor(self, side: int, x: jax.Array) -> jax.Array:
         """Shaped to broadcast against the other side, into terms to add along `summed`."""

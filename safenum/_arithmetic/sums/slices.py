@@ -71,26 +71,27 @@ class Slices:
             terms = math.prod(self._largest(z.x.hi, 3 - z.axis).squeeze(3 - z.axis) for z in (a, b))
             scales_down = ~lax.is_finite(4 * jnp.sum(terms, 1))[:, None, None]
         x, y = (self._scaled(z, scales_down) for z in (a, b))
-        return self.kept(self._sliced(x, y, EXTRA_BITS, a.x.dtype != np.float64))
+        return self.kept(self._sliced(x, y, EXTRA_BITS, places_inf=True))
 
     def to_each_entry(self, a: Factor, b: Factor, length: Any) -> Pair:
         """Within length^2 u^2 of the sum of each entry's terms' magnitudes. None asks for all bits.
 
         An entry whose terms lie far below their rows' largest gets too few from the slices, and is
-        worked out again term by term.
+        worked out again term by term. So is an infinite one.
         """
         info, numbers = jnp.finfo(a.x.dtype), (((a.axis,), (b.axis,)), ((0,), (0,)))
         depth, spare = _DEPTHS[info.bits], _SPARE_BITS[info.bits]
         if isinstance(length, int):
             # The plain products err by u 2^-depth for each term, times the length of a run.
             slack = int(math.log2(length * length / _run(a, b)))
-            spare, depth = 8, max(info.nmant + 1 + 8 + 1 - slack, EXTRA_BITS)
+            spare, depth = 8, max(info.nmant + 1 + 8 + 1 - slack, EXTRA_BITS + 1)
         x, y = (self._scaled(z, True) for z in (_balanced(a, b) if length is None else (a, b)))
-        sums = self.kept(self._sliced(x, y, depth, True))
+        sums = self.kept(self._sliced(x, y, depth, places_inf=False))
         sizes = plain_dot(_magnitudes(x.words.x, a.x), _magnitudes(y.words.x, b.x), numbers)
 
         def are_rough(count: Any) -> jax.Array:
-            return (sizes < count * 2.0 ** (1 - spare)) & (sizes > 0)
+            share = 1 if length is None else jnp.minimum(count / _run(a, b), 1)
+            return (sizes < count * share * 2.0 ** (1 - spare)) & (sizes > 0) | (sizes == np.inf)
 
         def repaired() -> Pair:
             left, right = ((z.x.hi != 0).astype(np.float32) for z in (a, b))
@@ -133,8 +134,9 @@ class Slices:
         top = jnp.maximum(exponent_of(largest * scale), 0) + 1
         return _Scaled(Factor(y, axis), factor.by_rows(taken.astype(x.dtype) + shared), top)
 
-    def _sliced(self, a: _Scaled, b: _Scaled, depth: int, in_runs: bool) -> Pair:
+    def _sliced(self, a: _Scaled, b: _Scaled, depth: int, places_inf: bool) -> Pair:
         k, word = a.words.k, a.words.x.dtype
+        in_runs = depth > EXTRA_BITS or word != np.float64
         run = _run(a.words, b.words) if in_runs else k
         count = (k + run - 1) // run if in_runs else 1
         bits = jnp.finfo(word).nmant + 1 - ((run - 1).bit_length() if isinstance(run, int) else 31)
@@ -147,7 +149,7 @@ class Slices:
                 return jnp.moveaxis(x, words.axis, 1)
 
             ends = np.array(plan, np.int32)[:, side]
-            return _pieces(moved(as_runs, words.x), top[:, None], ends)
+            return _pieces(moved(as_runs, words.x), top[:, None], ends, places_inf)
 
         left, right = (pieces(side, z.words, z.top) for side, z in enumerate((a, b)))
         numbers = ((a.words.axis + 1,), (b.words.axis + 1,)), ((0, 1), (0, 1))
@@ -221,28 +223,26 @@ def _plan(left: int, right: int, depth: int) -> list[tuple[tuple[int, int], ...]
     return [*exact, *((x, (j, _END)) for j, x in rests.items()), ((i + left, _END), (0, _END))]
 
 
-def _pieces(x: Pair, top: jax.Array, ends: np.ndarray) -> Callable[[Any], jax.Array]:
+def _pieces(x: Pair, top: jax.Array, ends: np.ndarray, places_inf: bool) -> Callable[[Any], Any]:
     """The factors, by number. Cut towards zero, their magnitudes add up to the entry's.
 
-    Slices never take all of an entry. So the last product, of the rests of `a` with all of `b`, has
-    Inf and NaN where exact arithmetic does, and the others leave them out.
+    With `places_inf`, slices never take all of an entry. So the last product, of the rests of `a`
+    with all of `b`, has Inf and NaN where exact arithmetic does, and the others leave them out.
     """
-    is_finite = lax.is_finite(x.hi)
+    nearly_one = x.dtype.type(1 - places_inf * jnp.finfo(x.dtype).epsneg)
+    finite = x.map(lambda word: jnp.where(lax.is_finite(x.hi), word, 0)) if places_inf else x
 
     def above(place: Any) -> jax.Array:
-        if isinstance(place, np.integer) and not place:
-            return jnp.zeros_like(x.hi)
         down, up = (power_of_two(sign * (top - place), x.dtype) for sign in (-1, 1))
-        size = lax.max(lax.ceil(abs(x.hi) * down) - 1, x.dtype.type(0)) * up
-        return jnp.where(is_finite, jnp.where(x.hi < 0, -size, size), 0)
+        return jnp.trunc(finite.hi * (down * nearly_one)) * up
 
     def piece(i: Any) -> jax.Array:
+        """In a loop `i` is traced, and the choices are selects."""
         start, stop = ends[i] if isinstance(i, int) else jnp.asarray(ends)[i]
-        head = above(start)
-        rest = x.hi - head if x.lo is None else (x.hi - head) + x.lo
-        rest = jnp.where(is_finite | (i == len(ends) - 1), rest, 0)
-        if isinstance(i, int):
-            return rest if stop == _END else above(stop) - head
-        return jnp.where(stop == _END, rest, above(stop) - head)
+        pick: Any = (lambda test, a, b: a if test else b) if isinstance(i, int) else where
+        head = pick(start == 0, Pair(jnp.zeros_like(x.hi)), Pair(above(start))).hi
+        whole = pick(i == len(ends) - 1, x, finite)
+        rest = whole.hi - head if x.lo is None else (whole.hi - head) + whole.lo
+        return pick(stop == _END, Pair(rest), Pair(above(stop) - head)).hi
 
     return piece

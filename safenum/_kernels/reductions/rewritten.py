@@ -53,9 +53,10 @@ def _others(axes: tuple[int, ...], x: jax.Array) -> jax.Array:
     kinds = [~(abs(x) > 0), ~jnp.isfinite(x)]
     has_zero, has_inf = (kind.sum(axes, np.int32, keepdims=True) > kind for kind in kinds)
     x = jnp.where(kinds[0] | kinds[1], jnp.where(sign_bit(x), -1.0, 1.0), x)
-    y = jnp.prod(x, axes, keepdims=True) / x
+    whole = jnp.prod(x, axes, keepdims=True)
+    is_negative = sign_bit(whole) ^ sign_bit(x)
     special = jnp.where(has_inf, jnp.where(has_zero, np.nan, np.inf), 0.0)
-    return jnp.where(has_zero | has_inf, jnp.where(sign_bit(y), -special, special), y)
+    return jnp.where(has_zero | has_inf, jnp.where(is_negative, -special, special), whole / x)
 
 
 @_others.defjvp
