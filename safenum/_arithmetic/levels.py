@@ -31,6 +31,7 @@ from safenum._arithmetic.pairs.reductions import Grade
 from safenum._arithmetic.pairs.storage import computes, is_one_step
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
+from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import trace
 from safenum._guards.pin import pin
 from safenum._numbers.scaling import largest_part, room_for_a_low_word
@@ -87,8 +88,12 @@ class TwiceAsWide:
                 rules = sparse_scatters(lambda kernel, rows: self(kernel, rows, dtype, target))
                 return Walker(AsWritten(rules)).run(program, operands)[0]
         if target.has_float64 and not any(map(is_double, types)) and not is_exact:
-            return WIDEST(kernel, operands, dtype, target)
-        return in_pairs(kernel, operands, dtype, target, self.grade, self.steps)
+            y = WIDEST(kernel, operands, dtype, target)
+            if kernel.linear:  # which is cheap to repeat, as a sum's gradient is
+                return y
+        else:
+            y = in_pairs(kernel, operands, dtype, target, self.grade, self.steps)
+        return barrier(y) if target.is_cpu else y  # or the next kernel repeats it for each use
 
 
 def extra_where_needed(

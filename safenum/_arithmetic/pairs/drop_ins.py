@@ -57,10 +57,9 @@ def in_pairs(
         return pairs.round(pairs.run_flat(program, numbers, dtype == target.word)[0], dtype)
 
     last = Pairs(target, grade, steps, target.word)
-    if not target.is_cpu:
+    may_try = target.is_cpu and steps is SCALED and grade != "exact"
+    if not may_try or not _is_worth_trying(program, dtype, grade):
         return run(last)
-    if steps is not SCALED or grade == "exact" or not _is_worth_trying(program, dtype, grade):
-        return barrier(run(last))  # or the next kernel repeats it for each use
     operands = list(map(barrier, operands))  # or the caller's product could be fused into a sum
     y = run(first := _FirstAttempt(target, grade))
     is_decided = jnp.isfinite(sum(map(jnp.sum, first.decisive), 0.0))
