@@ -12,6 +12,8 @@ from typing import Any
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.functions.records import FUNCTIONS
+
 _SCATTERS = " ".join(
     f"scatter{dash}{name}" for dash in "-_" for name in ("add", "sub", "mul", "min", "max")
 )
@@ -21,7 +23,7 @@ _COLLECTIVE = "axis_name axis_index_groups axis_size tiled"
 
 # Primitives, and their parameters on any supported JAX. One that is not here may have none.
 _TABLE = {
-    "cbrt cos erfc exp exp2 expm1 log log1p log2 logistic rsqrt sin sqrt tan tanh": "accuracy",
+    " ".join([*FUNCTIONS, "sqrt"]): "accuracy",
     "mul": "out_dtype",
     "integer_pow": "y",
     "round": "rounding_method",

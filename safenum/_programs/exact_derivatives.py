@@ -34,7 +34,7 @@ def exact_factors(program: Program) -> dict[int, tuple[Any, Any]]:
     equations = [e for inner in programs_in(program) for e in opened(inner)[0].eqns]
     functions = (e for e in equations if e.primitive.name in _FACTORS and e.source_info.traceback)
     inlined = {id(e.source_info.traceback): e.primitive.name for e in functions}
-    found = {}
+    found: dict[int, tuple[Any, Any]] = {}
     for equation in (e for e in equations if e.primitive.name == "mul"):
         values = [x.val for x in equation.invars if isinstance(x, Literal)]
         names = lax_functions_around(equation) if values else []
