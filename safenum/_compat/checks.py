@@ -22,7 +22,13 @@ from safenum._compat.jaxprs import (
 
 
 def has_checks(program: Program) -> bool:
-    return any(type(effect).__name__ == "ErrorEffect" for effect in opened(program)[0].effects)
+    """The class of their effect is private, and is taken from an example."""
+    effects = opened(program)[0].effects
+    return bool(effects) and type(next(iter(_a_check().effects))) in map(type, effects)
+
+
+def _a_check() -> JaxprEqn:
+    return opened(jax.make_jaxpr(lambda x: checkify.check(x, ""))(True))[0].eqns[-1]
 
 
 def needs_checkify(program: Program) -> bool:
@@ -54,8 +60,7 @@ def _with_usual_codes(equation: JaxprEqn) -> JaxprEqn:
     """Up to JAX 0.10, a check's number must be a default integer, and x64 may be on by now."""
     if not is_a_check(equation):
         return equation
-    example = opened(jax.make_jaxpr(lambda x: checkify.check(x, ""))(True))[0].eqns[-1]
-    dtype, count = avals_of(example.invars)[1].dtype, len(equation.effects)
+    dtype, count = avals_of(_a_check().invars)[1].dtype, len(equation.effects)
     if avals_of(equation.invars)[count].dtype == dtype:
         return equation
 
