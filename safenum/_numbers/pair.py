@@ -262,7 +262,7 @@ class Pair:
         whole = lax.floor(x.hi)
         if x.lo is None:
             return Pair(whole)
-        return Pair(whole, jnp.where(whole == x.hi, lax.floor(x.lo), 0), Overlap.SLIGHT)
+        return Pair(whole, jnp.where(whole == x.hi, lax.floor(x.lo), 0), Overlap.ANY)
 
     def __sub__(self, other: Any) -> Pair:
         return self + -self.like(other)

@@ -225,3 +225,21 @@ def test_a_narrower_result_is_rounded_once(word):
     with pairs_of(word):
         y = in_two_words(lambda x, dx: (x + dx).astype("bfloat16"))(tie, tiny)[0]
     assert_same(y, np.full(2, 1 + 2.0**-7, "bfloat16"))
+
+
+CANCELLED = {
+    "polynomial": (lambda x: jnp.polyval(np.poly([1.0] * 6), x), 1 + 1e-4 * np.arange(1, 9)),
+    "fft": (lambda x: jnp.fft.irfft(x, 16), np.fft.rfft(np.eye(16))),
+    "floor": (lambda x: jnp.floor(1 - x) / jnp.exp(x + 3 / 7), np.array([1e-20])),
+}
+
+
+@pytest.mark.parametrize("name", CANCELLED)
+def test_a_result_that_has_cancelled_is_normalised_before_its_next_use(name):
+    fun, x = CANCELLED[name]
+    with pairs_of("float64"):
+        size, square = accurate(lambda x: (2 * abs(fun(x)), fun(x) ** 2))(x)
+        y = np.asarray(accurate(fun)(x))
+    np.testing.assert_array_equal(size, 2 * abs(y))
+    np.testing.assert_allclose(square, y * y, 2.0**-51)
+    assert name != "floor" or not y.any()

@@ -122,3 +122,9 @@ def test_the_derivatives_of_a_product_at_zeros_and_infinities(dtype):
     finite = x[np.isfinite(x).all(1)]
     hessians = (jax.vmap(jax.hessian(m.prod))(finite) for m in (safenum, jnp))
     np.testing.assert_array_equal(*hessians)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_beyond_every_range_spoils_no_other_gradient(dtype):
+    x = np.array([[2.0] * 1100, [1.0] * 1100], dtype)
+    assert (jax.grad(lambda x: safenum.prod(x, 1)[1])(x) == np.array([[0], [1]], dtype)).all()

@@ -10,12 +10,13 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.like_jax import by_formula, like_jax
+from safenum._api.like_jax import by_formula, jax_call, like_jax
 from safenum._api.public import public
 from safenum._api.reductions.sums import Axis
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels.reductions import rewritten
+from safenum._tracing.dtypes import FLOAT64
 
 __all__ = [
     "convolve", "corrcoef", "correlate", "cov", "cross", "cumprod", "cumulative_prod", "nancumprod",
@@ -23,10 +24,11 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _rewritten(accuracy: Accuracy, formula: Any) -> jax.Array:
-    """By a formula that counts on more precision or range than "fast" has."""
+def _product(accuracy: Accuracy, formula: Any) -> jax.Array:
+    """The formula needs an exponent for the whole product, which only pairs keep to the end."""
     level = levels.ROUNDED_ONCE[accuracy]
-    return by_formula(level, None if level is levels.WORKING else formula)
+    has_range = level is not levels.WORKING and jax_call().dtype == FLOAT64
+    return by_formula(level, formula if has_range else None)
 
 
 @public("safenum.numpy")
@@ -50,7 +52,7 @@ def prod(
         >>> float(jnp.prod(2.0 ** jnp.array([100.0, 100, -100, -100])))
         1.0
     """
-    return _rewritten(accuracy, rewritten.product)
+    return _product(accuracy, rewritten.product)
 
 
 @public("safenum.numpy")
@@ -67,7 +69,7 @@ def nanprod(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`prod` of the elements that are not NaN."""
-    return _rewritten(accuracy, rewritten.product_of_numbers)
+    return _product(accuracy, rewritten.product_of_numbers)
 
 
 @public("safenum.numpy")
@@ -151,7 +153,8 @@ def corrcoef(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.corrcoef`, rounded once. It is finite even where `cov` overflows."""
-    return _rewritten(accuracy, rewritten.correlations)
+    level = levels.ROUNDED_ONCE[accuracy]
+    return by_formula(level, None if level is levels.WORKING else rewritten.correlations)
 
 
 @public("safenum.numpy")

@@ -83,7 +83,9 @@ class Pairs(Arithmetic[Any]):
         self.rules: dict[str, Rule] = table(self)
 
     def with_operations(self, operations: Operations) -> Pairs:
-        return Pairs(self.target, self.grade, operations, self.wide)
+        pairs = Pairs(self.target, self.grade, operations, self.wide)
+        pairs.stores = self.stores
+        return pairs
 
     def rule_for(self, equation: JaxprEqn) -> Rule | None:
         if not any(map(self._is_wide, avals_of(equation.invars + equation.outvars))):

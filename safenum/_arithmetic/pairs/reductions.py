@@ -119,15 +119,18 @@ class Reductions:
 
     def _in_ranges(self, add: Callable[[Pair], Pair], x: Pair) -> Pair:
         """The terms share one power of two, which costs less than an exponent for each."""
-        x = x.plain()
-        first, second = (
-            add(_shifted(x, shift)).times_two_to(-shift) for shift in _RANGES[x.dtype.itemsize]
-        )
+        x, (up, down) = x.plain(), _RANGES[x.dtype.itemsize]
+
+        def in_range(shift: int) -> Pair:
+            return add(_shifted(x, shift)).times_two_to(-shift)
+
         if self.operations is TENTATIVE:
-            return first
-        if self.is_result and self.target.is_cpu and not self.in_lanes and x.lo is None:
-            return second  # for the sums that the first attempt has lost
-        return where(lax.is_finite(first.hi + first.low), first, second)
+            return in_range(up)
+        is_second_attempt = self.target.is_cpu and not self.in_lanes
+        if is_second_attempt and self.is_result and x.lo is None:
+            return in_range(down)  # which is taken only where the first has overflowed
+        first = in_range(up)
+        return where(lax.is_finite(first.hi + first.low), first, in_range(down))
 
     def _dots(self, a: Pair, b: Pair, axis: int) -> Pair:
         return self._kept(self.total((a, b), (axis,)))

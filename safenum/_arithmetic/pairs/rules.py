@@ -166,9 +166,13 @@ def _complex_function(pairs: Pairs, equation: JaxprEqn, *xs: Any) -> Any:
 
 
 def _polynomial(pairs: Pairs, equation: JaxprEqn, *xs: Any) -> Any:
-    return by_formula(
-        pairs.with_operations(COMPENSATED), pairs.formulas["polynomial"], equation, *xs
-    )
+    inside = pairs.with_operations(COMPENSATED)
+    return _after_sums(*by_formula(inside, pairs.formulas["polynomial"], equation, *xs))
+
+
+def _after_sums(x: Any) -> Any:
+    """For a method that has passed its sums off as factors. Its result may have cancelled."""
+    return each(lambda part: part.overlapping(Overlap.ANY), x)
 
 
 def _remainder(pairs: Pairs, equation: JaxprEqn, *xs: Any) -> Any:
@@ -176,7 +180,7 @@ def _remainder(pairs: Pairs, equation: JaxprEqn, *xs: Any) -> Any:
 
 
 def _fft(pairs: Pairs, equation: JaxprEqn, x: Any) -> Any:
-    return fft(x, partial(pairs.store, normalises=False), **equation.params)
+    return _after_sums(fft(x, partial(pairs.store, normalises=False), **equation.params))
 
 
 def by_formula(pairs: Pairs, formula: Any, equation: JaxprEqn, *operands: Any) -> Any:

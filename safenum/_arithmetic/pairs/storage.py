@@ -46,12 +46,12 @@ def storage(program: Program, rounds_results: bool) -> dict[Any, Keep]:
     users = _users(opened(program)[0])
     for equation in opened(program)[0].eqns:
         if equation.primitive.name == "mul" and _is_a_term(y := equation.outvars[0], users):
-            found[y] = found.get(y, Keep(False))._replace(is_a_term=True)
+            found.setdefault(y, Keep(False, is_a_term=True))
     return found | dict(_last_steps(program)) if rounds_results else found
 
 
 def _is_a_term(y: Any, users: dict[int, list[Any]]) -> bool:
-    return [user.primitive.name for user in users[id(y)]] == ["reduce_sum"]
+    return [e.primitive.name == "reduce_sum" and _resizes(e, y) for e in users[id(y)]] == [True]
 
 
 def _users(jaxpr: Jaxpr) -> dict[int, list[Any]]:
@@ -106,11 +106,11 @@ def _cuts(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, Keep]]:
 
 
 def _fuses(user: JaxprEqn, x: Any) -> bool:
-    is_cheap = cost_of(user) is not None and not _enlarges(user, x)
+    is_cheap = cost_of(user) is not None and not _resizes(user, x)
     return is_cheap or user.primitive.name in _TAKE_ANY_FORM
 
 
-def _enlarges(user: Any, x: Any) -> bool:
+def _resizes(user: Any, x: Any) -> bool:
     return bool(user.outvars) and user.outvars[0].aval.size != x.aval.size
 
 
@@ -129,7 +129,7 @@ def _last_steps(program: Program) -> Iterator[tuple[Any, Keep]]:
         if is_last and (equation.primitive.name not in SCATTERS or is_one_step(program)):
             for y in equation.outvars:
                 broadcasts = (e for e in users[id(y)] if e.primitive.name == "broadcast_in_dim")
-                is_copied = has_arithmetic and any(_enlarges(user, y) for user in broadcasts)
+                is_copied = has_arithmetic and any(_resizes(user, y) for user in broadcasts)
                 yield y, Keep(is_copied and bool(y.aval.shape), is_last=True)  # type: ignore[attr-defined]
 
 
@@ -148,7 +148,7 @@ def computes(equation: JaxprEqn) -> bool:
 
 
 def _only_reshapes(equation: JaxprEqn) -> bool:
-    return equation.primitive.name in _RESHAPES and not _enlarges(equation, equation.invars[0])
+    return equation.primitive.name in _RESHAPES and not _resizes(equation, equation.invars[0])
 
 
 def cost_of(equation: JaxprEqn) -> int | None:

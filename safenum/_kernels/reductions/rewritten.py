@@ -32,8 +32,7 @@ def product(
     """With a gradient by division. That of JAX's formula is a tree of padded arrays."""
     axes = tuple(range(a.ndim)) if axis is None else tuple(np.ravel(axis).tolist())
     a = a if where is None else jnp.where(where, a, 1)
-    has_range = a.dtype.kind != "c" and not is_for_pairs()  # for the whole product
-    y = _product(axes, a) if has_range else jnp.prod(a, axes)
+    y = jnp.prod(a, axes) if is_for_pairs() else _product(axes, a)  # a program has no exponents
     return y if initial is None else y * initial
 
 
