@@ -85,9 +85,8 @@ class Reductions:
             return exact_sum(terms(factors), digits.along(axes, shape, self.target))
 
         is_plain = self.is_result and all(x.lo is None for x in factors)
-        if self.operations is TENTATIVE and len(factors) == 2 and is_plain:  # it may underflow
-            factors = [_shifted(x, _RANGES[8][0]) for x in factors]
-            terms = lambda xs: xs[0].times(xs[1]).times_two_to(-2 * _RANGES[8][0])  # noqa: E731
+        if self.operations is TENTATIVE and len(factors) == 2 and is_plain:
+            terms = _shifted_product
         has_steps = bool(factors[0].overlap)  # which the CPU would store for the sake of slices
 
         def add(*factors: Pair) -> Pair:
@@ -97,7 +96,8 @@ class Reductions:
             x = terms(factors)
             if x.is_unit:
                 return sum2.along(x, axes, tuning.FAN_INS_WITH_EXPONENTS if self.in_lanes else ())
-            fan_in = tuning.FAN_IN_OF_PAIRS if has_fma(x.dtype) else tuning.FAN_IN_WITHOUT_FMA
+            is_light = has_fma(x.dtype) or terms is _shifted_product
+            fan_in = tuning.FAN_IN_OF_PAIRS if is_light else tuning.FAN_IN_WITHOUT_FMA
             fan_in = fan_in if self.in_lanes and x.lo is not None else tuning.FAN_IN
             if self.grade == "all bits":
                 return sum2.in_a_tree(x, axes, fan_in, not self.target.is_cpu)
@@ -248,6 +248,12 @@ def is_thin(layout: Layout, grade: Grade) -> bool:
 
 def _shifted(x: Pair, shift: int) -> Pair:
     return x.map(partial(lax.mul, np.array(2.0**shift, x.dtype)))
+
+
+def _shifted_product(factors: Sequence[Pair]) -> Pair:
+    """It needs no checks, for a sum that is a result, and so may underflow."""
+    x, y = (_shifted(z, _RANGES[8][0]) for z in factors)
+    return x.times(y).times_two_to(-2 * _RANGES[8][0])
 
 
 def _as_factor(layout: Layout, side: int, x: Pair) -> Pair:
