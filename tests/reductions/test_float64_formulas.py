@@ -112,6 +112,20 @@ def test_a_comparison_does_not_hide_a_fault_of_the_first_attempt():
     assert (jax.jit(run)(x, y) == x).all()
 
 
+@pytest.mark.usefixtures("x64_on")
+@pytest.mark.parametrize(
+    ("formula", "size", "exact"),
+    [
+        (lambda x: (x * x).sum(), 2.0**-480, 2.0**-958),
+        (lambda x: jax.lax.rsqrt(x.sum() * x.sum()), 2.0**600, 2.0**-602),
+    ],
+    ids=["tiny terms", "overflow before a function"],
+)
+def test_the_first_attempt_gives_up(formula, size, exact):
+    run = partial(evaluate, Formula(formula), level=levels.TWICE, dtype=float)
+    assert jax.jit(run)(np.full(4, size)) == exact
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_derivatives_of_a_product_at_zeros_and_infinities(dtype):
     specials = np.array([0, -0.0, np.inf, -np.inf, np.nan, 2, -3], dtype)
