@@ -90,15 +90,10 @@ def _cuts(jaxpr: Jaxpr, is_body: bool) -> Iterator[tuple[Any, Keep]]:
         depth = costs[id(y)] + max((depth for _, depth in earlier), default=0)
         costs |= {k: cost for costs, _ in earlier for k, cost in costs.items()}
         cost, normalises = sum(costs.values()), id(y) in leaving or depth > _MOST_UNNORMALISED
-        most = (
-            0
-            if normalises
-            else tuning.MOST_REPEATED_STEPS
-            if id(y) in shared
-            else tuning.MOST_FUSED_STEPS
-        )
-        pending[id(y)] = {} if cost > most else costs, 0 if normalises else depth
-        if cost > most:
+        allowed = tuning.MOST_REPEATED_STEPS if id(y) in shared else tuning.MOST_FUSED_STEPS
+        is_cut = cost > (0 if normalises else allowed)
+        pending[id(y)] = {} if is_cut else costs, 0 if normalises else depth
+        if is_cut:
             yield y, Keep(True, normalises)
     for equation in jaxpr.eqns:
         if equation.primitive.name == "pad":  # which is not vectorised where it is fused
@@ -154,7 +149,7 @@ def _only_reshapes(equation: JaxprEqn) -> bool:
 def cost_of(equation: JaxprEqn) -> int | None:
     """About how many products a cheap elementwise operation costs. For any other, None."""
     name = equation.primitive.name
-    if name in FREE_RULES or name.endswith(("convert_element_type", "bitcast_convert_type")):
+    if name in FREE_RULES or name in ("convert_element_type", "bitcast_convert_type"):
         return 0
     if _only_reshapes(equation) or name == "stop_gradient":
         return 0
