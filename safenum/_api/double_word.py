@@ -21,6 +21,21 @@ from safenum._numbers.double_word import over_the_whole_range
 from safenum._numbers.pair import Pair
 from safenum._tracing.sealed import sealed
 
+_COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
+
+
+def _method(operation: Any, reflected: bool = False) -> Callable[[DoubleWord, Operand], DoubleWord]:
+    return lambda x, y: _apply(operation, *((y, x) if reflected else (x, y)))
+
+
+def _comparison(operation: Any) -> Callable[[DoubleWord, Any], Any]:
+    def compare(x: DoubleWord, y: Any) -> Any:
+        is_operand = isinstance(y, DoubleWord | jax.Array | np.ndarray | np.generic | int | float)
+        is_equality = operation in (operator.eq, operator.ne)
+        return NotImplemented if is_equality and not is_operand else _apply(operation, x, y)
+
+    return compare
+
 
 @jax.tree_util.register_pytree_with_keys_class
 class DoubleWord:
@@ -81,51 +96,14 @@ class DoubleWord:
     def sqrt(self) -> DoubleWord:
         return _apply(jnp.sqrt, self)
 
-    def __add__(self, other: Operand) -> DoubleWord:
-        return _apply(operator.add, self, other)
-
-    def __sub__(self, other: Operand) -> DoubleWord:
-        return _apply(operator.sub, self, other)
-
-    def __mul__(self, other: Operand) -> DoubleWord:
-        return _apply(operator.mul, self, other)
-
-    def __truediv__(self, other: Operand) -> DoubleWord:
-        return _apply(operator.truediv, self, other)
-
-    def __rsub__(self, other: ArrayLike) -> DoubleWord:
-        return _apply(operator.sub, other, self)
-
-    def __rtruediv__(self, other: ArrayLike) -> DoubleWord:
-        return _apply(operator.truediv, other, self)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __lt__(self, other: Operand) -> jax.Array:
-        return _apply(operator.lt, self, other)
-
-    def __le__(self, other: Operand) -> jax.Array:
-        return _apply(operator.le, self, other)
-
-    def __gt__(self, other: Operand) -> jax.Array:
-        return _apply(operator.gt, self, other)
-
-    def __ge__(self, other: Operand) -> jax.Array:
-        return _apply(operator.ge, self, other)
-
-    def __eq__(self, other: Any) -> Any:
-        return _apply(operator.eq, self, other) if _is_operand(other) else NotImplemented
-
-    def __ne__(self, other: Any) -> Any:
-        return _apply(operator.ne, self, other) if _is_operand(other) else NotImplemented
+    __add__ = __radd__ = _method(operator.add)
+    __mul__ = __rmul__ = _method(operator.mul)
+    __sub__, __rsub__ = _method(operator.sub), _method(operator.sub, reflected=True)
+    __truediv__, __rtruediv__ = _method(operator.truediv), _method(operator.truediv, reflected=True)
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_comparison, _COMPARISONS)  # type: ignore[assignment]
 
 
 Operand = DoubleWord | ArrayLike
-_COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
-
-
-def _is_operand(x: Any) -> bool:
-    return isinstance(x, DoubleWord | jax.Array | np.ndarray | np.generic | int | float)
 
 
 def _real(*words: Any) -> list[jax.Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,11 @@ from safenum._api.like_jax import by_kernel, like_jax
 from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
-from safenum._kernels.grids import Frequencies, Linspace
+from safenum._kernels import grids
 from safenum._kernels.sinc import Sinc
 from safenum._numbers.doubles import to_words
 from safenum._tracing.dtypes import inexact_type, working_type
+from safenum._tracing.kernel import Formula, Traits
 from safenum._tracing.primitive import evaluate
 
 
@@ -81,40 +82,31 @@ def linspace(
     granted = (
         inexact_type(jnp.result_type(start, stop)) if dtype is None else requested_dtype(dtype)
     )
-    (first, first_in_words), (last, last_in_words) = _as_double(start), _as_double(stop)
-    in_words = first_in_words, last_in_words
     (count,), axis = static_shape(num), static_int("axis", axis)
-    points, step = _linspace(
-        first, last, in_words, count, bool(endpoint), bool(retstep), granted, axis
-    )
+    ends = _as_double(start), _as_double(stop)
+    points, step = _linspace(ends, count, bool(endpoint), bool(retstep), granted, axis)
     return (_placed(points, device), step) if retstep else _placed(points, device)
 
 
-@always_jit(static_argnums=range(2, 8))
+@always_jit(static_argnums=range(1, 6))
 def _linspace(
-    start: jax.Array,
-    stop: jax.Array,
-    in_words: tuple[bool, bool],
-    count: Any,
-    endpoint: bool,
-    with_step: bool,
-    dtype: np.dtype,
-    axis: int,
+    ends: tuple[Any, Any], count: Any, endpoint: bool, with_step: bool, dtype: np.dtype, axis: int
 ) -> tuple[jax.Array, jax.Array | None]:
     steps = count - 1 if endpoint else count
     has_steps = not isinstance(steps, int) or steps > 0
+    stop_is_first = isinstance(ends[1], _Words) and not isinstance(ends[0], _Words)
+    options = {"steps": steps if has_steps else 1, "stop_is_first": stop_is_first}
 
-    def run(kernel: Linspace, dtype: np.dtype) -> jax.Array:
-        ends = kernel.in_order(start, stop)
-        return show_nans(evaluate(kernel, *ends, level=levels.EXACT, dtype=dtype))
+    def run(count: Any, dtype: np.dtype) -> jax.Array:
+        operands = ends[::-1] if stop_is_first else ends
+        return show_nans(_exactly(grids.linspace, operands, dtype, count=count, **options))
 
-    points = run(Linspace(count, steps if has_steps else 1, in_words), dtype)
+    points = run(count, dtype)
     points = jnp.moveaxis(points, 0, negative_axis(axis, points.ndim))
     if not with_step:
         return points, None
-    if not has_steps:
-        return points, jnp.full((), np.nan, inexact_type(dtype))
-    return points, run(Linspace(None, steps, in_words), inexact_type(dtype))
+    dtype = inexact_type(dtype)
+    return points, run(None, dtype) if has_steps else jnp.full((), np.nan, dtype)
 
 
 @public("safenum.numpy.fft")
@@ -147,18 +139,17 @@ def _frequency_grid(n: Any, d: Any, dtype: Any, device: Any, half: bool) -> jax.
         raise ValueError(f"invalid length n={n}; it should not be negative.")
     if jnp.iscomplexobj(d):
         raise TypeError(f"d must be real, got {jnp.result_type(d)}.")
-    spacing, in_words = _as_double(array_like(d))
     granted = inexact_type(requested_dtype(dtype)) if half else requested_dtype(dtype)  # as in JAX
-    is_single = spacing.dtype == np.float32 and working_type(granted) == np.float32
-    kernel = Frequencies(n, half, in_words, roundoff=2.0**-24 if is_single else 2.0**-53)
-    return _placed(_frequencies(spacing, kernel, granted), device)
+    return _placed(_frequencies(_as_double(array_like(d)), n, half, granted), device)
 
 
-@always_jit(static_argnums=(1, 2))
-def _frequencies(d: jax.Array, kernel: Frequencies, dtype: np.dtype) -> jax.Array:
-    if not kernel.in_words and d.dtype != bool:
+@always_jit(static_argnums=(1, 2, 3))
+def _frequencies(d: Any, n: int, half: bool, dtype: np.dtype) -> jax.Array:
+    is_single = not isinstance(d, _Words) and d.dtype == working_type(dtype) == np.float32
+    if not isinstance(d, _Words) and d.dtype != bool:
         show_to_checks(lambda d: lax.div(jnp.ones_like(d), d), d)
-    return evaluate(kernel, d, level=levels.EXACT, dtype=inexact_type(dtype)).astype(dtype)
+    options = {"n": n, "half": half, "roundoff": 2.0**-24 if is_single else 2.0**-53}
+    return _exactly(grids.frequencies, [d], inexact_type(dtype), **options).astype(dtype)
 
 
 @public("safenum.numpy")
@@ -171,12 +162,21 @@ def sinc(x: ArrayLike, /) -> jax.Array:
     return by_kernel(Sinc(), [x], levels.extra_where_needed)
 
 
-def _as_double(x: Any) -> tuple[Any, bool]:
-    """`x` in a form that passes through `jit` unrounded, and whether that form is words."""
+class _Words(NamedTuple):
+    """A double from the host, which `jit` would round."""
+
+    words: Any
+
+
+def _as_double(x: Any) -> Any:
     if isinstance(x, jax.Array):
-        return x, False
-    host = np.asarray(x, np.complex128 if np.iscomplexobj(x) else np.float64)
-    return to_words(host), True
+        return x
+    return _Words(to_words(np.asarray(x, np.complex128 if np.iscomplexobj(x) else np.float64)))
+
+
+def _exactly(function: Any, operands: Any, dtype: np.dtype, **options: Any) -> jax.Array:
+    kernel = Formula(function, Traits(sum(isinstance(x, _Words) for x in operands)), **options)
+    return evaluate(kernel, *jax.tree.leaves(operands), level=levels.EXACT, dtype=dtype)
 
 
 def _placed(x: jax.Array, device: Any) -> jax.Array:

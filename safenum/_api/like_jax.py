@@ -6,7 +6,6 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import jax
@@ -19,9 +18,8 @@ from safenum._api.public import lowerable
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._guards.debugging import always_jit, is_float, show_to_checks
-from safenum._kernels.formula import Formula
 from safenum._programs.kinds import DROP_IN, marked
-from safenum._tracing.kernel import Kernel
+from safenum._tracing.kernel import Formula, Kernel, Traits
 from safenum._tracing.primitive import Level, evaluate
 
 P = ParamSpec("P")
@@ -91,25 +89,18 @@ def by_formula(level: Level, function: Any = None, **options: Any) -> Any:
         operands = [x.real if jnp.iscomplexobj(x) else x for x in operands]
 
     def result(i: int, like: Any) -> jax.Array:
-        part = _Part(function or call.function, call.required, tuple(names), i)
-        kernel = Formula(part, tuple(static.items()), sum(n in _MASKS for n in names))
+        part = function or call.function, call.required, tuple(names), i
+        kernel = Formula(_part, Traits(indices=sum(n in _MASKS for n in names)), _of=part, **static)
         return by_kernel(kernel, operands, level, like)
 
     return jax.tree.unflatten(tree, [result(i, like) for i, like in enumerate(likes)])
 
 
-@dataclass(frozen=True)
-class _Part:
+def _part(*operands: jax.Array, _of: tuple[Any, ...], **options: Any) -> jax.Array:
     """One of a function's results. The compiler merges the work that they share."""
-
-    function: Callable[..., Any]
-    required: tuple[str, ...]
-    names: tuple[str, ...]
-    index: int
-
-    def __call__(self, *operands: jax.Array, **options: Any) -> jax.Array:
-        given = dict(zip(self.names, operands, strict=True)) | options
-        return jax.tree.leaves(_call(self.function, self.required, given))[self.index]
+    function, required, names, index = _of
+    given = dict(zip(names, operands, strict=True)) | options
+    return jax.tree.leaves(_call(function, required, given))[index]
 
 
 def like_jax(

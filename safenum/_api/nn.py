@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._api.reductions.sums import Axis, axes_of
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -68,14 +68,8 @@ def softmax(
 
 @public("safenum.nn")
 @like_jax(jax.nn.log_softmax, "x", "where")
-def log_softmax(
-    x: ArrayLike,
-    axis: Axis = -1,
-    where: ArrayLike | None = None,
-    initial: Any = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(softmax)
+def log_softmax(x: ArrayLike, axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`jax.nn.log_softmax`, accurate for the largest entry too, whose result may be tiny."""
     return _along_rows(_log_softmax, x, axis, accuracy)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, get_args
@@ -31,6 +32,23 @@ def public(module: str, *, exact: bool = False) -> Callable[[Callable[P, R]], Ca
         function.__module__ = module
         static = vars(function).pop("_static_names", None)
         return function if static is None else _Lowerable(function, static)
+
+    return decorate
+
+
+def signature_of(sibling: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[P, R]]:
+    """The function takes what its sibling takes. Its body gets every argument, by name."""
+    signature = inspect.signature(sibling)
+
+    def decorate(body: Callable[..., R]) -> Callable[P, R]:
+        @functools.wraps(body)
+        def function(*args: P.args, **kwargs: P.kwargs) -> R:
+            (given := signature.bind(*args, **kwargs)).apply_defaults()
+            return body(**given.arguments)
+
+        returned = inspect.signature(body).return_annotation
+        vars(function)["__signature__"] = signature.replace(return_annotation=returned)
+        return function
 
     return decorate
 

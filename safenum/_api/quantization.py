@@ -17,7 +17,7 @@ from safenum._api.arguments import (
     single_key,
     static_int,
 )
-from safenum._api.public import errors_of, public
+from safenum._api.public import errors_of, public, signature_of
 from safenum._api.rounding import checked_format, readable
 from safenum._compat.dtype_support import can_hold, can_read
 from safenum._kernels.quantization import FORMATS, BlockFormat, ScaleRounding
@@ -108,34 +108,22 @@ def quantize(
 
 
 @public("safenum.quantization", exact=True)
-def fake_quantize(
-    x: ArrayLike,
-    format: Any,
-    *,
-    axis: int = -1,
-    key: ArrayLike | None = None,
-    scale_rounding: ScaleRounding = None,
-) -> jax.Array:
+@signature_of(quantize)
+def fake_quantize(**given: Any) -> jax.Array:
     """The values of `quantize`, in the dtype of `x`. The gradient passes through unchanged."""
-    x, format, axis, typed = _checked(x, format, axis, key, scale_rounding)
+    x, format, axis, typed = _checked(**given)
     return fake_quantized(x, typed, format, axis)
 
 
 @public("safenum.quantization", exact=True)
-def quantize_gradient(
-    x: ArrayLike,
-    format: Any,
-    *,
-    axis: int = -1,
-    key: ArrayLike | None = None,
-    scale_rounding: ScaleRounding = None,
-) -> jax.Array:
+@signature_of(quantize)
+def quantize_gradient(**given: Any) -> jax.Array:
     """`x` itself. In the backward pass, its cotangent goes through `fake_quantize`.
 
     It never saturates, so that loss scaling sees an overflow: a cotangent beyond the format's range
     becomes Inf, and an Inf or NaN never becomes finite.
     """
-    x, format, axis, typed = _checked(x, format, axis, key, scale_rounding)
+    x, format, axis, typed = _checked(**given)
     return with_quantized_cotangent(format, axis, x, typed)
 
 

@@ -12,7 +12,7 @@ from jax.extend.core import JaxprEqn
 from jax.typing import ArrayLike
 
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._api.transforms import fourier
 from safenum._api.transforms.convolution import fftconvolve
 from safenum._arithmetic import levels
@@ -44,14 +44,9 @@ def convolve(
 
 @public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.correlate, "in1", "in2")
+@signature_of(convolve)
 def correlate(
-    in1: ArrayLike,
-    in2: ArrayLike,
-    mode: str = "full",
-    method: str = "auto",
-    precision: lax.PrecisionLike = None,
-    *,
-    accuracy: Accuracy = "high",
+    in1: ArrayLike, in2: ArrayLike, mode: str, method: str, accuracy: Accuracy, **_: Any
 ) -> jax.Array:
     """`convolve`, with `in2` reversed and conjugated."""
     return convolve(in1, jnp.flip(jnp.conj(in2)), mode, method, accuracy=accuracy)
@@ -75,16 +70,8 @@ def convolve2d(
 
 @public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.correlate2d, "in1", "in2")
-def correlate2d(
-    in1: ArrayLike,
-    in2: ArrayLike,
-    mode: str = "full",
-    boundary: str = "fill",
-    fillvalue: float = 0,
-    precision: lax.PrecisionLike = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(convolve2d)
+def correlate2d(accuracy: Accuracy, **_: Any) -> jax.Array:
     """`jax.scipy.signal.correlate2d`, with each result as accurate as a dot."""
     return by_formula(levels.SUM[accuracy])
 

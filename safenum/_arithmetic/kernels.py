@@ -13,8 +13,7 @@ from safenum._compat.jaxprs import Program, trace
 from safenum._compat.sharding import aval_of
 from safenum._numbers.complex import Complex
 from safenum._numbers.tables import for_pairs
-from safenum._tracing.arithmetic import Arithmetic
-from safenum._tracing.dtypes import FLOAT64, with_parts
+from safenum._tracing.dtypes import FLOAT64, retyped, with_parts
 from safenum._tracing.kernel import Kernel
 from safenum._tracing.target import Target
 
@@ -37,23 +36,14 @@ class SelfExtending(Kernel):
 
 def program_of(kernel: Kernel, operands: Sequence[jax.Array], word: np.dtype) -> Program:
     """The kernel, traced with its numbers in floats of this type."""
-    avals, count = list(map(aval_of, operands)), kernel.index_operand_count
-    numbers = (a.update(dtype=with_parts(a.dtype, word), weak_type=False) for a in avals[count:])
-    return trace(kernel, *avals[:count], *numbers)
-
-
-def lifted_operands(arithmetic: Arithmetic[Any], kernel: Kernel, operands: Any) -> list[Any]:
-    count = kernel.index_operand_count
-    return [*operands[:count], *map(arithmetic.lift, operands[count:])]
+    return trace(kernel, *kernel.with_numbers(retyped, map(aval_of, operands), word))
 
 
 def program_for_pairs(kernel: Kernel, dtype: np.dtype, operands: Sequence[Any]) -> Program:
     """The kernel in doubles, between casts from its operands and to `dtype`."""
 
     def run(*operands: jax.Array) -> jax.Array:
-        count = kernel.index_operand_count
-        numbers = (x.astype(with_parts(x.dtype, FLOAT64)) for x in operands[count:])
-        y = kernel(*operands[:count], *numbers)
+        y = kernel(*kernel.with_numbers(lambda x: x.astype(with_parts(x.dtype, FLOAT64)), operands))
         return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
 
     with for_pairs():

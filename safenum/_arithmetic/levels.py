@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,6 @@ import numpy as np
 from safenum._arithmetic.formulas.marks import inlined
 from safenum._arithmetic.kernels import (
     SelfExtending,
-    lifted_operands,
     program_for_pairs,
     program_of,
 )
@@ -36,8 +35,8 @@ from safenum._compat.jaxprs import trace
 from safenum._guards.pin import pin
 from safenum._numbers.scaling import largest_part, room_for_a_low_word
 from safenum._tracing.dtypes import FLOAT32, is_double, with_parts, working_type
-from safenum._tracing.kernel import Kernel
-from safenum._tracing.primitive import Level
+from safenum._tracing.kernel import Formula, Kernel
+from safenum._tracing.primitive import Level, evaluate
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker, operations
 
@@ -60,7 +59,7 @@ class NativeFloats:
         rules = exact_quotients if word == working_type(dtype) else for_narrower_operands
         arithmetic = self.arithmetic(rules(target) if self.has_rules else {}, word, target)
         program = program_of(kernel.natively(operands, dtype, target), operands, word)
-        (y,) = Walker(arithmetic).run(program, lifted_operands(arithmetic, kernel, operands))
+        (y,) = Walker(arithmetic).run(program, kernel.with_numbers(arithmetic.lift, operands))
         return arithmetic.round(y, dtype)
 
 
@@ -80,16 +79,16 @@ class TwiceAsWide:
     ) -> jax.Array:
         if isinstance(kernel, SelfExtending):
             return kernel.with_extra_bits(operands[0], dtype, target)
-        types = {dtype, *(x.dtype for x in operands[kernel.index_operand_count :])}
+        types = {dtype, *(x.dtype for x in operands[kernel.traits.indices :])}
         is_exact = self.grade == "exact"
-        if not is_exact and kernel.scatters and types == {dtype}:
+        if not is_exact and kernel.traits.scatters and types == {dtype}:
             program = trace(kernel, *operands)
             if is_one_step(program) and any(map(is_sparse, operations(program))):
                 rules = sparse_scatters(lambda kernel, rows: self(kernel, rows, dtype, target))
                 return Walker(AsWritten(rules)).run(program, operands)[0]
         if target.has_float64 and not any(map(is_double, types)) and not is_exact:
             y = WIDEST(kernel, operands, dtype, target)
-            if kernel.linear:  # which is cheap to repeat, as a sum's gradient is
+            if kernel.traits.linear:  # which is cheap to repeat, as a sum's gradient is
                 return y
         else:
             y = in_pairs(kernel, operands, dtype, target, self.grade, self.steps)
@@ -118,9 +117,9 @@ def compensated(
 ) -> jax.Array:
     """Pairs with no exponents. A derivative takes tiny tangents at a larger scale."""
     run = partial(TwiceAsWide("twice", by.COMPENSATED), kernel, dtype=dtype, target=target)
-    first, word = len(operands) - kernel.tangent_count, target.word
+    first, word = len(operands) - kernel.traits.tangents, target.word
     types = {jnp.finfo(x).dtype for x in (dtype, *(t.dtype for t in operands[first:]))}
-    if not kernel.tangent_count or types != {word} or target.spans_devices:
+    if not kernel.traits.tangents or types != {word} or target.spans_devices:
         return run(operands)  # devices would have to agree on a scale
     tiny, lift = 2.0 ** (jnp.finfo(word).minexp // 2), room_for_a_low_word(word)
     are_tiny = jnp.stack([(largest_part(t) < tiny).all() for t in operands[first:]]).all()
@@ -176,3 +175,8 @@ FACTORS_64_BIT: Row        = {"fast": WORKING, "high": WORKING,            "high
 def for_factors(accuracy: Accuracy, dtype: np.dtype) -> Level:
     """For factorizations, determinants and spectra, which cost too much in pairs for a default."""
     return (FACTORS_64_BIT if is_double(dtype) else UP_TO_FLOAT64)[accuracy]
+
+
+def via_float64(fun: Any, *operands: jax.Array, dtype: np.dtype, **options: Any) -> jax.Array:
+    """`fun(*operands, **options)` in float64 where there is one, rounded once."""
+    return pin(evaluate(Formula(fun, **options), *operands, level=WIDEST_AS_WRITTEN, dtype=dtype))

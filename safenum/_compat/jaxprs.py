@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -38,10 +39,14 @@ def trace(fun: Callable[..., Any], *operands: Any) -> Program:
     return expanded(jax.make_jaxpr(fun)(*operands))
 
 
-def trace_loosely(formula: Callable[..., Any], operands: Sequence[Any]) -> Program:
-    """The same for a formula of ours, whatever promotion rules the caller has set."""
+@contextlib.contextmanager
+def any_promotion() -> Iterator[None]:
+    """For formulas of ours, whatever rules the caller has set."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        return trace(formula, *operands)
+        yield
+
+
+trace_loosely = any_promotion()(trace)
 
 
 def avals_of(atoms: Iterable[Any]) -> list[Any]:

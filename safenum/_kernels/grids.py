@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,9 +10,9 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.functions.steps import leading, nearest_whole
+from safenum._kernels.rounding import with_tangent_of
 from safenum._numbers.complex import by_parts
 from safenum._numbers.doubles import from_words
-from safenum._tracing.kernel import Kernel
 
 
 def _whole_if_near(y: Any, distance: Any, roundoff: float) -> Any:
@@ -29,80 +28,43 @@ def _whole_if_near(y: Any, distance: Any, roundoff: float) -> Any:
     return jnp.where(is_near & (y != 0), whole + 0, y)  # not -0
 
 
-@dataclass(frozen=True)
-class Linspace(Kernel):
+def _snapped(y: Any, distance: Any, roundoff: float, where: Any = True) -> Any:
+    fixed, distance = lax.stop_gradient((y, distance))
+    return with_tangent_of(y, jnp.where(where, _whole_if_near(fixed, distance, roundoff), fixed))
+
+
+def _number(x: jax.Array) -> jax.Array:
+    """A double from the host comes as words. They are no floats, and so are a leading operand."""
+    return from_words(x) if x.dtype == np.uint32 else x
+
+
+def linspace(*ends: jax.Array, count: Any, steps: Any, stop_is_first: bool) -> jax.Array:
     """(start (steps - i) + stop i) / steps for i < count, along a new first axis.
 
     With `count` None it is the step, (stop - start) / steps.
     """
+    start, stop = map(_number, ends[::-1] if stop_is_first else ends)
+    dtype, steps = np.result_type(start.dtype, stop.dtype), jnp.asarray(steps, np.int32)
+    start, stop = jnp.broadcast_arrays(start.astype(dtype), stop.astype(dtype))
 
-    count: Any
-    steps: Any
-    in_words: tuple[bool, bool]
-    snaps: bool = True
+    def over_steps(part: Any) -> Any:
+        return part / steps.astype(part.dtype)
 
-    @property
-    def smooth(self) -> Kernel:
-        return replace(self, snaps=False)
+    if count is None:
+        return by_parts(over_steps, stop - start)
+    i = lax.broadcasted_iota(np.int32, (count, *start.shape), 0)
 
-    @property
-    def index_operand_count(self) -> int:
-        return sum(self.in_words)
+    def weighted(end: Any, weight: Any) -> Any:
+        """An infinite end point must not spoil the other one."""
+        return jnp.where(weight == 0, 0, end) * weight.astype(dtype)
 
-    def in_order(self, a: Any, b: Any) -> tuple[Any, Any]:
-        """Between (start, stop) and the order of the operands, where words come first."""
-        return (b, a) if self.in_words == (False, True) else (a, b)
-
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        ends = (
-            from_words(x) if i < self.index_operand_count else x for i, x in enumerate(operands)
-        )
-        start, stop = self.in_order(*ends)
-        dtype = np.result_type(start.dtype, stop.dtype)
-        shape = jnp.broadcast_shapes(start.shape, stop.shape)
-        start, stop = (jnp.broadcast_to(x.astype(dtype), shape) for x in (start, stop))
-        steps = jnp.asarray(self.steps, np.int32)
-
-        def over_steps(part: Any) -> Any:
-            return part / steps.astype(part.dtype)
-
-        if self.count is None:
-            return by_parts(over_steps, stop - start)
-        i = lax.broadcasted_iota(np.int32, (self.count, *shape), 0)
-
-        def weighted(end: Any, weight: Any) -> Any:
-            """An infinite end point must not spoil the other one."""
-            return jnp.where(weight == 0, 0, end[None]) * weight.astype(dtype)
-
-        y = by_parts(over_steps, weighted(start, steps - i) + weighted(stop, i))
-        if not self.snaps:
-            return y
-        inside = (i > 0) & (i < steps) & jnp.isfinite(y)
-        return jnp.where(inside, _whole_if_near(y, y - start[None], 2.0**-53), y)
+    y = by_parts(over_steps, weighted(start, steps - i) + weighted(stop, i))
+    return _snapped(y, y - start, 2.0**-53, (i > 0) & (i < steps) & jnp.isfinite(y))
 
 
-@dataclass(frozen=True)
-class Frequencies(Kernel):
-    """k / (n d), for k in the order of a full or a half spectrum."""
-
-    n: int
-    half: bool
-    in_words: bool
-    roundoff: float  # of d, or 0 to leave near misses of whole numbers alone
-
-    @property
-    def smooth(self) -> Kernel:
-        return replace(self, roundoff=0)
-
-    @property
-    def index_operand_count(self) -> int:
-        return int(self.in_words)
-
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        d = from_words(operands[0]) if self.in_words else operands[0]
-        k = lax.iota(np.int32, self.n // 2 + 1 if self.half else self.n)
-        if not self.half:
-            k = jnp.where(k < (self.n + 1) // 2, k, k - self.n)
-        with_rank = k.astype(d.dtype)[(None,) * (d.ndim - 1)]
-        y = with_rank / (d * jnp.asarray(self.n, np.int32).astype(d.dtype))
-        return _whole_if_near(y, y, self.roundoff) if self.roundoff else y
+def frequencies(d: jax.Array, n: int, half: bool, roundoff: float) -> jax.Array:
+    """k / (n d), for k in the order of a full or a half spectrum. `roundoff` is that of d."""
+    d, k = _number(d), lax.iota(np.int32, n // 2 + 1 if half else n)
+    k = k if half else jnp.where(k < (n + 1) // 2, k, k - n)
+    y = k.astype(d.dtype) / (d * jnp.asarray(n, np.int32).astype(d.dtype))
+    return _snapped(y, y, roundoff)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from safenum._compat.jaxprs import any_promotion
 from safenum._compat.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._guards.leaf_keys import anonymous
 from safenum._kernels.random.threefry import Purpose, Stream, Words, random_words, stream_keys
@@ -44,7 +45,7 @@ def round_leaves(
 @jax.jit
 def _add_with_stream(stream: Stream, a: jax.Array, b: Source) -> jax.Array:
     format = format_of(a.dtype)
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with any_promotion():
         # In float32 the whole low word is the fraction, and a tie overflows as a larger sum would.
         total = pattern_sum(pattern_of(a), pattern_of(b), sticky=format.width < 32)
         plain = a.astype(np.float32)

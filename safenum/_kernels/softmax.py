@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     def total(self, x: Array) -> Array:
         if not self.is_tight(x):
             return jnp.sum(x, self.axes, keepdims=True)
-        kernel = statistics.Reduction(statistics.total, self.axes, False)
+        kernel = statistics.reduction(statistics.total, self.axes, False)
         return evaluate(kernel, x, level=levels.TWICE, dtype=x.dtype)
 
     def largest(self, x: Array) -> Array:

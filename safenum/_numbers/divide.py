@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -35,29 +35,28 @@ def divide(a: jax.Array, d: jax.Array | float) -> jax.Array:
             return a * (1 / d)
         d = jnp.asarray(d, default_float())
     operands = jnp.broadcast_arrays(a, d)
-    return evaluate(_Quotient(), *operands, level=_guarded, dtype=a.dtype)
+    return evaluate(_QUOTIENT, *operands, level=_guarded, dtype=a.dtype)
 
 
 def square_root(x: jax.Array) -> jax.Array:
     """Stops an accelerator's approximate root, and `a / sqrt(b)` becoming `a * rsqrt(b)`."""
-    return evaluate(_Root(), x, level=_guarded, dtype=x.dtype)
+    return evaluate(_ROOT, x, level=_guarded, dtype=x.dtype)
 
 
 @dataclass(frozen=True)
-class _Quotient(Elementwise):
+class _RoundedOnce(Elementwise):
+    operation: Callable[..., jax.Array]
+
     def __call__(self, *operands: jax.Array) -> jax.Array:
-        return operands[0] / operands[1]
+        return self.operation(*operands)
 
 
-@dataclass(frozen=True)
-class _Root(Elementwise):
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        return jnp.sqrt(operands[0])
+_QUOTIENT, _ROOT = _RoundedOnce(jnp.true_divide), _RoundedOnce(jnp.sqrt)
 
 
 def is_rounded_once(kernel: object) -> bool:
     """Whether it is a quotient or a root, and not a derivative of one."""
-    return isinstance(kernel, _Quotient | _Root)
+    return isinstance(kernel, _RoundedOnce)
 
 
 def _guarded(
@@ -75,12 +74,12 @@ def _guarded(
     word = FLOAT32 if stays_narrow else target.word
     words = [pin(x.astype(word) if x.dtype.kind in "iu" else x).astype(word) for x in operands]
     is_nan = words[0] != words[0]
-    if isinstance(kernel, _Quotient):
+    if kernel == _QUOTIENT:
         # A divisor that depends on each element is neither a constant nor a scalar to invert.
         words[1] = jnp.where(is_nan, words[0], words[1])
     result = kernel(*words)
     if is_plain and not target.has_float64:
-        result = (_exact_quotient if isinstance(kernel, _Quotient) else _exact_root)(result, *words)
+        result = (_exact_quotient if kernel == _QUOTIENT else _exact_root)(result, *words)
     if is_plain:  # the CPU ends a fusion at a quotient with two users, as a pin is
         result = jnp.where(is_nan, words[0], result)
     return cast(pin(result), dtype)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -35,3 +37,8 @@ def with_parts(dtype: DTypeLike, real: DTypeLike) -> np.dtype:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return np.result_type(working_type(real), np.complex64)
     return np.dtype(real)
+
+
+def retyped(aval: Any, real: DTypeLike) -> Any:
+    """The abstract value with parts of that type. It keeps its sharding."""
+    return aval.update(dtype=with_parts(aval.dtype, real), weak_type=False)

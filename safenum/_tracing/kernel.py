@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from safenum._compat.jaxprs import any_promotion
 from safenum._compat.x64 import x64
-from safenum._tracing.dtypes import FLOAT64, with_parts
+from safenum._tracing.dtypes import FLOAT64, retyped
 from safenum._tracing.target import Target
 
 # An array's type as JAX traces it. Its class has no stable public name.
@@ -29,48 +30,26 @@ def tangent_of(fun: Callable[..., Any], primals: Sequence[Any], moves: dict[int,
     return jax.jvp(partial(call_with, fun, primals), (start,), (moves,))[1]
 
 
+class Traits(NamedTuple):
+    """What the transformations and the levels may assume of a kernel."""
+
+    indices: int = 0  # leading operands that are indices or masks, and are not converted
+    tangents: int = 0  # trailing operands of a derivative, in which it is linear
+    linear: bool = False  # in all operands but the indices, together
+    only_moves: bool = False  # it copies elements, and so needs no arithmetic
+    scatters: bool = False  # it is a scatter or a gather, which floats of any width can run
+    keeps_axes: bool = False  # the result has the axes of the one operand, and is sharded alike
+
+
 class Kernel:
     """A hashable function from arrays to one array, written for operands of any float type.
 
-    A subclass is a frozen dataclass that defines `__call__`. Its batching and derivative rules
-    are kernels too, so that they run in the same arithmetic and are rounded once. By default
-    JAX derives them from `__call__`; a subclass overrides those that it knows better.
+    Its batching and derivative rules are kernels too, so that they run in the same arithmetic and
+    are rounded once. JAX derives them from `__call__`. Most kernels are a `Formula`; one that knows
+    better rules is a frozen dataclass that overrides them.
     """
 
-    @property
-    def index_operand_count(self) -> int:
-        """How many leading operands are indices or masks, to be passed on unconverted."""
-        return 0
-
-    @property
-    def linear(self) -> bool:
-        """Whether the result is linear in all the other operands together."""
-        return False
-
-    @property
-    def tangent_count(self) -> int:
-        """How many trailing operands of a derivative are the tangents that it is linear in."""
-        return 0
-
-    @property
-    def only_moves(self) -> bool:
-        """Whether it just copies elements, and so needs no arithmetic."""
-        return False
-
-    @property
-    def scatters(self) -> bool:
-        """Whether it is a scatter or a gather, which a float type of any width can run."""
-        return False
-
-    @property
-    def keeps_axes(self) -> bool:
-        """Whether the result has the axes of its one operand, and so should be sharded alike."""
-        return False
-
-    @property
-    def smooth(self) -> Kernel:
-        """The kernel whose derivatives it has: itself, without any step that only tidies values."""
-        return self
+    traits = Traits()
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         raise NotImplementedError
@@ -81,29 +60,31 @@ class Kernel:
 
     def result(self, *avals: Aval) -> Aval:
         """The result's abstract value, in any dtype."""
-        numbers = avals[self.index_operand_count :]
         with x64(True):
-            doubles = (
-                a.update(dtype=with_parts(a.dtype, FLOAT64), weak_type=False) for a in numbers
-            )
-            return jax.make_jaxpr(self)(*avals[: self.index_operand_count], *doubles).out_avals[0]
+            return jax.make_jaxpr(self)(*self.with_numbers(retyped, avals, FLOAT64)).out_avals[0]
+
+    def with_numbers(self, fun: Callable[..., Any], operands: Any, *more: Any) -> list[Any]:
+        """The operands, with `fun(x, *more)` in the place of each that is no index."""
+        return [x if i < self.traits.indices else fun(x, *more) for i, x in enumerate(operands)]
 
     def batched(
         self, operands: Sequence[jax.Array], axes: Sequence[int | None]
     ) -> tuple[Kernel, Sequence[jax.Array]]:
         """The kernel and operands that map this one over `axes`, into a leading axis."""
-        return _Batched(self, tuple(axes)), operands
+        return Formula(_batched, self.traits, inner=self, axes=tuple(axes)), operands
 
     def tangent(self, perturbed: tuple[int, ...]) -> Kernel:
         """The derivative: it takes the operands, then tangents of the `perturbed` ones."""
-        return _Tangent(self, perturbed)
+        traits = self.traits._replace(tangents=len(perturbed))
+        return Formula(_tangent, traits, inner=self, perturbed=perturbed)
 
     def transposed(self, unknown: tuple[tuple[int, Aval], ...], wanted: int) -> Kernel:
         """The transpose in the `unknown` (position, abstract value) operands.
 
         It takes the other operands, then a cotangent, and gives that of `unknown[wanted]`.
         """
-        return _Transposed(self, unknown, wanted)
+        traits = self.traits._replace(tangents=1, only_moves=False)
+        return Formula(_transposed, traits, inner=self, unknown=unknown, wanted=wanted)
 
 
 class Elementwise(Kernel):
@@ -117,80 +98,42 @@ class Elementwise(Kernel):
         return self, jnp.broadcast_arrays(*leading)
 
 
-@dataclass(frozen=True)
-class _Derived(Kernel):
-    inner: Kernel
+@dataclass(unsafe_hash=True)
+class Formula(Kernel):
+    """`function(*operands, **options)`, which is written in `jax.numpy` and is often JAX's own."""
 
-    @property
-    def index_operand_count(self) -> int:
-        return self.inner.index_operand_count
+    function: Callable[..., Any]
+    options: tuple[tuple[str, Any], ...]
+    traits: Traits = field(repr=False)
 
-    @property
-    def linear(self) -> bool:
-        return self.inner.linear
+    def __init__(self, function: Any, traits: Traits = Kernel.traits, /, **options: Any) -> None:
+        self.function, self.traits, self.options = function, traits, tuple(options.items())
 
-    @property
-    def scatters(self) -> bool:
-        return self.inner.scatters
-
-    @property
-    def smooth(self) -> Kernel:
-        return replace(self, inner=self.inner.smooth)
-
-    @property
-    def only_moves(self) -> bool:
-        return self.inner.only_moves and not isinstance(self, _Transposed)
+    def __call__(self, *operands: jax.Array, **more: Any) -> jax.Array:
+        # Never TF32, whatever the caller's default. The API has checked the caller's promotion.
+        with jax.default_matmul_precision("float32"), any_promotion():
+            return self.function(*operands, **dict(self.options), **more)
 
 
-@dataclass(frozen=True)
-class _Batched(_Derived):
-    axes: tuple[int | None, ...]
-
-    @property
-    def tangent_count(self) -> int:
-        return self.inner.tangent_count
-
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        return jax.vmap(self.inner, self.axes)(*operands)
+def _batched(*operands: jax.Array, inner: Kernel, axes: tuple[int | None, ...]) -> jax.Array:
+    return jax.vmap(inner, axes)(*operands)
 
 
-@dataclass(frozen=True)
-class _Tangent(_Derived):
-    perturbed: tuple[int, ...]
-
-    @property
-    def tangent_count(self) -> int:
-        return len(self.perturbed)
-
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        count = len(operands) - len(self.perturbed)
-        moves = dict(zip(self.perturbed, operands[count:], strict=True))
-        return tangent_of(self.inner, operands[:count], moves)
+def _tangent(*operands: jax.Array, inner: Kernel, perturbed: tuple[int, ...]) -> jax.Array:
+    count = len(operands) - len(perturbed)
+    return tangent_of(inner, operands[:count], dict(zip(perturbed, operands[count:], strict=True)))
 
 
-@dataclass(frozen=True)
-class _Transposed(_Derived):
-    unknown: tuple[tuple[int, Aval], ...]
-    wanted: int
+def _transposed(*operands: jax.Array, inner: Kernel, unknown: Any, wanted: int) -> jax.Array:
+    *known, cotangent = operands
 
-    @property
-    def tangent_count(self) -> int:
-        return 1
+    def of_unknown(*values: jax.Array) -> jax.Array:
+        merged = list(known)
+        for (position, _), value in zip(unknown, values, strict=True):
+            merged.insert(position, value)
+        y = inner(*merged)  # real or complex, whichever the caller's `dtype` was
+        return y.astype(cotangent.dtype) if cotangent.dtype.kind == "c" else jnp.real(y)
 
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        *known, cotangent = operands
-
-        def of_unknown(*values: jax.Array) -> jax.Array:
-            merged = list(known)
-            for (position, _), value in zip(self.unknown, values, strict=True):
-                merged.insert(position, value)
-            y = self.inner(*merged)  # real or complex, whichever the caller's `dtype` was
-            return y.astype(cotangent.dtype) if cotangent.dtype.kind == "c" else jnp.real(y)
-
-        # A ShapeDtypeStruct would lose the axes that the operand varies over in shard_map.
-        real = jnp.finfo(cotangent.dtype).dtype
-        avals = [
-            aval.update(dtype=with_parts(aval.dtype, real), weak_type=False)
-            for _, aval in self.unknown
-        ]
-        return jax.linear_transpose(of_unknown, *avals)(cotangent)[self.wanted]
+    # A ShapeDtypeStruct would lose the axes that the operand varies over in shard_map.
+    avals = (retyped(aval, jnp.finfo(cotangent.dtype).dtype) for _, aval in unknown)
+    return jax.linear_transpose(of_unknown, *avals)(cotangent)[wanted]

@@ -8,8 +8,8 @@ another kernel, and only its lowering opens the scope.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,16 +35,9 @@ from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval, Kernel
 from safenum._tracing.target import Target, register_lowering
 
-
-class Level(Protocol):
-    """A hashable choice of arithmetic. It runs a kernel in that, and rounds to `dtype`.
-
-    It is traced with x64 on if the target has float64, and otherwise with it off.
-    """
-
-    def __call__(
-        self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target, /
-    ) -> jax.Array: ...
+# A hashable choice of arithmetic. It runs a kernel on its operands in that, and rounds to a dtype.
+# It is traced with x64 on if the target has float64, and otherwise with it off.
+Level = Callable[[Kernel, Sequence[jax.Array], np.dtype, Target], jax.Array]
 
 
 def evaluate(
@@ -89,8 +82,8 @@ def _lower(
 
     def body(*arrays: jax.Array) -> jax.Array:
         arrays = tuple(map(unfolded, arrays))
-        y = kernel(*arrays) if kernel.only_moves else level(kernel, arrays, dtype, target)
-        return sharded_like(arrays[0], y) if kernel.keeps_axes else y
+        y = kernel(*arrays) if kernel.traits.only_moves else level(kernel, arrays, dtype, target)
+        return sharded_like(arrays[0], y) if kernel.traits.keeps_axes else y
 
     sharded = partitioned_by_compiler(body, result_sharding(ctx.avals_out[0], ctx.avals_in))
     return lower_with_x64(target.has_float64, lambda *x: [sharded(*x)], ctx, operands)
@@ -115,12 +108,12 @@ def _jvp(
     if not jnp.issubdtype(result.dtype, jnp.inexact):
         return result, zero_tangent(result)
     perturbed = tuple(i for i, t in enumerate(tangents) if type(t) is not ad.Zero)
-    if kernel.linear and perturbed == tuple(range(kernel.index_operand_count, len(primals))):
-        operands = (*primals[: kernel.index_operand_count], *tangents[kernel.index_operand_count :])
-        return result, kernel_p.bind(*operands, kernel=kernel.smooth, **params)
+    count = kernel.traits.indices
+    if kernel.traits.linear and perturbed == tuple(range(count, len(primals))):
+        return result, kernel_p.bind(*primals[:count], *tangents[count:], kernel=kernel, **params)
     # One bind for all the tangents: a sum of two rounded terms would round twice.
     operands = (*primals, *(tangents[i] for i in perturbed))
-    return result, kernel_p.bind(*operands, kernel=kernel.smooth.tangent(perturbed), **params)
+    return result, kernel_p.bind(*operands, kernel=kernel.tangent(perturbed), **params)
 
 
 def _transpose(
@@ -133,7 +126,7 @@ def _transpose(
     known = [x for x in operands if not ad.is_undefined_primal(x)]
     for wanted, (position, aval) in enumerate(unknown):
         results[position] = evaluate(
-            kernel.smooth.transposed(unknown, wanted),
+            kernel.transposed(unknown, wanted),
             *known,
             cotangent,
             level=level,
@@ -147,6 +140,6 @@ register_lowering(kernel_p, _lower)
 allow_in_shard_map(kernel_p)
 run_compiled(kernel_p, lambda kernel, **_: kernel)
 register_batching(kernel_p, _batch)
-register_jet(kernel_p, lambda kernel, **_: kernel.linear)
+register_jet(kernel_p, lambda kernel, **_: kernel.traits.linear)
 ad.primitive_jvps[kernel_p] = _jvp
 ad.primitive_transposes[kernel_p] = _transpose

@@ -16,145 +16,41 @@ _GUARD_BITS = 64
 _BITS_PER_AXIS = 32
 
 
-def fft(
-    a: Any,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """sum_j a[j] exp(-2 pi i j k / n)."""
-    return _fourier(_rows(a, n, axis), axis, norm, False, prec)
+def _fourier(name: str, inverse: bool, half: str, doc: str) -> Callable[..., np.ndarray]:
+    """`half` names the side, if any, that has only the bins 0 to n // 2."""
+
+    def transform(
+        a: Any,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str | None = None,
+        *,
+        prec: int = DEFAULT_PRECISION,
+    ) -> np.ndarray:
+        with mpmath.workprec(prec + _GUARD_BITS):
+            rows = _hermitian(a, n, axis) if half == "input" else _rows(a, n, axis)
+            n = rows.shape[-1]
+            y = exponential_sum(rows, n, -n if inverse else n, prec) / _divisor(n, norm, inverse)
+            y = each(mpmath.re, y) if half == "input" else y[..., : n // 2 + 1 if half else n]
+        return np.moveaxis(y, -1, axis)
+
+    transform.__name__, transform.__qualname__, transform.__doc__ = name, name, doc
+    return transform
 
 
-def ifft(
-    a: Any,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """sum_j a[j] exp(2 pi i j k / n) / n."""
-    return _fourier(_rows(a, n, axis), axis, norm, True, prec)
-
-
-def rfft(
-    a: Any,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """Bins 0 to n // 2 of `fft`."""
-    y = fft(a, n, axis, norm, prec=prec)
-    return y.take(range(y.shape[axis] // 2 + 1), axis)
-
-
-def irfft(
-    a: Any,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """The real part of `ifft` of the spectrum that has conj(a[n - k]) in each bin k > n / 2."""
-    return _hermitian(a, n, axis, norm, True, prec)
-
-
-def hfft(
-    a: Any,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """`irfft` with `fft` in place of `ifft`."""
-    return _hermitian(a, n, axis, norm, False, prec)
-
-
-def ihfft(
-    a: Any,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """Bins 0 to n // 2 of `ifft`."""
-    y = ifft(a, n, axis, norm, prec=prec)
-    return y.take(range(y.shape[axis] // 2 + 1), axis)
-
-
-def _hermitian(
-    a: Any, n: int | None, axis: int, norm: str | None, inverse: bool, prec: int
-) -> np.ndarray:
+def _hermitian(a: Any, n: int | None, axis: int) -> np.ndarray:
+    """The spectrum that has conj(a[n - k]) in each bin k > n / 2."""
     n = 2 * (np.shape(a)[axis] - 1) if n is None else n
     half = _rows(a, n // 2 + 1, axis)
-    with mpmath.workprec(prec + _GUARD_BITS):
-        mirror = each(mpmath.conj, half[..., (n - 1) // 2 : 0 : -1])
-    return each(mpmath.re, _fourier(np.concatenate([half, mirror], -1), axis, norm, inverse, prec))
+    return np.concatenate([half, each(mpmath.conj, half[..., (n - 1) // 2 : 0 : -1])], -1)
 
 
-def dct(
-    x: Any,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    orthogonalize: bool | None = None,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """The cosine transforms, as `scipy.fft.dct` defines them."""
-    return _trigonometric("cos", type, _rows(x, n, axis), axis, norm, orthogonalize, False, prec)
-
-
-def idct(
-    x: Any,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    orthogonalize: bool | None = None,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """The inverse of `dct`."""
-    return _trigonometric("cos", type, _rows(x, n, axis), axis, norm, orthogonalize, True, prec)
-
-
-def dst(
-    x: Any,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    orthogonalize: bool | None = None,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """The sine transforms, as `scipy.fft.dst` defines them."""
-    return _trigonometric("sin", type, _rows(x, n, axis), axis, norm, orthogonalize, False, prec)
-
-
-def idst(
-    x: Any,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    orthogonalize: bool | None = None,
-    prec: int = DEFAULT_PRECISION,
-) -> np.ndarray:
-    """The inverse of `dst`."""
-    return _trigonometric("sin", type, _rows(x, n, axis), axis, norm, orthogonalize, True, prec)
-
+fft = _fourier("fft", False, "", "sum_j a[j] exp(-2 pi i j k / n).")
+ifft = _fourier("ifft", True, "", "sum_j a[j] exp(2 pi i j k / n) / n.")
+rfft = _fourier("rfft", False, "output", "Bins 0 to n // 2 of `fft`.")
+ihfft = _fourier("ihfft", True, "output", "Bins 0 to n // 2 of `ifft`.")
+irfft = _fourier("irfft", True, "input", "The real part of `ifft` of a Hermitian spectrum's half.")
+hfft = _fourier("hfft", False, "input", "The real part of `fft` of a Hermitian signal's half.")
 
 # Each is 2 sum_j x[j] f(pi (j + a/2) (k + b/2) / (n + d)), with the listed ends of x halved.
 # Orthogonalised, those ends of x and the listed ends of y are multiplied by sqrt(1/2) instead.
@@ -171,44 +67,43 @@ _DEFINITIONS: dict[tuple[str, int], tuple[int, int, int, list[int], list[int]]] 
 }
 
 
-def _trigonometric(
-    function: str,
-    type: int,
-    rows: np.ndarray,
-    axis: int,
-    norm: str | None,
-    orthogonalize: bool | None,
-    inverse: bool,
-    prec: int,
-) -> np.ndarray:
-    if (function, type) not in _DEFINITIONS:
-        raise ValueError(f"safenum.reference: invalid transform type {type!r}.")
-    if any(is_complex(z) for z in rows.flat):
-        real, imag = (
-            _trigonometric(function, type, each(p, rows), axis, norm, orthogonalize, inverse, prec)
-            for p in (mpmath.re, mpmath.im)
-        )
+def _trigonometric(name: str, function: str, inverse: bool) -> Callable[..., np.ndarray]:
+    def transform(
+        x: Any,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str | None = None,
+        *,
+        orthogonalize: bool | None = None,
+        prec: int = DEFAULT_PRECISION,
+    ) -> np.ndarray:
+        if (function, type) not in _DEFINITIONS:
+            raise ValueError(f"safenum.reference: invalid transform type {type!r}.")
+        type = {2: 3, 3: 2}.get(type, type) if inverse else type
+        a, b, d, x_ends, y_ends = _DEFINITIONS[function, type]
+        orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
+
+        def of_real(rows: np.ndarray) -> np.ndarray:
+            n = rows.shape[-1]
+            rows[..., x_ends] *= mpmath.sqrt(0.5) if orthogonal else 0.5
+            sums = exponential_sum(rows, n, 2 * (n + d), prec, (a, b))
+            y = each(lambda z: 2 * z.real if function == "cos" else -2 * z.imag, sums)
+            y[..., y_ends] *= mpmath.sqrt(0.5) if orthogonal else 1
+            return np.moveaxis(y / _divisor(2 * (n + d), norm, inverse), -1, axis)
+
         with mpmath.workprec(prec + _GUARD_BITS):
-            return each(mpmath.mpc, real, imag)
-    a, b, d, x_ends, y_ends = _DEFINITIONS[
-        function, {2: 3, 3: 2}.get(type, type) if inverse else type
-    ]
-    n = rows.shape[-1]
-    orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
-    with mpmath.workprec(prec + _GUARD_BITS):
-        rows[..., x_ends] *= mpmath.sqrt(0.5) if orthogonal else 0.5
-        sums = exponential_sum(rows, n, 2 * (n + d), prec, (a, b))
-        y = each(lambda z: 2 * z.real if function == "cos" else -2 * z.imag, sums)
-        if orthogonal:
-            y[..., y_ends] *= mpmath.sqrt(0.5)
-        return np.moveaxis(y / _divisor(2 * (n + d), norm, inverse), -1, axis)
+            if not any(map(is_complex, (rows := _rows(x, n, axis)).flat)):
+                return of_real(rows)
+            return each(mpmath.mpc, *(of_real(each(p, rows)) for p in (mpmath.re, mpmath.im)))
+
+    transform.__name__ = transform.__qualname__ = name
+    transform.__doc__ = f"As `scipy.fft.{name}` defines it."
+    return transform
 
 
-def _fourier(rows: np.ndarray, axis: int, norm: str | None, inverse: bool, prec: int) -> np.ndarray:
-    n = rows.shape[-1]
-    y = exponential_sum(rows, n, -n if inverse else n, prec)
-    with mpmath.workprec(prec + _GUARD_BITS):
-        return np.moveaxis(y / _divisor(n, norm, inverse), -1, axis)
+dct, idct = _trigonometric("dct", "cos", False), _trigonometric("idct", "cos", True)
+dst, idst = _trigonometric("dst", "sin", False), _trigonometric("idst", "sin", True)
 
 
 def _rows(x: Any, n: int | None, axis: int) -> np.ndarray:

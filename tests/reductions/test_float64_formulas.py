@@ -10,7 +10,7 @@ import pytest
 
 import safenum
 from safenum._arithmetic import levels
-from safenum._kernels.formula import Formula
+from safenum._tracing.kernel import Formula
 from safenum._tracing.primitive import evaluate
 from safenum.testing import assert_max_ulp, in_mpmath
 from tests.support import standard_promotion

@@ -17,8 +17,8 @@ from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
-from safenum._kernels.formula import Formula
 from safenum._kernels.linalg import least_squares
+from safenum._tracing.kernel import Formula
 
 __all__ = [
     "cholesky", "eigh", "eigvalsh", "matrix_power", "matrix_rank", "pinv", "qr", "svd", "svdvals",
@@ -148,7 +148,7 @@ def matrix_rank(
         return call.run()
     if (goal := solvers.goal_of(accuracy, jax.eval_shape(jnp.sqrt, M).dtype)) is None:
         return call.run()
-    kernel = Formula(least_squares.matrix_rank, (("hermitian", hermitian), ("goal", goal)))
+    kernel = Formula(least_squares.matrix_rank, hermitian=hermitian, goal=goal)
     like = call.result.update(dtype=np.dtype(np.int32))  # which every platform has
     return by_kernel(kernel, [lax.stop_gradient(M)], levels.WIDEST, like).astype(call.dtype)
 

@@ -18,7 +18,7 @@ from safenum._api.arguments import array_or_list
 from safenum._api.like_jax import like_jax
 from safenum._api.linalg import solvers
 from safenum._api.linalg.factorizations import rounded_once
-from safenum._api.public import lowerable, public
+from safenum._api.public import lowerable, public, signature_of
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
 
@@ -86,13 +86,8 @@ def inv(
 
 
 @public("safenum.scipy.linalg")
-def det(
-    a: ArrayLike,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(inv)
+def det(a: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`safenum.numpy.linalg.det`."""
     return solvers.det(a, accuracy=accuracy)
 
@@ -112,14 +107,8 @@ def cholesky(
 
 
 @public("safenum.scipy.linalg")
-def cho_factor(
-    a: ArrayLike,
-    lower: bool = False,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    *,
-    accuracy: Accuracy = "high",
-) -> tuple[jax.Array, bool]:
+@signature_of(cholesky)
+def cho_factor(a: ArrayLike, lower: bool, accuracy: Accuracy, **_: Any) -> tuple[jax.Array, bool]:
     """The factor of `cholesky`, and `lower`, as `cho_solve` takes them."""
     return cholesky(a, lower, accuracy=accuracy), lower
 
@@ -148,13 +137,8 @@ def _cho_solve(c: Any, b: Any, lower: bool, accuracy: Accuracy = "high") -> jax.
 
 @public("safenum.scipy.linalg")
 @_like_scipy(stock.lu_factor, "a")
-def lu_factor(
-    a: ArrayLike,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    *,
-    accuracy: Accuracy = "high",
-) -> tuple[jax.Array, jax.Array]:
+@signature_of(inv)
+def lu_factor(accuracy: Accuracy, **_: Any) -> tuple[jax.Array, jax.Array]:
     """`jax.scipy.linalg.lu_factor`, rounded once; for float64 only at `"highest"`."""
     return rounded_once(accuracy, in_range.lu_factor)
 

@@ -16,10 +16,10 @@ from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import in_range
-from safenum._kernels.formula import Formula
 from safenum._kernels.linalg import least_squares, solve as square
 from safenum._kernels.linalg.refinement import Goal
 from safenum._tracing.dtypes import is_double
+from safenum._tracing.kernel import Formula
 
 __all__ = ["det", "inv", "lstsq", "slogdet", "solve"]
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import single_key, static_shape, uint32_bits
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._api.random.sampling import (
     Shape,
     bits_of,
@@ -176,29 +176,17 @@ def gumbel(
 
 
 @public("safenum.random", exact=True)
-def laplace(
-    key: ArrayLike,
-    shape: Sequence[int] = (),
-    dtype: DTypeLike | None = None,
-    *,
-    mode: str | None = None,
-    out_sharding: Any = None,
-) -> jax.Array:
+@signature_of(exponential)
+def laplace(**given: Any) -> jax.Array:
     """Standard Laplace samples, out to 44.36 on each side."""
-    return standard(continuous.laplace, key, shape, dtype, mode, out_sharding)
+    return standard(continuous.laplace, **given)
 
 
 @public("safenum.random", exact=True)
-def logistic(
-    key: ArrayLike,
-    shape: Sequence[int] = (),
-    dtype: DTypeLike | None = None,
-    *,
-    mode: str | None = None,
-    out_sharding: Any = None,
-) -> jax.Array:
+@signature_of(exponential)
+def logistic(**given: Any) -> jax.Array:
     """log(u / (1 - u)): standard logistic samples, out to 45.05 on each side."""
-    return standard(continuous.logistic, key, shape, dtype, mode, out_sharding)
+    return standard(continuous.logistic, **given)
 
 
 @public("safenum.random", exact=True)

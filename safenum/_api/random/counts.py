@@ -29,11 +29,11 @@ from safenum._api.random.sampling import (
 from safenum._arithmetic import levels
 from safenum._compat.x64 import default_float
 from safenum._guards.debugging import always_jit
-from safenum._kernels.formula import Formula
 from safenum._kernels.random import counts, discrete
 from safenum._kernels.random.threefry import Words
 from safenum._numbers.pair import Pair
 from safenum._tracing.dtypes import working_type
+from safenum._tracing.kernel import Formula, Traits
 from safenum._tracing.primitive import evaluate
 from safenum._tracing.sealed import sealed
 
@@ -221,7 +221,7 @@ def _count(
     sharding: Any,
 ) -> jax.Array:
     def sample(bits: Words, *words: jax.Array) -> jax.Array:
-        kernel = Formula(function, (("dtype", dtype),), masks=2)
+        kernel = Formula(function, Traits(indices=2), dtype=dtype)
         return evaluate(kernel, *bits, *words, level=levels.WIDEST_AS_WRITTEN, dtype=dtype)
 
     pairs = (

@@ -10,22 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._api.random.sampling import check_method, of_parameters, parameter, sample_shape
 from safenum._arithmetic import levels
-from safenum._kernels.formula import Formula
 from safenum._kernels.random import gamma as core
 from safenum._kernels.random.clamp import nearest_within, predecessor, within
 from safenum._kernels.random.continuous import is_size, least_for
 from safenum._kernels.random.threefry import Words
+from safenum._tracing.kernel import Formula, Traits
 from safenum._tracing.primitive import evaluate
 
 __all__ = ["beta", "chisquare", "dirichlet", "gamma", "loggamma", "t"]
 
+_OF_A = "a must be finite and not negative", is_size
+
 
 def _in_float64(function: Callable[..., jax.Array], words: Words, *shapes: jax.Array) -> jax.Array:
     work = shapes[0].dtype
-    kernel = Formula(function, (("acceptance_dtype", work),), masks=2)
+    kernel = Formula(function, Traits(indices=2), acceptance_dtype=work)
     return evaluate(kernel, *words, *shapes, level=levels.PLAIN_64, dtype=work)
 
 
@@ -73,24 +75,15 @@ def gamma(
         2.5
     """
     check_method(method)
-    rule = "a must be finite and not negative", is_size
-    return of_parameters(_gamma, key, shape, dtype, out_sharding, rule, a=a)
+    return of_parameters(_gamma, key, shape, dtype, out_sharding, _OF_A, a=a)
 
 
 @public("safenum.random", exact=True)
-def loggamma(
-    key: ArrayLike,
-    a: ArrayLike,
-    shape: Sequence[int] | None = None,
-    dtype: DTypeLike | None = None,
-    *,
-    method: str = "exact",
-    out_sharding: Any = None,
-) -> jax.Array:
+@signature_of(gamma)
+def loggamma(method: str, **given: Any) -> jax.Array:
     """The logarithms of `gamma`'s samples, also where those underflow."""
     check_method(method)
-    rule = "a must be finite and not negative", is_size
-    return of_parameters(_loggamma, key, shape, dtype, out_sharding, rule, a=a)
+    return of_parameters(_loggamma, rule=_OF_A, **given)
 
 
 @public("safenum.random", exact=True)

@@ -155,17 +155,17 @@ def of_parameters(
     key: Any,
     shape: Sequence[int] | None,
     dtype: DTypeLike | None,
-    sharding: Any,
+    out_sharding: Any,
     rule: Requirement,
     **parameters: Any,
 ) -> jax.Array:
     """`draw` for a real distribution, whose parameters must follow the rule."""
     granted = requested_float(dtype)
     shape, arrays = checked(shape, rule, working_type(granted), parameters)
-    return draw(kernel, single_key(key), shape, granted, sharding, *arrays)
+    return draw(kernel, single_key(key), shape, granted, out_sharding, *arrays)
 
 
-def standard(kernel: Any, key: Any, shape: Any, dtype: Any, mode: Any, sharding: Any) -> jax.Array:
+def standard(kernel: Any, key: Any, shape: Any, dtype: Any, mode: Any, out_sharding: Any) -> Any:
     """`draw` for a real distribution that has no parameters."""
     check_mode(mode)
-    return draw(kernel, single_key(key), static_shape(shape), requested_float(dtype), sharding)
+    return draw(kernel, single_key(key), static_shape(shape), requested_float(dtype), out_sharding)

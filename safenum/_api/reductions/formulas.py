@@ -11,7 +11,8 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
+from safenum._api.reductions import sums
 from safenum._api.reductions.sums import Axis
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -57,45 +58,24 @@ def prod(
 
 @public("safenum.numpy")
 @like_jax(jnp.nanprod, "a", "initial", "where")
-def nanprod(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(sums.nansum)
+def nanprod(accuracy: Accuracy, **_: Any) -> jax.Array:
     """`prod` of the elements that are not NaN."""
     return _product(accuracy, rewritten.product_of_numbers)
 
 
 @public("safenum.numpy")
 @like_jax(jnp.cumprod, "a")
-def cumprod(
-    a: ArrayLike,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(sums.cumsum)
+def cumprod(accuracy: Accuracy, **_: Any) -> jax.Array:
     """`jax.numpy.cumprod`, each prefix as accurate as `prod`."""
     return by_formula(levels.PREFIX_PRODUCTS[accuracy])
 
 
 @public("safenum.numpy")
 @like_jax(jnp.nancumprod, "a")
-def nancumprod(
-    a: ArrayLike,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(sums.cumsum)
+def nancumprod(accuracy: Accuracy, **_: Any) -> jax.Array:
     """`cumprod` with NaN counted as 1."""
     return by_formula(levels.PREFIX_PRODUCTS[accuracy])
 
@@ -111,15 +91,8 @@ def _jax_cumulative_prod(
 
 @public("safenum.numpy")
 @like_jax(getattr(jnp, "cumulative_prod", _jax_cumulative_prod), "x")
-def cumulative_prod(
-    x: ArrayLike,
-    /,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    include_initial: bool = False,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(sums.cumulative_sum)
+def cumulative_prod(accuracy: Accuracy, **_: Any) -> jax.Array:
     """`cumprod` in the array API's spelling."""
     return by_formula(levels.PREFIX_PRODUCTS[accuracy])
 

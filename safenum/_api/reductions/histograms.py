@@ -19,8 +19,9 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._guards.debugging import always_jit, is_float, show_nans
-from safenum._kernels.reductions.scatter import Histogram
+from safenum._kernels.reductions import statistics
 from safenum._tracing.dtypes import with_parts, working_type
+from safenum._tracing.kernel import Formula, Traits
 
 __all__ = ["histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
@@ -158,7 +159,7 @@ def _binned(edges: list[Any], points: list[Any], weights: Any, **options: Any) -
 
 @always_jit(static_argnames=("like", "density", "accuracy"))
 def _counts(*operands: jax.Array, like: Any, density: bool, accuracy: Accuracy) -> jax.Array:
-    kernel = Histogram(density)
+    kernel = Formula(statistics.histogram, Traits(indices=1), density=density)
     if not is_float(like):
         return kernel(operands[0], operands[1].astype(like.dtype), *operands[2:])
     return show_nans(by_kernel(kernel, operands, levels.SUM[accuracy], like))

@@ -13,7 +13,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import each_array
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
+from safenum._api.reductions import products
 from safenum._api.reductions.products import contract, dots_of_vectors
 from safenum._api.reductions.sums import Axis, axes_of, diagonal_sum, reduce
 from safenum._arithmetic import levels
@@ -125,16 +126,8 @@ def matmul(
 
 @public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.vecdot, "x1", "x2")
-def vecdot(
-    x1: ArrayLike,
-    x2: ArrayLike,
-    /,
-    *,
-    axis: int = -1,
-    precision: lax.PrecisionLike = None,
-    preferred_element_type: DTypeLike | None = None,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(products.vecdot)
+def vecdot(x1: ArrayLike, x2: ArrayLike, axis: int, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`safenum.numpy.vecdot`."""
     return dots_of_vectors(x1, x2, axis, accuracy)
 

@@ -14,12 +14,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import each_array
 from safenum._api.like_jax import UNSTATED, by_kernel, frozen, jax_call, like_jax
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.jaxprs import trace
-from safenum._kernels.formula import Formula
 from safenum._programs.chains import marked_if_by_shape
+from safenum._tracing.kernel import Formula
 from safenum._tracing.walk import operations
 
 __all__ = ["dot", "einsum", "inner", "matmul", "matvec", "tensordot", "vdot", "vecdot", "vecmat"]
@@ -33,7 +33,7 @@ def contract(
     **options: Any,
 ) -> jax.Array:
     """A product of vectors is as accurate as a sum. So is one with a matrix, if `as_sums`."""
-    kernel = Formula(function, tuple(options.items()))
+    kernel = Formula(function, **options)
     equations = _operations(kernel, operands)
     if as_sums or not any(map(_multiplies_matrices, equations)):
         return _as_a_dot(by_kernel(kernel, operands, levels.SUM[accuracy]), equations)
@@ -97,16 +97,8 @@ def dot(
 
 @public("safenum.numpy")
 @like_jax(jnp.matmul, "a", "b")
-def matmul(
-    a: ArrayLike,
-    b: ArrayLike,
-    *,
-    precision: lax.PrecisionLike = None,
-    preferred_element_type: DTypeLike | None = None,
-    out_sharding: Any = None,
-    reduction_order: Any = None,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(dot)
+def matmul(a: ArrayLike, b: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`jax.numpy.matmul`, with at least 12 extra bits and rounded once.
 
     `accuracy="highest"` is correctly rounded up to 32 bits, and in float64 as if in twice the
@@ -137,14 +129,8 @@ def vdot(
 
 @public("safenum.numpy")
 @like_jax(jnp.inner, "a", "b")
-def inner(
-    a: ArrayLike,
-    b: ArrayLike,
-    *,
-    precision: lax.PrecisionLike = None,
-    preferred_element_type: DTypeLike | None = None,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(vdot)
+def inner(a: ArrayLike, b: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`jax.numpy.inner`, as accurate as `dot`."""
     return contract(jnp.inner, (a, b), accuracy)
 

@@ -16,7 +16,7 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import unmarked
 from safenum._guards.debugging import show_to_checks
-from safenum._kernels.reductions.scatter import Indexed
+from safenum._tracing.kernel import Formula, Traits
 
 __all__ = ["bincount", "take", "take_along_axis"]
 
@@ -26,10 +26,16 @@ def _indexed(
 ) -> jax.Array:
     """Without `options`, the function gets those of this call."""
     given = {n: v for n, v in jax_call().static.items() if n not in ("out_sharding", "bucket_size")}
-    kernel = Indexed(
-        function, tuple((options or given).items()), function is not jax.ops.segment_sum
-    )
+    adds = (
+        function is jax.ops.segment_sum
+    )  # a gather is not linear, since it may fill in a constant
+    traits = Traits(indices=1, linear=adds, only_moves=not adds, scatters=True)
+    kernel = Formula(_indices_first, traits, function=function, **options or given)
     return by_kernel(kernel, (indices, data), levels.SUM[accuracy])
+
+
+def _indices_first(indices: Any, data: Any, function: Any, **options: Any) -> jax.Array:
+    return function(data, indices, **options)
 
 
 def _length_for(parameter: str, indices: Any) -> int:

@@ -12,7 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.like_jax import by_kernel, jax_call, like_jax
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels.reductions import statistics
@@ -43,7 +43,7 @@ def reduce(
     masks = [] if where is None else [jnp.broadcast_to(where, x.shape).astype(bool)]
     if skip_nan:
         masks = [masks[0] & ~jnp.isnan(x) if masks else ~jnp.isnan(x)]
-    kernel = statistics.Reduction(formula, axes_of(x, axis), bool(masks), options)
+    kernel = statistics.reduction(formula, axes_of(x, axis), bool(masks), *options)
     numbers = (jnp.asarray(value) for value in extra if value is not None)
     return by_kernel(kernel, [*masks, x, *numbers], levels.SUM[accuracy])
 
@@ -186,19 +186,8 @@ def var(
 
 @public("safenum.numpy")
 @like_jax(jnp.std, "a", "where", "mean", "ddof", "correction")
-def std(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    ddof: int = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-    correction: float | None = None,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(var)
+def std(axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
     """The square root of `var`, rounded once. It is finite even where the variance overflows."""
     return _spread(statistics.deviation, axis, accuracy)
 
@@ -224,19 +213,8 @@ def nanvar(
 
 @public("safenum.numpy")
 @like_jax(jnp.nanstd, "a", "where", "mean", "ddof", "correction")
-def nanstd(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    ddof: int | None = None,
-    keepdims: bool = False,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-    *,
-    correction: float | None = None,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(nanvar)
+def nanstd(axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`std` of the elements that are not NaN."""
     return _spread(statistics.deviation, axis, accuracy, skip_nan=True)
 
@@ -262,14 +240,8 @@ def cumsum(
 
 @public("safenum.numpy")
 @like_jax(jnp.nancumsum, "a")
-def nancumsum(
-    a: ArrayLike,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(cumsum)
+def nancumsum(a: ArrayLike, axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`cumsum` with NaN counted as 0."""
     return _running(a, axis, accuracy, skip_nan=True)
 

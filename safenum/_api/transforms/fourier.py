@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_or_list
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._api.transforms.plan import fourier, many_axes, one_axis, two_axes
 from safenum._arithmetic.levels import Accuracy
 
@@ -45,76 +46,45 @@ def fft(
         >>> complex(jnp.fft.fft(jnp.array([2**24 + 1, 2**24]))[1])
         (1+0j)
     """
-    return fourier("fft", a, *one_axis(n, axis), norm, accuracy)
+    return fourier("fft", one_axis, a, norm, accuracy, n=n, axis=axis)
 
 
 @public("safenum.numpy.fft")
-def ifft(
-    a: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft)
+def ifft(**given: Any) -> jax.Array:
     """The inverse of `fft`, with the same arguments. It divides by n exactly, on any backend."""
-    return fourier("ifft", a, *one_axis(n, axis), norm, accuracy)
+    return fourier("ifft", one_axis, **given)
 
 
 @public("safenum.numpy.fft")
-def rfft(
-    a: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft)
+def rfft(**given: Any) -> jax.Array:
     """Bins 0 to n // 2 of the `fft` of real input."""
-    return fourier("rfft", a, *one_axis(n, axis), norm, accuracy)
+    return fourier("rfft", one_axis, **given)
 
 
 @public("safenum.numpy.fft")
-def irfft(
-    a: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft)
+def irfft(**given: Any) -> jax.Array:
     """The inverse of `rfft`: n real values, by default 2 (m - 1) of them from m bins.
 
     As in NumPy, the imaginary parts of bin 0 and, for even n, bin n / 2 do not count.
     """
-    return fourier("irfft", a, *one_axis(n, axis), norm, accuracy)
+    return fourier("irfft", one_axis, **given)
 
 
 @public("safenum.numpy.fft")
-def hfft(
-    a: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft)
+def hfft(**given: Any) -> jax.Array:
     """The real spectrum of a Hermitian signal, given by its first half."""
-    return fourier("hfft", a, *one_axis(n, axis), norm, accuracy)
+    return fourier("hfft", one_axis, **given)
 
 
 @public("safenum.numpy.fft")
-def ihfft(
-    a: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft)
+def ihfft(a: ArrayLike, **given: Any) -> jax.Array:
     """The inverse of `hfft`."""
-    a = array_or_list(a)  # JAX takes a list only here
-    return fourier("ihfft", a, *one_axis(n, axis), norm, accuracy)
+    return fourier("ihfft", one_axis, array_or_list(a), **given)  # JAX takes a list only here
 
 
 @public("safenum.numpy.fft")
@@ -127,46 +97,28 @@ def fftn(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`fft` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
-    return fourier("fft", a, *many_axes(s, axes), norm, accuracy)
+    return fourier("fft", many_axes, a, norm, accuracy, s=s, axes=axes)
 
 
 @public("safenum.numpy.fft")
-def ifftn(
-    a: ArrayLike,
-    s: Axes = None,
-    axes: Axes = None,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fftn)
+def ifftn(**given: Any) -> jax.Array:
     """The inverse of `fftn`."""
-    return fourier("ifft", a, *many_axes(s, axes), norm, accuracy)
+    return fourier("ifft", many_axes, **given)
 
 
 @public("safenum.numpy.fft")
-def rfftn(
-    a: ArrayLike,
-    s: Axes = None,
-    axes: Axes = None,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fftn)
+def rfftn(**given: Any) -> jax.Array:
     """`fftn` of real input, with half the bins of the last of `axes`."""
-    return fourier("rfft", a, *many_axes(s, axes), norm, accuracy)
+    return fourier("rfft", many_axes, **given)
 
 
 @public("safenum.numpy.fft")
-def irfftn(
-    a: ArrayLike,
-    s: Axes = None,
-    axes: Axes = None,
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fftn)
+def irfftn(**given: Any) -> jax.Array:
     """The inverse of `rfftn`. As in NumPy, `irfft` over the last of `axes` comes last."""
-    return fourier("irfft", a, *many_axes(s, axes), norm, accuracy)
+    return fourier("irfft", many_axes, **given)
 
 
 @public("safenum.numpy.fft")
@@ -179,43 +131,25 @@ def fft2(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`fftn` over two axes."""
-    return fourier("fft", a, *two_axes(s, axes), norm, accuracy)
+    return fourier("fft", two_axes, a, norm, accuracy, s=s, axes=axes)
 
 
 @public("safenum.numpy.fft")
-def ifft2(
-    a: ArrayLike,
-    s: Axes = None,
-    axes: Axes = (-2, -1),
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft2)
+def ifft2(**given: Any) -> jax.Array:
     """`ifftn` over two axes."""
-    return fourier("ifft", a, *two_axes(s, axes), norm, accuracy)
+    return fourier("ifft", two_axes, **given)
 
 
 @public("safenum.numpy.fft")
-def rfft2(
-    a: ArrayLike,
-    s: Axes = None,
-    axes: Axes = (-2, -1),
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft2)
+def rfft2(**given: Any) -> jax.Array:
     """`rfftn` over two axes."""
-    return fourier("rfft", a, *two_axes(s, axes), norm, accuracy)
+    return fourier("rfft", two_axes, **given)
 
 
 @public("safenum.numpy.fft")
-def irfft2(
-    a: ArrayLike,
-    s: Axes = None,
-    axes: Axes = (-2, -1),
-    norm: str | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(fft2)
+def irfft2(**given: Any) -> jax.Array:
     """`irfftn` over two axes."""
-    return fourier("irfft", a, *two_axes(s, axes), norm, accuracy)
+    return fourier("irfft", two_axes, **given)

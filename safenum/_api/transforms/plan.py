@@ -46,19 +46,16 @@ class UnknownTypeError(NotImplementedError, ValueError):
     """No such transform type. JAX raises the first of these classes and SciPy the second."""
 
 
-def one_axis(n: Any, axis: Any) -> tuple[Ints | None, Ints | None]:
+def one_axis(n: Any, axis: Any, **_: Any) -> tuple[Ints | None, Ints | None]:
     """The `s` and `axes` that a 1-D transform's `n` and `axis` stand for."""
     if isinstance(axis, list | tuple):
         raise ValueError(f"it does not support multiple axes, got {axis!r}. Use its n-D form.")
     if n is not None and (n := static_int("n", n)) < 1:
         raise ValueError(f"invalid length n={n}; it should be positive.")
-    return (
-        None if n is None else (n,),
-        None if axis is None else (static_int("axis", axis),),
-    )
+    return static_ints("n", n), None if axis is None else (static_int("axis", axis),)
 
 
-def many_axes(s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
+def many_axes(s: Any, axes: Any, **_: Any) -> tuple[Ints | None, Ints | None]:
     """The `s` and `axes` of an n-D transform. -1 in `s` stands for the input's own length."""
     s, axes = static_ints("s", s), static_ints("axes", axes)
     if s is not None and any(n < 1 and n != -1 for n in s):
@@ -75,33 +72,24 @@ def two_axes(s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
     return s, axes
 
 
-def fourier(
-    name: str, a: Any, s: Ints | None, axes: Ints | None, norm: str | None, accuracy: Accuracy
-) -> jax.Array:
-    _check_norm(norm)
-    return _fourier(array_like(a), name, s, axes, norm, accuracy)
+def fourier(name: str, read: Any, a: Any, norm: Any, accuracy: Accuracy, **given: Any) -> jax.Array:
+    """`read` takes the lengths and the axes from the other arguments."""
+    return _fourier(array_like(a), name, *read(**given), _checked(norm), accuracy)
 
 
 def trigonometric(
-    name: str,
-    x: Any,
-    type: Any,
-    s: Ints | None,
-    axes: Ints | None,
-    norm: str | None,
-    orthogonalize: bool | None,
-    accuracy: Accuracy,
+    name: str, read: Any, x: Any, type: Any, norm: Any, orthogonalize: Any, accuracy: Any, **k: Any
 ) -> jax.Array:
-    _check_norm(norm)
     if (type := static_whole("type", type)) not in TRANSPOSED_TYPE:
         raise UnknownTypeError(f"invalid type {type}; it should be 1, 2, 3 or 4.")
-    orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
-    return _trigonometric(array_like(x), name, type, s, axes, norm, orthogonal, accuracy)
+    form = type, _checked(norm), norm == "ortho" if orthogonalize is None else bool(orthogonalize)
+    return _trigonometric(array_like(x), name, *read(**k), form, accuracy)
 
 
-def _check_norm(norm: Any) -> None:
+def _checked(norm: Any) -> str | None:
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f'invalid norm {norm!r}; it should be "backward", "ortho" or "forward".')
+    return norm
 
 
 @always_jit(static_argnums=range(1, 6))
@@ -130,17 +118,11 @@ def _fourier(
     return _apply([step], x, axes, taken, dtype, accuracy, weak_type)
 
 
-@always_jit(static_argnums=range(1, 8))
+@always_jit(static_argnums=range(1, 6))
 def _trigonometric(
-    x: jax.Array,
-    name: str,
-    type: int,
-    s: Ints | None,
-    axes: Ints | None,
-    norm: str | None,
-    orthogonal: bool,
-    accuracy: Accuracy,
+    x: jax.Array, name: str, s: Ints | None, axes: Ints | None, form: Any, accuracy: Accuracy
 ) -> jax.Array:
+    type, norm, orthogonal = form
     inverse, sine = name.startswith("i"), name.endswith("dst")
     axes, lengths = axes_and_lengths(x, s, axes)
     if not axes:

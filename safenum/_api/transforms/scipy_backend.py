@@ -56,17 +56,16 @@ class Backend:
         if x is None or given.get("plan") is not None:
             return NotImplemented
         _check_workers(given["workers"])
-        s, axes = _axes(x, given)
-        if axes == ():
+        read = plan.one_axis if "axis" in given else plan.many_axes
+        if not _lengths(x, read, given):
             return x.copy()
         with x64(True), jax.core.eval_context():  # a caller may be tracing
             if stem in _TRIGONOMETRIC:
-                options = given["norm"], given["orthogonalize"], self.accuracy
-                y = plan.trigonometric(stem, x, given["type"], s, axes, *options)
+                y = plan.trigonometric(stem, read, **given | {"x": x}, accuracy=self.accuracy)
             elif plan.FOURIER[stem][0] == "to_half" and x.dtype.kind == "c":
                 raise TypeError(f"x must be a real sequence, got {x.dtype}.")
             else:
-                y = plan.fourier(stem, x, s, axes, given["norm"], self.accuracy)
+                y = plan.fourier(stem, read, x, **given, accuracy=self.accuracy)
         if y.size == 0 and x.size:
             raise ValueError("invalid number of data points (0) specified.")
         return np.array(y)
@@ -91,15 +90,11 @@ def _check_workers(workers: Any) -> None:
             pass
 
 
-def _axes(x: np.ndarray, given: dict[str, Any]) -> tuple[Any, tuple[int, ...]]:
-    if "axis" in given:
-        s, axes = plan.one_axis(given["n"], given["axis"])
-    else:
-        try:
-            s, axes = plan.many_axes(given["s"], given["axes"])
-        except TypeError as error:
-            raise ValueError(*error.args) from None
-    resolved, lengths = plan.axes_and_lengths(x, s, axes)
+def _lengths(x: np.ndarray, read: Any, given: dict[str, Any]) -> tuple[int, ...]:
+    try:
+        lengths = plan.axes_and_lengths(x, *read(**given))[1]
+    except TypeError as error:
+        raise error if read is plan.one_axis else ValueError(*error.args) from None
     if 0 in lengths:
         raise ValueError("invalid number of data points (0) specified.")
-    return s, resolved
+    return lengths

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import static_int
-from safenum._api.public import public
+from safenum._api.public import public, signature_of
 from safenum._api.transforms.plan import many_axes, one_axis, trigonometric
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels.transforms.lengths import next_smooth
@@ -44,65 +45,31 @@ def dct(
             The default is true for "ortho" only.
         accuracy: As for `safenum.numpy.fft.fft`.
     """
-    s, axes = one_axis(n, axis)
-    return trigonometric("dct", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("dct", one_axis, x, type, norm, orthogonalize, accuracy, n=n, axis=axis)
 
 
 @public("safenum.scipy.fft")
-def idct(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(dct)
+def idct(**given: Any) -> jax.Array:
     """The inverse of `dct` with the same arguments."""
-    s, axes = one_axis(n, axis)
-    return trigonometric("idct", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("idct", one_axis, **given)
 
 
 @public("safenum.scipy.fft")
-def dst(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(dct)
+def dst(**given: Any) -> jax.Array:
     """The discrete sine transform, with the arguments of `dct`.
 
     Type 2 is y[k] = 2 sum_j x[j] sin(pi (k + 1) (2j + 1) / 2n).
     """
-    s, axes = one_axis(n, axis)
-    return trigonometric("dst", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("dst", one_axis, **given)
 
 
 @public("safenum.scipy.fft")
-def idst(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(dct)
+def idst(**given: Any) -> jax.Array:
     """The inverse of `dst` with the same arguments."""
-    s, axes = one_axis(n, axis)
-    return trigonometric("idst", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("idst", one_axis, **given)
 
 
 @public("safenum.scipy.fft")
@@ -119,62 +86,28 @@ def dctn(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`dct` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
-    s, axes = many_axes(s, axes)
-    return trigonometric("dct", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("dct", many_axes, x, type, norm, orthogonalize, accuracy, s=s, axes=axes)
 
 
 @public("safenum.scipy.fft")
-def idctn(
-    x: ArrayLike,
-    type: int = 2,
-    s: Axes = None,
-    axes: Axes = None,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(dctn)
+def idctn(**given: Any) -> jax.Array:
     """The inverse of `dctn`."""
-    s, axes = many_axes(s, axes)
-    return trigonometric("idct", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("idct", many_axes, **given)
 
 
 @public("safenum.scipy.fft")
-def dstn(
-    x: ArrayLike,
-    type: int = 2,
-    s: Axes = None,
-    axes: Axes = None,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(dctn)
+def dstn(**given: Any) -> jax.Array:
     """`dst` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
-    s, axes = many_axes(s, axes)
-    return trigonometric("dst", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("dst", many_axes, **given)
 
 
 @public("safenum.scipy.fft")
-def idstn(
-    x: ArrayLike,
-    type: int = 2,
-    s: Axes = None,
-    axes: Axes = None,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-    *,
-    accuracy: Accuracy = "high",
-) -> jax.Array:
+@signature_of(dctn)
+def idstn(**given: Any) -> jax.Array:
     """The inverse of `dstn`."""
-    s, axes = many_axes(s, axes)
-    return trigonometric("idst", x, type, s, axes, norm, orthogonalize, accuracy)
+    return trigonometric("idst", many_axes, **given)
 
 
 @public("safenum.scipy.fft")

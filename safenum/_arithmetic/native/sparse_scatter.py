@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -21,7 +20,7 @@ from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.sums.groups import SCATTERS, scatter_options, spread
 from safenum._compat.jaxprs import avals_of
 from safenum._tracing.arithmetic import Rule
-from safenum._tracing.kernel import Kernel
+from safenum._tracing.kernel import Formula, Kernel, Traits
 
 Accurately = Callable[[Kernel, Sequence[jax.Array]], jax.Array]
 
@@ -38,13 +37,7 @@ def is_sparse(equation: JaxprEqn) -> bool:
     return in_whole_rows and is_static and 0 < rows <= min(table // 2, _MOST_ROWS)
 
 
-@dataclass(frozen=True)
-class _Merge(Kernel):
-    index_operand_count = 1
-
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        places, rows = operands
-        return jax.ops.segment_sum(rows, places, rows.shape[0])
+_MERGE = Formula(lambda at, rows: jax.ops.segment_sum(rows, at, len(rows)), Traits(indices=1))
 
 
 def sparse_scatters(run_accurately: Accurately) -> dict[str, Rule]:
@@ -76,5 +69,5 @@ def _merged(
     places = spread(chosen, indices, places, options).astype(np.int32).ravel() - 1
     last = range(rows.ndim - len(window), rows.ndim)
     in_order = jnp.moveaxis(rows, window, last)
-    sums = run_accurately(_Merge(), (places, in_order.reshape(count, -1)))
+    sums = run_accurately(_MERGE, (places, in_order.reshape(count, -1)))
     return jnp.moveaxis(sums.reshape(in_order.shape), last, window)

@@ -18,7 +18,7 @@ from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from safenum._arithmetic.formulas.marks import inlined
 from safenum._arithmetic.functions.records import FUNCTIONS
-from safenum._arithmetic.kernels import SelfExtending, lifted_operands, program_of
+from safenum._arithmetic.kernels import SelfExtending, program_of
 from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
@@ -53,7 +53,7 @@ def in_pairs(
     program = _flat(program_of(kernel, operands, target.word))
 
     def run(pairs: Pairs) -> jax.Array:
-        numbers = lifted_operands(pairs, kernel, operands)
+        numbers = kernel.with_numbers(pairs.lift, operands)
         return pairs.round(pairs.run_flat(program, numbers, dtype == target.word)[0], dtype)
 
     last = Pairs(target, grade, steps, target.word)

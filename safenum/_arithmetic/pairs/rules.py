@@ -152,7 +152,7 @@ def by_record(pairs: Pairs, record: Function, equation: JaxprEqn, *xs: Any) -> A
     if pairs.operations.has_range:  # which only the last scaling of a formula can need
         inside = pairs.with_operations(LAZY)
         inside.rules["safenum_times_two_to"] = lambda _, x, n: with_exponent(x, n)
-    (y,) = Walker(inside).run(trace_loosely(formula, avals_of(equation.invars)), xs)
+    (y,) = Walker(inside).run(trace_loosely(formula, *avals_of(equation.invars)), xs)
     y = y if y.exponent is None else pairs.operations.settled(y)
     is_whole = record.is_whole and not pairs.has_all_bits
     return pairs.store(y if is_whole else pairs.with_special_values(equation, xs, y))
@@ -189,7 +189,7 @@ def by_formula(pairs: Pairs, formula: Any, equation: JaxprEqn, *operands: Any) -
         return pairs.in_one_word(equation, *operands)
     roundoff, result = float(jnp.finfo(pairs.word).epsneg) ** 2, equation.outvars[0].aval
     formula = partial(formula, **equation.params, result=result, roundoff=roundoff)
-    return pairs.run(trace_loosely(formula, avals), operands)[: len(equation.outvars)]
+    return pairs.run(trace_loosely(formula, *avals), operands)[: len(equation.outvars)]
 
 
 def _kernel(pairs: Pairs, equation: JaxprEqn, *operands: Any) -> Any:

@@ -149,7 +149,7 @@ class Reproducible(Pinned):
         result: Any = equation.outvars[0].aval
         if name == "mul" and equation.params.get("out_dtype") is not None:
             formula = partial(product_in_type, **equation.params)
-            return self.run(trace_loosely(formula, xs), xs)
+            return self.run(trace_loosely(formula, *xs), xs)
         if name in _BASIC and not has_parts:
             return [_basic(name, result.dtype, xs)]
         if name in ("fma", "fmuladd") and not has_parts:
@@ -157,7 +157,7 @@ class Reproducible(Pinned):
         if name in EXTREMES and not has_parts:
             return extreme(equation, *xs)
         if name == "clamp" and not has_parts:
-            return self.run(trace_loosely(complex_formulas.SELECTIONS[name], xs), xs)
+            return self.run(trace_loosely(complex_formulas.SELECTIONS[name], *xs), xs)
         if name in NEVER_ROUNDED and not (has_parts and name in OF_COMPLEX):
             return list(map(flushed, bind_again(equation, xs)))
         if name == "convert_element_type":
@@ -176,7 +176,7 @@ class Reproducible(Pinned):
         if equation.primitive.name == "conv_general_dilated":
             xs = [cast(x, jnp.promote_types(x.dtype, result.dtype)) for x in xs]
         formula = partial(REAL_FORMULAS[equation.primitive.name], **equation.params, result=result)
-        first, *others = self.run(trace_loosely(formula, xs), xs)
+        first, *others = self.run(trace_loosely(formula, *xs), xs)
         return [cast(first, result.dtype), *others]
 
     def _in_wider_types(self, equation: JaxprEqn, xs: list[Array]) -> list[Array]:

@@ -154,7 +154,7 @@ class Pinned(AsWritten):
 
     def _by_formula(self, formula: Callable[..., Any], equation: JaxprEqn, *xs: Array) -> Any:
         with without_fma():
-            program = trace_loosely(partial(formula, equation), xs)
+            program = trace_loosely(partial(formula, equation), *xs)
         return self.run(program, xs)[: len(equation.outvars)]
 
     def run(self, program: Program, operands: Sequence[Array]) -> list[Array]:

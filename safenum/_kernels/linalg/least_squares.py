@@ -11,7 +11,6 @@ from jax import lax
 
 from safenum._arithmetic import levels
 from safenum._compat.sharding import varying_with, zeros_like
-from safenum._kernels.formula import Formula
 from safenum._kernels.linalg.augmented import Tall, Wide, adjoint
 from safenum._kernels.linalg.ranges import column_norms, excess_exponent, largest_exponent, scaled
 from safenum._kernels.linalg.rank import (
@@ -23,6 +22,7 @@ from safenum._kernels.linalg.rank import (
 )
 from safenum._kernels.linalg.refinement import Goal
 from safenum._numbers.pair import Pair
+from safenum._tracing.kernel import Formula
 from safenum._tracing.primitive import evaluate
 
 Array = jax.Array
@@ -192,9 +192,9 @@ def _unrounded(goal: Goal, function: Any, *operands: Array, **options: Any) -> P
     if goal.has_spare_bits(operands[0].dtype) and not goal.always_refines:
         return Pair(function(*operands, **options))
     run = functools.partial(evaluate, level=levels.COMPENSATED, dtype=operands[0].dtype)
-    kernel = Formula(function, tuple(options.items()))
+    kernel = Formula(function, **options)
     hi = run(kernel, *operands)
-    return Pair(hi, run(Formula(_rest, (("kernel", kernel),)), *lax.stop_gradient((hi, *operands))))
+    return Pair(hi, run(Formula(_rest, kernel=kernel), *lax.stop_gradient((hi, *operands))))
 
 
 def _rest(hi: Array, *operands: Array, kernel: Formula) -> Array:

@@ -17,7 +17,7 @@ from jax import lax
 
 from safenum._arithmetic import levels
 from safenum._compat.sharding import zeros_like
-from safenum._kernels.formula import Formula
+from safenum._tracing.kernel import Formula
 from safenum._tracing.primitive import Level, evaluate
 
 Array = jax.Array
@@ -134,7 +134,7 @@ def relative_size(part: Array, *wholes: Array) -> Array:
 
 
 def _residual_in(level: Level, is_tight: bool, a: Array, x: Array, *terms: Array) -> Array:
-    kernel = Formula(_residual, (("is_tight", is_tight),))
+    kernel = Formula(_residual, is_tight=is_tight)
     return evaluate(kernel, a, x, *terms, level=level, dtype=x.dtype)
 
 

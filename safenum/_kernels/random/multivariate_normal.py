@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from safenum._kernels.formula import via_float64
+from safenum._arithmetic.levels import via_float64
 from safenum._kernels.random.continuous import normal
 from safenum._kernels.random.threefry import Words
 from safenum._numbers.scaling import exponent_of, power_of_two

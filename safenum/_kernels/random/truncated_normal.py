@@ -22,8 +22,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.levels import via_float64
 from safenum._guards.pin import pin
-from safenum._kernels.formula import via_float64
 from safenum._kernels.random.clamp import nearest_within, predecessor, successor
 from safenum._kernels.random.normal import normal_quantile
 from safenum._kernels.random.threefry import Words

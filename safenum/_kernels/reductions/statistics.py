@@ -10,7 +10,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from jax import lax
 
 from safenum._numbers.complex import real_parts
 from safenum._numbers.divide import divide
-from safenum._tracing.kernel import Kernel
+from safenum._tracing.kernel import Formula, Traits
 
 _SMALL_ORDERS = range(3, 7)  # float64 holds these powers of any float32
 
@@ -45,26 +44,14 @@ class Terms(NamedTuple):
         return count.astype(jnp.finfo(x.dtype).dtype)
 
 
-@dataclass(frozen=True)
-class Reduction(Kernel):
+def reduction(formula: Any, axes: tuple[int, ...], masked: bool, *options: Any) -> Formula:
     """`formula(terms, *numbers, *options)`. If `masked`, the first operand is the mask."""
+    traits = Traits(indices=int(masked), linear=formula in (total, mean, running_total))
+    return Formula(_reduced, traits, formula=formula, axes=axes, masked=masked, options=options)
 
-    formula: Callable[..., Any]
-    axes: tuple[int, ...]
-    masked: bool
-    options: tuple[Any, ...] = ()
 
-    @property
-    def index_operand_count(self) -> int:
-        return int(self.masked)
-
-    @property
-    def linear(self) -> bool:
-        return self.formula in (total, mean, running_total)
-
-    def __call__(self, *operands: jax.Array) -> jax.Array:
-        terms = Terms(self.axes, operands[0] if self.masked else None)
-        return self.formula(terms, *operands[self.index_operand_count :], *self.options)
+def _reduced(*operands: Any, formula: Any, axes: Any, masked: bool, options: Any) -> jax.Array:
+    return formula(Terms(axes, operands[0] if masked else None), *operands[masked:], *options)
 
 
 def total(terms: Terms, x: Any, initial: Any = None) -> Any:
@@ -90,6 +77,18 @@ def weighted_mean(terms: Terms, x: Any, weights: Any) -> Any:
     dtype = x.dtype if x.dtype.kind == "c" else weights.dtype
     top, bottom = terms.total(x.astype(dtype) * weights.astype(dtype)), terms.total(weights)
     return top / bottom if weights.dtype.kind == "c" else divide(top, bottom)
+
+
+def histogram(cells: Any, weights: Any, *edges: Any, density: bool) -> Any:
+    """From each point's cell in row-major order, its weight, and each axis's edges."""
+    shape = tuple(ends.size - 1 for ends in edges)
+    counts = jax.ops.segment_sum(weights, cells, math.prod(shape)).reshape(shape)
+    if not density:
+        return counts
+    volumes = counts.sum()
+    for axis, ends in enumerate(edges):
+        volumes *= lax.broadcast_in_dim(ends[1:] - ends[:-1], shape, [axis])
+    return counts / volumes
 
 
 def variance(terms: Terms, x: Any, ddof: Any, centre: Any = None) -> Any:

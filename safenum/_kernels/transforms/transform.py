@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,31 +16,16 @@ from safenum._arithmetic.kernels import SelfExtending
 from safenum._kernels.transforms import precision
 from safenum._kernels.transforms.bluestein import MAX_LENGTH
 from safenum._kernels.transforms.dft import moveaxis, rows_apart
+from safenum._kernels.transforms.fourier import Fourier
 from safenum._kernels.transforms.lengths import costs_the_backend_digits
 from safenum._kernels.transforms.stage import ArrayOrPair
+from safenum._kernels.transforms.trigonometric import Trigonometric
 from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Pair, moved
 from safenum._tracing.dtypes import is_double
-from safenum._tracing.kernel import Aval, Kernel
+from safenum._tracing.kernel import Aval, Kernel, Traits
 from safenum._tracing.primitive import Level
 from safenum._tracing.target import Target
-
-
-class Step(Protocol):
-    """A linear map over `axes`, which are negative. It is called with them moved last."""
-
-    @property
-    def axes(self) -> tuple[int, ...]: ...
-
-    @property
-    def result_lengths(self) -> tuple[int, ...]: ...
-
-    @property
-    def fft_lengths(self) -> tuple[int, ...]: ...
-
-    def transposed(self) -> Step: ...
-
-    def __call__(self, x: ArrayOrPair) -> ArrayOrPair: ...
 
 
 @dataclass(frozen=True)
@@ -62,6 +47,10 @@ class Resize:
         return moved(lambda word: lax.pad(word, np.zeros((), x.dtype), padding), x)
 
 
+# A linear map over its `axes`, which are negative. It is called with them moved last.
+Step = Resize | Fourier | Trigonometric
+
+
 @dataclass(frozen=True)
 class Transform(SelfExtending):
     """The steps in turn, with nothing rounded to the result's type in between.
@@ -73,8 +62,7 @@ class Transform(SelfExtending):
     steps: tuple[Step, ...]
     keeps_rows_apart: bool = False
 
-    linear = True
-    keeps_axes = True
+    traits = Traits(linear=True, keeps_axes=True)
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from safenum._compat.jaxprs import any_promotion
 from safenum._compat.x64 import x64
 from safenum._programs.calls import StaticArguments
 from safenum._programs.diagnose import advice
@@ -49,13 +50,7 @@ def diagnosis(threshold: float, call: StaticArguments, arrays: Sequence[Any]) ->
         real = [HostArray.of(y) for y in subject.real_results() if has_shadow(y)]
         if not real:
             return Report(_like_the_result(subject, []), [])
-        with (
-            x64(True),
-            jax.disable_jit(False),
-            jax.numpy_dtype_promotion("standard"),
-            jax.numpy_rank_promotion("allow"),
-            np.errstate(all="ignore"),
-        ):
+        with x64(True), jax.disable_jit(False), any_promotion(), np.errstate(all="ignore"):
             return _Inquiry(subject, real, threshold, announce).report()
 
 
