@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
+import jax
+
 from safenum._api.public import public
 from safenum._compat import program_text
 
@@ -30,11 +32,9 @@ def to_text(
     """
     if dialect not in ("stablehlo", "hlo"):
         raise ValueError(f'invalid dialect {dialect!r}; it should be "stablehlo" or "hlo".')
-    program = program_text.exported(fn, example_args)
-    if dialect == "hlo":
-        text = program_text.hlo_text(program, example_args)
-    else:
-        text = program_text.stablehlo_text(program)
+    program = jax.export.export(jax.jit(fn, keep_unused=True))(*example_args)
+    is_hlo = dialect == "hlo"
+    text = program_text.hlo_text(program, example_args) if is_hlo else program.mlir_module()
     if program_text.has_lost_a_constant(text):
         raise RuntimeError(
             f"this JAX left a constant out of the {dialect} text. "

@@ -16,6 +16,7 @@ from jax import lax
 from safenum._api.arguments import array_like
 from safenum._api.public import lowerable
 from safenum._arithmetic.levels import Accuracy
+from safenum._compat.context import setting
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
 from safenum._guards.debugging import always_jit, is_float, show_to_checks
 from safenum._programs.kinds import DROP_IN, marked
@@ -131,11 +132,8 @@ def like_jax(
             like = jax.tree.map(aval_of, shown)
 
             def in_safenum(traced: dict[str, Any]) -> Any:
-                token = _current.set(call._replace(traced=traced, result=like))
-                try:
+                with setting(_current, call._replace(traced=traced, result=like)):
                     return _call(body, required, traced | dict(static))
-                finally:
-                    _current.reset(token)
 
             rounds = counts or any(map(is_float, jax.tree.leaves(like)))
             if not rounds or _leaves_it_to_jax(dict(static)):

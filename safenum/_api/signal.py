@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,9 +18,7 @@ from safenum._api.transforms import fourier
 from safenum._api.transforms.convolution import fftconvolve
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
-from safenum._arithmetic.native.arithmetic import AsWritten
-from safenum._compat.jaxprs import trace
-from safenum._tracing.walk import Walker
+from safenum._kernels.reductions import rewritten
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "csd", "istft", "stft", "welch"]
 
@@ -76,22 +75,17 @@ def correlate2d(accuracy: Accuracy, **_: Any) -> jax.Array:
     return by_formula(levels.SUM[accuracy])
 
 
-def _with_our_ffts(*args: Any, stock: Any, accuracy: Accuracy, **options: Any) -> list[jax.Array]:
-    """One of JAX's functions, with our FFTs in the place of its own."""
-
-    def fft(equation: JaxprEqn, x: jax.Array) -> jax.Array:
-        transform = getattr(fourier, equation.params["fft_type"].name.lower())
-        return transform(x, *equation.params["fft_lengths"], accuracy=accuracy)
-
-    return Walker(AsWritten({"fft": fft})).run(trace(lambda: stock(*args, **options)), [])
+def _our_fft(accuracy: Accuracy, equation: JaxprEqn, x: jax.Array) -> jax.Array:
+    transform = getattr(fourier, equation.params["fft_type"].name.lower())
+    return transform(x, *equation.params["fft_lengths"], accuracy=accuracy)
 
 
 def _spectrum(accuracy: Accuracy) -> Any:
     """In a wider arithmetic, plain transforms suffice."""
     dtype = jax_call().result[-1].dtype
     level = levels.for_factors(accuracy, dtype)
-    own = accuracy if level is levels.WORKING else "fast"
-    return by_formula(level, _with_our_ffts, stock=jax_call().function, accuracy=own)
+    rules = (("fft", partial(_our_fft, accuracy if level is levels.WORKING else "fast")),)
+    return by_formula(level, rewritten.with_rules, stock=jax_call().function, rules=rules)
 
 
 @public("safenum.scipy.signal")

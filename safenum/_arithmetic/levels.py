@@ -153,6 +153,7 @@ WORKING, WIDEST, WIDEST_AS_WRITTEN = (
     NativeFloats(True, has_rules=False),
 )
 PLAIN, PLAIN_64 = (NativeFloats(is_widest, False, Unpinned) for is_widest in (False, True))
+FUSED_64 = NativeFloats(True, True, Unpinned)
 EXTRA_BITS, TWICE, EXACT = TwiceAsWide("matrix"), TwiceAsWide("twice"), TwiceAsWide("exact")
 SLICES, COMPENSATED = TwiceAsWide("twice by slices"), compensated
 
@@ -165,7 +166,7 @@ ROUNDED_ONCE: Row          = {"fast": WORKING, "high": TWICE,              "high
 POLYNOMIAL: Row            = {"fast": WORKING, "high": COMPENSATED,        "highest": COMPENSATED}
 PREFIX_PRODUCTS: Row       = {"fast": WORKING, "high": COMPENSATED,        "highest": TWICE}
 UP_TO_FLOAT64: Row         = {"fast": WORKING, "high": WIDEST,             "highest": WIDEST}
-SOFTMAX: Row               = {"fast": PLAIN,   "high": PLAIN_64,           "highest": PLAIN_64}
+SOFTMAX: Row               = {"fast": PLAIN,   "high": FUSED_64,           "highest": FUSED_64}
 SOFTMAX_16_BIT: Row        = {"fast": PLAIN,   "high": PLAIN,              "highest": PLAIN_64}
 TRANSFORM_64_BIT: Row      = {"fast": WORKING, "high": extra_where_needed, "highest": TWICE}
 FACTORS_64_BIT: Row        = {"fast": WORKING, "high": WORKING,            "highest": lazy_pairs}

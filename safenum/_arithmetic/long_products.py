@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.pairs.values import Number, parts, shape_of
+from safenum._arithmetic.pairs.values import Number, shape_of
 from safenum._arithmetic.sums.lanes import Arrays, partly_reduced, reduced
 from safenum._arithmetic.sums.sum2 import previous
 from safenum._guards.pin import pin
-from safenum._numbers.complex import Complex, on_parts, real_parts
+from safenum._numbers.complex import Complex, on_parts, parts, real_parts
 from safenum._numbers.pair import Overlap, Pair, aligned, moved
 from safenum._numbers.products import product_and_error
 from safenum._numbers.scaling import power_of_two

@@ -7,21 +7,13 @@ JAX 0.12 turns one of over 1,024 bytes into an extra argument. `jax.export` keep
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.export
 
 _SIGNS_OF_LOSS = ("constant({...})", "__elided__", "jax.const ")
-
-
-def exported(fun: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    return jax.export.export(jax.jit(fun, keep_unused=True))(*arguments)
-
-
-def stablehlo_text(program: Any) -> str:
-    return program.mlir_module()
 
 
 def hlo_text(program: Any, arguments: Sequence[Any]) -> str:

@@ -11,6 +11,7 @@ import re
 import site
 import sysconfig
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType
@@ -20,6 +21,7 @@ import jax
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.context import setting
 from safenum._compat.jaxprs import called_program, opened
 
 _JAX, _SAFENUM = (
@@ -93,14 +95,9 @@ def users_packages(fun: Any = None) -> frozenset[str]:
     return frozenset(filter(None, (Frame(code, 0).package for code in codes)))
 
 
-@contextlib.contextmanager
-def counting_as_users(packages: frozenset[str]) -> Iterator[None]:
+def counting_as_users(packages: frozenset[str]) -> AbstractContextManager[None]:
     """So that the user's code gets the same warnings and advice once it is installed."""
-    token = _USERS_PACKAGES.set(_USERS_PACKAGES.get() | packages)
-    try:
-        yield
-    finally:
-        _USERS_PACKAGES.reset(token)
+    return setting(_USERS_PACKAGES, _USERS_PACKAGES.get() | packages)
 
 
 def _jax_module(file: str) -> str:

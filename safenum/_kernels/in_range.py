@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._compat.compiler import relaid
 from safenum._kernels.linalg.ranges import excess_exponent
 
-Array = jax.Array
 Run = Callable[..., Any]
 
 _MATRIX = (-2, -1)

@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from safenum._compat import tuning
 from safenum._compat.sharding import varying_with
+from safenum._numbers.complex import scaled
 from safenum._numbers.scaling import largest_part, room_for_a_low_word
 
 _BITS_OF_A_COUNT = 24  # room for the number of terms
@@ -41,9 +42,9 @@ def _derivative(
 
     is_safe = are_below(half, half) | are_below(-half, 3 * half)
 
-    both = (_differentiated(q, order) for q in (_times(2.0**lift, p), p))
+    both = (_differentiated(q, order) for q in (scaled(p, 2.0**lift), p))
     y = _horner(unroll, x, *both, read=partial(jnp.where, is_safe))
-    return jnp.where(is_safe, _times(2.0**-lift, y), y)
+    return jnp.where(is_safe, scaled(y, 2.0**-lift), y)
 
 
 def _differentiated(p: jax.Array, order: int) -> jax.Array:
@@ -51,10 +52,6 @@ def _differentiated(p: jax.Array, order: int) -> jax.Array:
         degrees = jnp.expand_dims(jnp.arange(p.shape[0] - 1, 0, -1), range(1, p.ndim))
         p = p[:-1] * degrees.astype(p.dtype)
     return p
-
-
-def _times(power: float, y: jax.Array) -> jax.Array:
-    return lax.complex(y.real * power, y.imag * power) if y.dtype.kind == "c" else y * power
 
 
 def _horner(unroll: int, x: jax.Array, *ps: jax.Array, read: Any = lambda c: c) -> jax.Array:

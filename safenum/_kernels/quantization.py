@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from safenum._arithmetic.sums.lanes import materialize
 from safenum._guards.pin import pin, to_bits, unsigned_like
@@ -20,9 +19,8 @@ from safenum._numbers.divide import divide
 from safenum._numbers.formats.format import Format, format_of
 from safenum._numbers.formats.patterns import pattern_of
 from safenum._numbers.formats.rounding import round_to_code, value_of
-from safenum._numbers.scaling import exponent_of, fields_of, power_of_two
+from safenum._numbers.scaling import exponent_of, fields_of, power_of_two, times_two_to
 
-Array = jax.Array
 ScaleRounding = Literal["down", "up"] | None
 
 E8M0, E4M3 = np.dtype(ml_dtypes.float8_e8m0fnu), np.dtype(ml_dtypes.float8_e4m3fn)
@@ -131,11 +129,7 @@ def values(elements: Array, scales: Array, tensor_scale: Array | None) -> Array:
         product = elements.astype(np.float32) * _steps(scales, tensor_scale)
         return jnp.clip(product, *(s * np.finfo("f4").max for s in (-1, 1))).astype(elements.dtype)
     shift = scales.astype(np.int32) - _E8M0_BIAS
-    half = (
-        power_of_two(shift >> 1, elements.dtype),
-        power_of_two(shift - (shift >> 1), elements.dtype),
-    )
-    y = jnp.clip(pin(elements * half[0]) * half[1], info.min, info.max)
+    y = jnp.clip(times_two_to(elements, shift), info.min, info.max)
     if info.bits == 32:  # a subnormal is built from bits, or it would be flushed
         units = jnp.abs(elements) * power_of_two(jnp.minimum(shift + 149, 100), elements.dtype)
         tiny = units.astype(np.int32).astype(np.uint32) | (to_bits(elements) >> 31 << 31)

@@ -8,7 +8,6 @@ those of a polynomial, with no cancellation.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.functions.fits import horner
 from safenum._arithmetic.kernels import SelfExtending
 from safenum._guards.pin import cast, pin
 from safenum._numbers.pair import Pair
@@ -31,13 +31,6 @@ _TERMS, _TERMS_FOR_PAIRS = 14, 19
 def _series() -> Table:
     powers = range(_TERMS_FOR_PAIRS if is_for_pairs() else _TERMS)
     return Table.of((-(precise().pi ** 2)) ** k / math.factorial(2 * k + 1) for k in powers)
-
-
-def _horner(t: Any, coefficients: Sequence[float]) -> Any:
-    total = coefficients[-1]
-    for c in coefficients[-2::-1]:
-        total = total * t + c
-    return total
 
 
 def _reduced(x: Any) -> tuple[Any, Any, Any]:
@@ -60,7 +53,7 @@ class Sinc(Elementwise, SelfExtending):
         r, central, divisor = _reduced(operands[0])
         # Only a complex r can lie beyond the reach of the series.
         far = jnp.abs(lax.stop_gradient(r).imag) > 0.5
-        s = _horner(jnp.where(far, 0, r) ** 2, list(_series().constant(r.dtype)))
+        s = horner(jnp.where(far, 0, r) ** 2, list(_series().constant(r.dtype))[::-1])
         if r.dtype.kind == "c":
             angle = Table.of([+precise().pi]).constant(r.dtype)[0] * jnp.where(far, r, 1)
             s = jnp.where(far, jnp.sin(angle) / angle, s)
@@ -72,5 +65,5 @@ def _compensated(x: jax.Array) -> jax.Array:
     r, central, divisor = _reduced(x)
     series, t = _series(), Pair(r) * Pair(r)
     one, first = (series[k].pair(x.dtype) for k in (0, 1))
-    s = one + t * (first + Pair(t.hi * _horner(t.hi, series.hi[2:].tolist())))
+    s = one + t * (first + Pair(t.hi * horner(t.hi, series.hi[:1:-1].tolist())))
     return jnp.where(central, s.rounded(x.dtype), (s * Pair(r) / Pair(divisor)).rounded(x.dtype))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from safenum._arithmetic import levels
 from safenum._arithmetic.sums.lanes import materialize
@@ -22,8 +22,6 @@ from safenum._kernels.reductions import statistics
 from safenum._numbers.divide import divide
 from safenum._numbers.two_sum import bare_two_sum
 from safenum._tracing.primitive import evaluate
-
-Array = jax.Array
 
 
 class Rows(NamedTuple):

@@ -6,9 +6,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import lax
 
-from safenum._numbers.pair import moved
+from safenum._numbers.pair import Pair, moved
 
 
 class Complex(NamedTuple):
@@ -30,11 +31,23 @@ def real_parts(x: Any) -> list[Any]:
     return [x.real, x.imag] if x.dtype.kind == "c" else [x]
 
 
+def parts(x: Any) -> Complex:
+    """A real array or pair gets an imaginary part of 0."""
+    if isinstance(x, Complex):
+        return x
+    return Complex(x, Pair(jnp.zeros_like(x.hi)) if isinstance(x, Pair) else jnp.zeros_like(x))
+
+
 def by_parts(fun: Callable[[Any], Any], x: Any) -> Any:
     """Apply a real function to an array or pair, or to its real and imaginary parts."""
     if x.dtype.kind != "c":
         return fun(x)
     return moved(lax.complex, fun(moved(lax.real, x)), fun(moved(lax.imag, x)))
+
+
+def scaled(z: Any, x: Any) -> Any:
+    """A real or complex array times a real one. A complex product would make NaN of an Inf."""
+    return by_parts(lambda part: part * x, z)
 
 
 def on_parts(fun: Callable[..., Any], *numbers: Any) -> Any:

@@ -5,8 +5,7 @@ Dekker, "A floating-point technique for extending the available precision" (1971
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, cast
 
@@ -15,19 +14,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from safenum._compat.compiler import FMA, relaid
+from safenum._compat.context import setting
 from safenum._guards.pin import pin, unsigned_like
 
 _may_fuse: ContextVar[bool] = ContextVar("may_fuse", default=True)
 
 
-@contextlib.contextmanager
-def without_fma() -> Iterator[None]:
+def without_fma() -> AbstractContextManager[None]:
     """What is traced inside takes the same steps on the versions of JAX that have none."""
-    token = _may_fuse.set(False)
-    try:
-        yield
-    finally:
-        _may_fuse.reset(token)
+    return setting(_may_fuse, False)
 
 
 def has_fma(dtype: Any) -> bool:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._guards.pin import to_bits, unsigned_like
+from safenum._guards.pin import pin, to_bits, unsigned_like
 
 
 class Fields(NamedTuple):
@@ -42,6 +42,16 @@ def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
     info = jnp.finfo(dtype)
     field = (exponent + (1 - info.minexp)).astype(unsigned_like(dtype))
     return lax.bitcast_convert_type(field << info.nmant, dtype)
+
+
+def times_two_to(x: jax.Array, exponent: jax.Array) -> jax.Array:
+    """Real or complex x 2^exponent, in two steps, since that power may be out of range."""
+    info = jnp.finfo(x.dtype)
+    if x.dtype.kind == "c":  # a complex product would make NaN of an infinite part
+        return lax.complex(times_two_to(x.real, exponent), times_two_to(x.imag, exponent))
+    exponent = jnp.clip(exponent, 2 * info.minexp, -2 * info.minexp)
+    half, rest = (power_of_two(e, info.dtype) for e in (exponent >> 1, exponent - (exponent >> 1)))
+    return pin(x * half) * rest  # pinned, or two constant factors are merged
 
 
 def room_for_a_low_word(word: np.dtype) -> int:

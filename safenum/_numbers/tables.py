@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from fractions import Fraction
@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from safenum._compat.context import setting
 from safenum._numbers.pair import Pair
 from safenum._numbers.products import product_error
 
@@ -72,14 +73,9 @@ _walked_in_pairs: ContextVar[bool] = ContextVar("walked_in_pairs", default=False
 is_for_pairs = _walked_in_pairs.get
 
 
-@contextlib.contextmanager
-def for_pairs() -> Iterator[None]:
+def for_pairs(is_so: bool = True) -> AbstractContextManager[None]:
     """What is traced inside will be walked in pairs, so its constants are to keep both words."""
-    token = _walked_in_pairs.set(True)
-    try:
-        yield
-    finally:
-        _walked_in_pairs.reset(token)
+    return setting(_walked_in_pairs, is_so)
 
 
 def _normalised(big: np.ndarray, small: np.ndarray) -> Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from safenum._compat.context import setting
 from safenum._compat.sharding import spans_devices
 from safenum._tracing.dtypes import FLOAT32, FLOAT64
 
@@ -55,13 +56,10 @@ def forms_for(platform: str) -> Iterator[None]:
 
     It is for tests. JAX's caches do not know of it, so they are emptied on the way in and out.
     """
-    token = _stand_in.set(platform)
-    jax.clear_caches()
-    try:
-        yield
-    finally:
-        _stand_in.reset(token)
+    with setting(_stand_in, platform), ExitStack() as on_exit:
         jax.clear_caches()
+        on_exit.callback(jax.clear_caches)
+        yield
 
 
 def register_lowering(primitive: Primitive, rule: Callable[..., Any]) -> None:

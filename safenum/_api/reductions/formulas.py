@@ -16,6 +16,7 @@ from safenum._api.reductions import sums
 from safenum._api.reductions.sums import Axis
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
+from safenum._arithmetic.native.rules import MOST_SAFE_FACTORS
 from safenum._kernels.reductions import rewritten
 from safenum._tracing.dtypes import FLOAT64
 
@@ -30,6 +31,16 @@ def _product(accuracy: Accuracy, formula: Any) -> jax.Array:
     level = levels.ROUNDED_ONCE[accuracy]
     has_range = level is not levels.WORKING and jax_call().dtype == FLOAT64
     return by_formula(level, formula if has_range else None)
+
+
+def _prefixes(axis: int | None, accuracy: Accuracy) -> jax.Array:
+    level, call = levels.PREFIX_PRODUCTS[accuracy], jax_call()
+    if level is levels.WORKING or call.result.shape[axis or 0] not in range(
+        1, MOST_SAFE_FACTORS + 1
+    ):
+        return by_formula(level)
+    rules = (("cumprod", rewritten.chain),)
+    return by_formula(levels.TWICE, rewritten.with_rules, stock=call.function, rules=rules)
 
 
 @public("safenum.numpy")
@@ -67,17 +78,17 @@ def nanprod(accuracy: Accuracy, **_: Any) -> jax.Array:
 @public("safenum.numpy")
 @like_jax(jnp.cumprod, "a")
 @signature_of(sums.cumsum)
-def cumprod(accuracy: Accuracy, **_: Any) -> jax.Array:
+def cumprod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`jax.numpy.cumprod`, each prefix as accurate as `prod`."""
-    return by_formula(levels.PREFIX_PRODUCTS[accuracy])
+    return _prefixes(axis, accuracy)
 
 
 @public("safenum.numpy")
 @like_jax(jnp.nancumprod, "a")
 @signature_of(sums.cumsum)
-def nancumprod(accuracy: Accuracy, **_: Any) -> jax.Array:
+def nancumprod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`cumprod` with NaN counted as 1."""
-    return by_formula(levels.PREFIX_PRODUCTS[accuracy])
+    return _prefixes(axis, accuracy)
 
 
 def _jax_cumulative_prod(
@@ -92,9 +103,9 @@ def _jax_cumulative_prod(
 @public("safenum.numpy")
 @like_jax(getattr(jnp, "cumulative_prod", _jax_cumulative_prod), "x")
 @signature_of(sums.cumulative_sum)
-def cumulative_prod(accuracy: Accuracy, **_: Any) -> jax.Array:
+def cumulative_prod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`cumprod` in the array API's spelling."""
-    return by_formula(levels.PREFIX_PRODUCTS[accuracy])
+    return _prefixes(axis, accuracy)
 
 
 @public("safenum.numpy")

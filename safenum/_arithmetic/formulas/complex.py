@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from safenum._arithmetic.functions.derived import LARGE, LARGE_EXPONENT, hypot
 from safenum._arithmetic.functions.steps import times
+from safenum._numbers.complex import scaled
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._numbers.tables import precise
 
@@ -31,11 +32,6 @@ def _plus(z: Array, c: float) -> Array:
 def over(z: Array, x: Array) -> Array:
     """A real or complex number, over a real one. `/` rounds in another way before JAX 0.12."""
     return lax.complex(z.real / x, z.imag / x) if jnp.iscomplexobj(z) else z / x
-
-
-def scaled(z: Array, x: Array) -> Array:
-    """A real or complex number, times a real one."""
-    return lax.complex(z.real * x, z.imag * x) if jnp.iscomplexobj(z) else z * x
 
 
 def _times_real(z: Array, number: Any) -> Array:

@@ -20,7 +20,7 @@ import numpy as np
 from jax import lax
 
 from safenum._compat.compiler import repeat
-from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.complex import Complex, on_parts, parts
 from safenum._numbers.pair import Overlap, Pair, moved
 from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.table_cache import cached
@@ -34,7 +34,7 @@ Store = Callable[[Any], Any]
 def fft(x: Any, store: Store, *, fft_type: Any, fft_lengths: Any, **_: Any) -> Any:
     """JAX's `fft` operation. An inverse is the conjugate of the conjugate's transform."""
     kind, lengths = fft_type.name, fft_lengths
-    is_inverse, z = kind.startswith("I"), _parts(x)
+    is_inverse, z = kind.startswith("I"), parts(x)
     z = _conjugate(z) if is_inverse else z
 
     def along(axis: int, z: Complex) -> Complex:
@@ -48,14 +48,10 @@ def fft(x: Any, store: Store, *, fft_type: Any, fft_lengths: Any, **_: Any) -> A
     for axis in range(-len(lengths), -1):
         z = along(axis, z)
     if kind != "RFFT":
-        z = _parts(_to_real(z, lengths[-1], store)) if kind == "IRFFT" else dft(z, store)
+        z = parts(_to_real(z, lengths[-1], store)) if kind == "IRFFT" else dft(z, store)
     if is_inverse:
         z = on_parts(lambda part: _over(part, math.prod(lengths)), _conjugate(z))
     return z.real if kind == "IRFFT" else z
-
-
-def _parts(x: Any) -> Complex:
-    return x if isinstance(x, Complex) else Complex(x, moved(jnp.zeros_like, x))
 
 
 def _times(x: Any, number: Any) -> Any:
@@ -84,7 +80,7 @@ def _of_real(x: Any, store: Store) -> Complex:
     """Half of the spectrum. At an even length, the samples are taken two to a complex number."""
     n = x.shape[-1]
     if n % 2:
-        z = jax.tree.map(lambda word: word[..., : n // 2 + 1], dft(_parts(x), store))
+        z = jax.tree.map(lambda word: word[..., : n // 2 + 1], dft(parts(x), store))
     else:
         z = dft(Complex(*(moved(itemgetter(np.s_[..., i::2]), x) for i in (0, 1))), store)
         z = jax.tree.map(lambda word: word * 0.5, _unpacked(z, n, n // 2 + 1))

@@ -15,13 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._arithmetic.formulas.complex import over, scaled
+from safenum._arithmetic.formulas.complex import over
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.formulas.orthogonal import adjoint, nonzero, norms, qr
 from safenum._arithmetic.formulas.triangular import lift_for
 from safenum._arithmetic.functions.derived import hypot
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import varying_with
+from safenum._numbers.complex import scaled
 from safenum._numbers.scaling import largest_part
 
 _MOST_SWEEPS = 30

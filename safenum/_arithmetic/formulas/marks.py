@@ -11,6 +11,7 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic.native.arithmetic import AsWritten
 from safenum._compat.jaxprs import Program, opened, trace
 from safenum._compat.source import jax_module_of
+from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import holds_doubles
 from safenum._tracing.walk import Walker
@@ -24,7 +25,8 @@ _SIGNATURES = {"frexp": [True, True, False], "ldexp": [True, False, True]}
 
 def in_one_word(fun: Callable[..., R], *operands: Any) -> R:
     """Mark `fun(*operands)` as work for plain floats."""
-    return named_call(ONE_WORD, fun, operands)
+    with for_pairs(False):
+        return named_call(ONE_WORD, fun, operands)
 
 
 def as_a_scaling(fun: Callable[..., R], *operands: Any) -> R:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._arithmetic.formulas.complex import scaled
 from safenum._arithmetic.formulas.triangular import column, indices, lift_for, row, swapped
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import varying_with
+from safenum._numbers.complex import scaled
 
 
 def adjoint(a: Array) -> Array:

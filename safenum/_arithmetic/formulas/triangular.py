@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._arithmetic.formulas.complex import scaled
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import varying_with
+from safenum._numbers.complex import scaled
 from safenum._numbers.scaling import largest_part
 
 _WIDEST_BLOCK = 64

@@ -26,7 +26,7 @@ from safenum._numbers.tables import precise
 
 _EXP = Fit(lambda mp, r: (mp.expm1(r) - r) / r**2, -0.36, 0.36)
 # The others take the square of the argument.
-_ATANH = Fit(lambda mp, z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0295)
+ATANH = Fit(lambda mp, z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0295)
 _ATAN = Fit(lambda mp, z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.172)
 _SIN = Fit(lambda mp, z: (mp.sinc(mp.sqrt(z)) - 1) / z, 0, 0.82)
 _COS = Fit(lambda mp, z: (mp.cos(mp.sqrt(z)) - 1) / z, 0, 0.82)
@@ -75,7 +75,7 @@ def _split_log(x: Array, bits: int, less_one: Array | None = None) -> tuple[Arra
     """k and log m, for x = 2^k m with m near 1. `less_one` is x - 1, if that is known better."""
     k, m = near_one(x)
     above = m - 1 if less_one is None else jnp.where(k == 0, less_one, m - 1)
-    y, size = 2 * _odd(_ATANH, over(above, m + 1), bits), leading(m)
+    y, size = 2 * _odd(ATANH, over(above, m + 1), bits), leading(m)
     special = jnp.where(size == 0, -np.inf, jnp.where(size > 0, size, np.nan))
     return k.astype(x.dtype), jnp.where((size > 0) & (size < np.inf), y, special)
 
@@ -114,9 +114,14 @@ def cbrt(x: Array, bits: int) -> Array:
     return with_sign_of(x, root * jnp.where(is_tiny, 2.0**-40, 1))
 
 
+def near_zero(r: Array, bits: int) -> tuple[Array, Array]:
+    """The sine and cosine of up to half a right angle, or a little more."""
+    return _odd(_SIN, r, bits), 1 + r * r * _COS(r * r, bits)
+
+
 def _turned(quarters: Array, r: Array, bits: int) -> tuple[Array, Array]:
     """The sine and cosine of r plus that many right angles."""
-    sine, cosine = _odd(_SIN, r, bits), 1 + r * r * _COS(r * r, bits)
+    sine, cosine = near_zero(r, bits)
     is_even = quarters & 1 == 0
     a, b = jnp.where(is_even, sine, cosine), jnp.where(is_even, cosine, sine)
     return jnp.where(quarters & 2 == 0, a, -a), jnp.where((quarters + 1) & 2 == 0, b, -b)

@@ -37,10 +37,10 @@ class Fit:
 
 def _plainly(t: jax.Array, fit: Fit, bits: int) -> jax.Array:
     head, tail, _ = _coefficients(fit, t.dtype, bits)
-    return _horner(t, [*tail, *head[:, 0]])
+    return horner(t, [*tail, *head[:, 0]])
 
 
-def _horner(t: jax.Array, coefficients: list[Any]) -> jax.Array:
+def horner(t: jax.Array, coefficients: list[Any]) -> jax.Array:
     first, *others = coefficients or [0]
     return functools.reduce(lambda y, c: y * t + c, others, jnp.full_like(t, first))
 
@@ -50,7 +50,7 @@ def _in_pairs(t: Pair, fit: Fit, bits: int) -> Pair:
     t = t.normalised()
     head, tail, falls_fast = _coefficients(fit, t.dtype, bits)
     next_of = _quick_step if falls_fast else _step
-    y = Pair(jnp.full_like(t.hi, head[0, 0]), _horner(t.hi, [*tail, head[0, 1]]), Overlap.SLIGHT)
+    y = Pair(jnp.full_like(t.hi, head[0, 0]), horner(t.hi, [*tail, head[0, 1]]), Overlap.SLIGHT)
 
     def steps(y: Pair, rows: Any) -> Pair:
         return functools.reduce(lambda y, c: next_of(y, t, Pair(*c)), rows, y)

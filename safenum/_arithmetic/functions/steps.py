@@ -1,6 +1,6 @@
 """The few steps of a formula that work on the words of its numbers.
 
-Each is a primitive. `Pairs` applies it to pairs, and any other arithmetic runs its plain form.
+In a program for pairs each is a primitive. Anywhere else it is its plain form.
 """
 
 from __future__ import annotations
@@ -8,29 +8,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
-from jax.interpreters import mlir
 
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._guards.pin import pin, to_bits, ungrouped
 from safenum._numbers.pair import Overlap, Pair, where, words_of
 from safenum._numbers.products import split
 from safenum._numbers.scaling import power_of_two
-from safenum._numbers.tables import precise
+from safenum._numbers.tables import is_for_pairs, precise
 
-
-class Step(NamedTuple):
-    on_pairs: Callable[..., Any]
-    plainly: Callable[..., Any]
-
-
-STEPS: dict[str, Step] = {}
+STEPS: dict[str, Callable[..., Any]] = {}  # the rules for pairs
 
 
 def step(
@@ -41,21 +34,19 @@ def step(
     """
     primitive = Primitive(f"safenum_{name}")
     primitive.multiple_results = True
-    plainly = plainly or partial(_by_pairs, on_pairs)
-    STEPS[primitive.name] = Step(on_pairs, plainly)
+    STEPS[primitive.name] = on_pairs
 
     def types(x: Any, *_: Any, **__: Any) -> list[Any]:
         dtypes = [np.dtype(np.int32)] * gives_integer + [x.dtype]
         return [x.update(dtype=dtype, weak_type=False) for dtype in dtypes]
 
     def bind(*operands: Array, **params: Any) -> Any:
+        if not is_for_pairs():
+            return (plainly or partial(_by_pairs, on_pairs))(*operands, **params)
         results = primitive.bind(*operands, **params)
         return results if gives_integer else results[0]
 
     primitive.def_abstract_eval(types)
-    mlir.register_lowering(
-        primitive, mlir.lower_fun(lambda *xs, **params: jax.tree.leaves(plainly(*xs, **params)))
-    )
     return bind
 
 

@@ -23,7 +23,7 @@ from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import FLOAT64, is_double
 from safenum._tracing.target import Target
 
-_MOST_SAFE_FACTORS = 6  # float64 holds any product of so many float32s
+MOST_SAFE_FACTORS = 6  # float64 holds any product of so many float32s
 
 
 def exact_quotients(target: Target) -> dict[str, Rule]:
@@ -70,9 +70,11 @@ def _product(target: Target, equation: JaxprEqn, x: jax.Array) -> Any:
     """With the exponent kept apart, if the product could leave the range."""
     params = equation.params
     n = math.prod(x.shape[axis] for axis in params.get("axes", [params.get("axis")]))
-    if not is_double(x.dtype) or (isinstance(n, int) and n <= _MOST_SAFE_FACTORS):
+    if not is_double(x.dtype) or (isinstance(n, int) and n <= MOST_SAFE_FACTORS):
         return as_written(equation, x)
     if "axes" in params:
+        if target.is_cpu and x.dtype == FLOAT64:
+            x = lanes.reduce_with_dummy_operand(x, params["axes"], lax.mul, [MOST_SAFE_FACTORS], 1)
         y = long_products.total(lifted(x, FLOAT64), params["axes"], False, target)
     else:
         y = long_products.running(lifted(x, FLOAT64), params["axis"], params["reverse"], False)

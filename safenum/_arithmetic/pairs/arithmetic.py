@@ -28,14 +28,7 @@ from safenum._arithmetic.pairs.operations import (
 from safenum._arithmetic.pairs.reductions import Grade
 from safenum._arithmetic.pairs.rules import IN_ONE_WORD, by_record, table
 from safenum._arithmetic.pairs.storage import Keep, storage
-from safenum._arithmetic.pairs.values import (
-    each,
-    high_words,
-    is_number,
-    lifted,
-    normalised,
-    parts,
-)
+from safenum._arithmetic.pairs.values import each, high_words, is_number, lifted, normalised
 from safenum._arithmetic.parameters import named_with, unknown_parameters
 from safenum._arithmetic.sums import lanes
 from safenum._compat import tuning
@@ -49,7 +42,7 @@ from safenum._compat.sharding import aval_of
 from safenum._compat.source import frames_of, place_of
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin
-from safenum._numbers.complex import Complex, on_parts, real_parts
+from safenum._numbers.complex import Complex, on_parts, parts, real_parts
 from safenum._numbers.pair import Pair
 from safenum._numbers.subnormals import read_with_subnormals, round_with_subnormals
 from safenum._tracing.arithmetic import Arithmetic, Rule, in_context

@@ -14,11 +14,11 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._arithmetic.pairs.operations import LAZY
-from safenum._arithmetic.pairs.values import Number, each, is_number, lifted, linear, parts
+from safenum._arithmetic.pairs.values import Number, each, is_number, lifted, linear
 from safenum._compat.compiler import relaid
 from safenum._compat.jaxprs import avals_of, bind_again
 from safenum._guards.pin import to_bits
-from safenum._numbers.complex import Complex
+from safenum._numbers.complex import Complex, parts
 from safenum._numbers.pair import Overlap, Pair, compare, moved, where
 from safenum._numbers.scaling import power_of_two
 from safenum._tracing.arithmetic import Rule

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -19,12 +18,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import long_products
 from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
-from safenum._arithmetic.pairs.values import (
-    Number,
-    is_number,
-    linear,
-    parts,
-)
+from safenum._arithmetic.pairs.values import Number, is_number, linear
 from safenum._arithmetic.sums import digits, sum2
 from safenum._arithmetic.sums.blocks import SUMMED, Factor, block_of, in_blocks
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
@@ -35,7 +29,7 @@ from safenum._arithmetic.sums.windows import convolved
 from safenum._compat import tuning
 from safenum._compat.jaxprs import bind_again
 from safenum._guards.pin import pin
-from safenum._numbers.complex import Complex
+from safenum._numbers.complex import Complex, parts
 from safenum._numbers.pair import Overlap, Pair, moved, where
 from safenum._numbers.products import has_fma
 from safenum._tracing.arithmetic import Rule
@@ -72,7 +66,7 @@ class Reductions:
             "dot_general": partial(_bilinear, self._contract),
             "conv_general_dilated": partial(_bilinear, self._convolve),
             "reduce_prod": self._prod,
-            "cumprod": self._cumprod,
+            "cumprod": lambda e, x: long_products.running(x, *_direction(e), True),
         }
 
     def total(self, factors: Sequence[Pair], axes: tuple[int, ...]) -> Pair:
@@ -149,27 +143,16 @@ class Reductions:
         is_final = self.is_result and (x.exponent is not None or x.lo is None)
         return x if is_final else self.operations.settled(x)
 
-    def _few(self, x: Any, axes: tuple[int, ...]) -> list[Any]:
-        """The slices of real `x` along a short axis, on which the CPU is faster. Or else none."""
-        if not self.in_lanes or isinstance(x, Complex) or not is_short(x.shape, axes):
-            return []
-        return [sliced(axes[0], i, x) for i in range(x.shape[axes[0]])]
-
     def _cumsum(self, equation: JaxprEqn, x: Pair) -> Pair:
         axis, reverse = _direction(equation)
         return self._in_ranges(partial(sum2.running, axis=axis, reverse=reverse), x)
 
     def _prod(self, equation: JaxprEqn, x: Number) -> Number:
-        if factors := self._few(x, axes := equation.params["axes"]):
-            return functools.reduce(operator.mul, map(Pair.unit, factors))
-        return long_products.total(x, axes, True, self.target)
-
-    def _cumprod(self, equation: JaxprEqn, x: Number) -> Number:
-        axis, reverse = _direction(equation)
-        if reverse or not (factors := self._few(x, (axis,))):
-            return long_products.running(x, axis, reverse, True)
-        prefixes = map(self._kept, itertools.accumulate(map(Pair.unit, factors), operator.mul))
-        return moved(lambda *words: jnp.stack(words, axis), *prefixes)
+        axes = equation.params["axes"]
+        if not self.in_lanes or isinstance(x, Complex) or not is_short(x.shape, axes):
+            return long_products.total(x, axes, True, self.target)
+        factors = (sliced(axes[0], i, x).unit() for i in range(x.shape[axes[0]]))
+        return functools.reduce(operator.mul, factors)
 
     def _in_groups(self, x: Pair, groups: digits.Groups) -> Pair:
         return (exact_sum if self.grade == "exact" else digits.sum_by_digits)(x, groups)

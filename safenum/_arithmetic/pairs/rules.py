@@ -38,6 +38,7 @@ from safenum._compat.jaxprs import (
 from safenum._compat.sharding import partitioned_by_compiler
 from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Overlap, Pair
+from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.walk import Walker
 
@@ -63,7 +64,7 @@ def table(pairs: Pairs) -> dict[str, Rule]:
         **elementwise.ELEMENTWISE_RULES,
         **dict.fromkeys(elementwise.MOVES, elementwise.move),
         **pairs.operations.rules(),
-        **{name: partial(_step, step.on_pairs) for name, step in pairs.steps.items()},
+        **{name: partial(_step, step) for name, step in pairs.steps.items()},
         **dict.fromkeys(IN_ONE_WORD, pairs.in_one_word),
         **dict.fromkeys(("new_ref", "get", "swap"), own(_on_refs)),
         "mul": own(_product),
@@ -152,7 +153,9 @@ def by_record(pairs: Pairs, record: Function, equation: JaxprEqn, *xs: Any) -> A
     if pairs.operations.has_range:  # which only the last scaling of a formula can need
         inside = pairs.with_operations(LAZY)
         inside.rules["safenum_times_two_to"] = lambda _, x, n: with_exponent(x, n)
-    (y,) = Walker(inside).run(trace_loosely(formula, *avals_of(equation.invars)), xs)
+    with for_pairs():
+        program = trace_loosely(formula, *avals_of(equation.invars))
+    (y,) = Walker(inside).run(program, xs)
     y = y if y.exponent is None else pairs.operations.settled(y)
     is_whole = record.is_whole and not pairs.has_all_bits
     return pairs.store(y if is_whole else pairs.with_special_values(equation, xs, y))

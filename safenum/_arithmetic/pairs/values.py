@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
@@ -42,10 +41,6 @@ def lifted(x: Any, word: np.dtype) -> Any:
     if x.dtype.kind == "c":
         return Complex(lifted(lax.real(x), word), lifted(lax.imag(x), word))
     return Pair.exactly(x, word)
-
-
-def parts(x: Number) -> Complex:
-    return x if isinstance(x, Complex) else Complex(x, Pair(jnp.zeros_like(x.hi)))
 
 
 def each(fun: Callable[[Pair], Any], x: Any) -> Any:

@@ -15,7 +15,7 @@ from safenum._arithmetic.functions.records import Function
 from safenum._arithmetic.functions.steps import STEPS
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.rules import by_formula, costly
-from safenum._arithmetic.pairs.values import high_words, linear, normalised, parts
+from safenum._arithmetic.pairs.values import high_words, linear, normalised
 from safenum._arithmetic.reproducible.formulas import (
     IN_A_FIXED_ORDER,
     as_it_is,
@@ -23,12 +23,10 @@ from safenum._arithmetic.reproducible.formulas import (
 )
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import by_digits, of_doubles
-from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.complex import Complex, on_parts, parts
 from safenum._numbers.pair import Pair, where
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.target import Target
-
-_ANGLE = "safenum_less_right_angles"
 
 
 class FixedPairs(Pairs):
@@ -36,7 +34,7 @@ class FixedPairs(Pairs):
 
     takes_filters = False
     formulas = Pairs.formulas | IN_A_FIXED_ORDER
-    steps = STEPS | {_ANGLE: STEPS[_ANGLE]._replace(on_pairs=angles.of_any_size)}
+    steps = STEPS | {"safenum_less_right_angles": angles.of_any_size}
 
     def __init__(self, target: Target) -> None:
         super().__init__(target._replace(spans_devices=True))

@@ -15,11 +15,10 @@ from safenum._arithmetic.extremes import EXTREMES
 from safenum._arithmetic.formulas import complex as complex_formulas, fourier
 from safenum._arithmetic.formulas.marks import inlined
 from safenum._arithmetic.functions.records import FUNCTIONS, Function
-from safenum._arithmetic.functions.steps import STEPS
 from safenum._arithmetic.native.arithmetic import AsWritten, as_written
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
 from safenum._arithmetic.pairs.elementwise import MOVES, rounded
-from safenum._arithmetic.pairs.values import lifted, parts, takes_complex
+from safenum._arithmetic.pairs.values import lifted, takes_complex
 from safenum._arithmetic.reproducible import sums
 from safenum._arithmetic.reproducible.formulas import (
     IN_A_FIXED_ORDER,
@@ -31,9 +30,10 @@ from safenum._arithmetic.reproducible.moves import shifted, shifts_elements
 from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin, ungrouped
-from safenum._numbers.complex import Complex
+from safenum._numbers.complex import Complex, parts
 from safenum._numbers.divide import divide, is_rounded_once, square_root
 from safenum._numbers.products import without_fma
+from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Rule, in_context
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.dtypes import FLOAT64, is_double
@@ -118,7 +118,6 @@ class Pinned(AsWritten):
         real: dict[str, Rule] = {
             **{k: rule for k, rule in expansions(REAL_FORMULAS).items() if k not in NEVER_ROUNDED},
             **{name: by(partial(_function, record)) for name, record in FUNCTIONS.items()},
-            **{name: by(partial(_step, step.plainly)) for name, step in STEPS.items()},
             **{name: partial(_in_doubles, operation) for name, operation in _ROUNDED.items()},
             "dot_general": by(sums.product_in_order),
         }
@@ -153,7 +152,7 @@ class Pinned(AsWritten):
         return rule and partial(in_context, rule)
 
     def _by_formula(self, formula: Callable[..., Any], equation: JaxprEqn, *xs: Array) -> Any:
-        with without_fma():
+        with without_fma(), for_pairs(False):
             program = trace_loosely(partial(formula, equation), *xs)
         return self.run(program, xs)[: len(equation.outvars)]
 
@@ -175,10 +174,6 @@ def _in_doubles(operation: Callable[..., Array], _: JaxprEqn, *operands: Array) 
 def _expanded(formula: Callable[..., Any], equation: JaxprEqn, *operands: Array) -> Any:
     result = equation.outvars[0].aval if equation.outvars else None
     return formula(*operands, **equation.params, result=result, roundoff=2.0**-53)
-
-
-def _step(plainly: Callable[..., Any], equation: JaxprEqn, *operands: Array) -> Any:
-    return plainly(*operands, **equation.params)
 
 
 def _function(record: Function, equation: JaxprEqn, *operands: Array) -> Array:

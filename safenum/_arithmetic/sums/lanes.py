@@ -22,6 +22,7 @@ from safenum._tracing.target import Target
 
 T = TypeVar("T")
 Arrays = tuple[jax.Array, ...]
+_FAN_INS = [tuning.FAN_IN] * 2
 
 
 def partly_reduced(
@@ -59,13 +60,13 @@ def partly_reduced(
 
 def total(x: jax.Array, axes: tuple[int, ...], target: Target) -> jax.Array:
     """The plain sum of real numbers."""
-    terms = _reduce_with_dummy_operand(x, axes, lax.add) if target.is_cpu else x
+    terms = reduce_with_dummy_operand(x, axes, lax.add) if target.is_cpu else x
     return jnp.sum(terms, axes, promote_integers=False)
 
 
 def largest(x: jax.Array, axes: tuple[int, ...], target: Target) -> jax.Array:
     """The largest of numbers that are not negative."""
-    terms = _reduce_with_dummy_operand(x, axes, lax.max) if target.is_cpu else x
+    terms = reduce_with_dummy_operand(x, axes, lax.max) if target.is_cpu else x
     return jnp.max(terms, axes, initial=0)
 
 
@@ -76,20 +77,22 @@ def reduced(
     return lax.reduce(words, starts, jax.disable_jit()(combine), axes)
 
 
-def together(operation: Callable[..., Any], words: Arrays, axes: tuple[int, ...]) -> Arrays:
-    """One reduction, from zero, of several arrays."""
-    zeros = tuple(np.zeros((), word.dtype) for word in words)
-    return lax.reduce(words, zeros, lambda a, b: tuple(map(operation, a, b)), axes)
+def together(operation: Any, words: Arrays, axes: tuple[int, ...], start: int = 0) -> Arrays:
+    """One reduction of several arrays."""
+    starts = tuple(np.array(start, word.dtype) for word in words)
+    return lax.reduce(words, starts, lambda a, b: tuple(map(operation, a, b)), axes)
 
 
-def _reduce_with_dummy_operand(
-    x: jax.Array, axes: tuple[int, ...], operation: Callable[..., Any]
+def reduce_with_dummy_operand(
+    x: jax.Array, axes: tuple[int, ...], operation: Any, fan_ins: Any = _FAN_INS, start: int = 0
 ) -> jax.Array:
-    """Shorten `x` in a reduction of two arrays, the only kind whose operands the CPU fuses."""
-    words: Arrays = x, zeros_like(x, np.int8)
-    for _ in range(2):
-        words = partly_reduced(words, axes, tuning.FAN_IN, functools.partial(together, operation))
-    return x if words[0] is x else words[0] + words[1].astype(x.dtype)
+    """By reductions of `x` and a dummy, since only with two arrays does the CPU fuse operands."""
+    words: Arrays = x, zeros_like(x, np.int8) + np.int8(start)
+    for fan_in in fan_ins:
+        words = partly_reduced(
+            words, axes, fan_in, functools.partial(together, operation, start=start)
+        )
+    return x if words[0] is x else operation(words[0], words[1].astype(x.dtype))
 
 
 def materialize(arrays: T) -> T:

@@ -9,23 +9,17 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from safenum._arithmetic.formulas.orthogonal import adjoint
 from safenum._compat.sharding import varying_with
 from safenum._kernels.linalg.echelon import echelon
 from safenum._kernels.linalg.ranges import largest_exponent
 from safenum._kernels.linalg.refinement import Goal, Residual, in_pieces, is_long, relative_size
 from safenum._numbers.pair import Pair, moved
 from safenum._numbers.scaling import power_of_two
-
-Array = jax.Array
-
-
-def adjoint(x: Array) -> Array:
-    return x.conj().T
 
 
 class Augmented:

@@ -9,16 +9,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from safenum._arithmetic.formulas.triangular import swapped
 from safenum._compat.sharding import varying_with
-
-Array = jax.Array
 
 _EVEN = 2.0**10  # lengths within this ratio need no elimination, which is slow
 

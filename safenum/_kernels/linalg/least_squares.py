@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from safenum._arithmetic import levels
+from safenum._arithmetic.formulas.orthogonal import adjoint
 from safenum._compat.sharding import varying_with, zeros_like
-from safenum._kernels.linalg.augmented import Tall, Wide, adjoint
-from safenum._kernels.linalg.ranges import column_norms, excess_exponent, largest_exponent, scaled
+from safenum._kernels.linalg.augmented import Tall, Wide
+from safenum._kernels.linalg.ranges import column_norms, excess_exponent, largest_exponent
 from safenum._kernels.linalg.rank import (
     default_rank,
     default_rcond,
@@ -22,10 +23,9 @@ from safenum._kernels.linalg.rank import (
 )
 from safenum._kernels.linalg.refinement import Goal
 from safenum._numbers.pair import Pair
+from safenum._numbers.scaling import times_two_to
 from safenum._tracing.kernel import Formula
 from safenum._tracing.primitive import evaluate
-
-Array = jax.Array
 
 
 class _Factors(NamedTuple):
@@ -76,7 +76,7 @@ def _fit(a: Pair, b: Pair, rcond: Any, norms: Any, goal: Goal) -> tuple[Array, .
 
 def _in_range(a: Array, hermitian: bool) -> tuple[Array, Array]:
     """The matrix that JAX would read, over a power of two, and that power's exponent."""
-    a = scaled(a, -(exponent := excess_exponent(a)))
+    a = times_two_to(a, -(exponent := excess_exponent(a)))
     return (a + adjoint(a)) / 2 if hermitian else a, exponent
 
 
@@ -108,7 +108,7 @@ def pinv(a: Array, hermitian: bool = False, *, goal: Goal) -> Array:
             in_pairs = evaluate(Formula(jnp.linalg.pinv), a, level=levels.lazy_pairs, dtype=a.dtype)
             return jnp.where(rank_at(sizes, rtol) == rank, in_pairs, x)
 
-        return scaled(lax.cond(is_full, of_full_rank, truncated), -exponent)
+        return times_two_to(lax.cond(is_full, of_full_rank, truncated), -exponent)
 
     return jnp.vectorize(of_matrix, signature="(m,n)->(n,m)")(a)
 
@@ -132,8 +132,15 @@ def lstsq(a: Array, b: Array, rcond: Any = None, *, eps: float, goal: Goal) -> t
     a, b = a.astype(dtype), _as_columns(b).astype(dtype)
     rcond = None if rcond is None else jnp.where(rcond < 0, eps, rcond)
     of_a, of_b = excess_exponent(a), excess_exponent(b, 0)
-    x, squares, rank, sizes = _fit(Pair(scaled(a, -of_a)), Pair(scaled(b, -of_b)), rcond, 1.0, goal)
-    return scaled(x, of_b - of_a), scaled(squares, 2 * of_b), rank, scaled(sizes, of_a)
+    x, squares, rank, sizes = _fit(
+        Pair(times_two_to(a, -of_a)), Pair(times_two_to(b, -of_b)), rcond, 1.0, goal
+    )
+    return (
+        times_two_to(x, of_b - of_a),
+        times_two_to(squares, 2 * of_b),
+        rank,
+        times_two_to(sizes, of_a),
+    )
 
 
 def polyfit(
@@ -152,7 +159,7 @@ def polyfit(
     x, y, deg = x.astype(dtype), _as_columns(y).astype(dtype), int(deg)
     weights = zeros_like(x) + (1 if w is None else w)
     of_x, of_y, of_w = largest_exponent(x), excess_exponent(y, 0), largest_exponent(weights)
-    x, y, weights = scaled(x, -of_x), scaled(y, -of_y), scaled(weights, -of_w)
+    x, y, weights = times_two_to(x, -of_x), times_two_to(y, -of_y), times_two_to(weights, -of_w)
     of_powers = of_x * jnp.arange(deg, -1, -1, dtype=of_x.dtype)[:, None]
 
     a = _unrounded(goal, _weighted_powers, x, weights, degree=deg)
@@ -166,10 +173,10 @@ def polyfit(
         c *= (1 / norms)[:, None]
     else:
         c, squares, *rest = _fit(a, b, cutoff, norms, goal)
-    c = scaled(c, of_y - of_powers)
+    c = times_two_to(c, of_y - of_powers)
     if full or not cov:
         used = default_rcond(a.hi, goal) if rcond is None else jnp.asarray(rcond, squares.dtype)
-        return c, scaled(squares, 2 * (of_y + of_w)), *rest, used
+        return c, times_two_to(squares, 2 * (of_y + of_w)), *rest, used
     if dtype.kind == "c" or x.shape[0] <= deg:
         unscaled = jnp.linalg.inv(a.hi.T @ a.hi)
     else:
@@ -177,9 +184,9 @@ def polyfit(
         unscaled = Tall(a, goal).solve(*map(Pair, sides))[1]
     of_entries = -(of_powers + of_powers.T)[..., None]
     if cov == "unscaled":
-        return c, scaled(unscaled[..., None], of_entries - 2 * of_w)
+        return c, times_two_to(unscaled[..., None], of_entries - 2 * of_w)
     variances = squares / (x.shape[0] - deg - 1)
-    return c, scaled(unscaled[..., None] * variances, of_entries + 2 * of_y)
+    return c, times_two_to(unscaled[..., None] * variances, of_entries + 2 * of_y)
 
 
 def _weighted_powers(x: Array, weights: Array, *factors: Array, degree: int) -> Array:

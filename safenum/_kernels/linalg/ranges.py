@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from safenum._guards.pin import pin
-from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
-
-Array = jax.Array
+from safenum._numbers.scaling import exponent_of, largest_part, times_two_to
 
 
 def largest_exponent(x: Array, axis: int | None = None) -> Array:
@@ -28,19 +24,9 @@ def excess_exponent(x: Array, axis: int | None = None) -> Array:
     return jnp.minimum(excess, jnp.maximum((largest + smallest) // 2, 0))
 
 
-def scaled(x: Array, exponent: Array) -> Array:
-    """x * 2^exponent, where that power may itself be out of range."""
-    info = jnp.finfo(x.dtype)
-    exponent = jnp.clip(exponent, 2 * info.minexp, -2 * info.minexp)
-    half, rest = (power_of_two(e, info.dtype) for e in (exponent // 2, exponent - exponent // 2))
-    if x.dtype.kind == "c":  # a complex product would make NaN of an infinite part
-        return lax.complex(scaled(x.real, exponent), scaled(x.imag, exponent))
-    return pin(x * half) * rest  # pinned, or two constant factors are merged
-
-
 def column_norms(a: Array) -> Array:
     """With 1 for a column of zeros. No square overflows or underflows."""
     exponent = largest_exponent(a, 0)
-    unit = scaled(a, -exponent)
+    unit = times_two_to(a, -exponent)
     squares = (unit * unit.conj()).real.sum(0)
-    return jnp.where(squares == 0, 1, scaled(jnp.sqrt(squares + (squares == 0)), exponent))
+    return jnp.where(squares == 0, 1, times_two_to(jnp.sqrt(squares + (squares == 0)), exponent))

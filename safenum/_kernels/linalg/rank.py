@@ -7,17 +7,15 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from safenum._arithmetic import levels
-from safenum._kernels.linalg.augmented import Wide, adjoint
+from safenum._arithmetic.formulas.orthogonal import adjoint
+from safenum._kernels.linalg.augmented import Wide
 from safenum._kernels.linalg.ranges import column_norms
 from safenum._kernels.linalg.refinement import Goal
 from safenum._numbers.pair import Pair
-
-Array = jax.Array
 
 _GAP = 4  # the ratio of two singular values that are not of one cluster
 

@@ -10,17 +10,15 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from safenum._arithmetic import levels
 from safenum._compat.sharding import zeros_like
 from safenum._tracing.kernel import Formula
 from safenum._tracing.primitive import Level, evaluate
 
-Array = jax.Array
 Residual = Callable[..., Array]  # of (a, x, *terms): the sum of the terms, less a x
 
 MOST_COLUMNS = 4  # beyond that, a residual in twice the precision costs more than the solve

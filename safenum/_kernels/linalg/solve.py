@@ -11,8 +11,9 @@ from jax import lax
 from jax.scipy.linalg import lu_solve
 
 from safenum._compat.sharding import varying_with
-from safenum._kernels.linalg.ranges import excess_exponent, scaled
+from safenum._kernels.linalg.ranges import excess_exponent
 from safenum._kernels.linalg.refinement import Goal
+from safenum._numbers.scaling import times_two_to
 
 
 def solve(a: jax.Array, b: jax.Array, goal: Goal) -> jax.Array:
@@ -37,7 +38,9 @@ def _solve(goal: Goal, a: jax.Array, b: jax.Array) -> jax.Array:
     if goal.has_spare_bits(a.dtype):  # and range to spare
         return _solve_in_range(goal, a, b)
     of_a, of_b = excess_exponent(a), excess_exponent(b, 0)
-    return scaled(_solve_in_range(goal, scaled(a, -of_a), scaled(b, -of_b)), of_b - of_a)
+    return times_two_to(
+        _solve_in_range(goal, times_two_to(a, -of_a), times_two_to(b, -of_b)), of_b - of_a
+    )
 
 
 def _solve_in_range(goal: Goal, a: jax.Array, b: jax.Array) -> jax.Array:

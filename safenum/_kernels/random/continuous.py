@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.functions import elementary
 from safenum._guards.pin import pin
 from safenum._kernels.random.clamp import (
     flat_beyond_range,
@@ -73,6 +74,12 @@ def exponential(words: Words, dtype: np.dtype) -> jax.Array:
     return nearest(-log_with_excess(rest, -u), dtype)
 
 
+def quick_exponential(words: Words, dtype: np.dtype) -> jax.Array:
+    """The same by our own logarithm, since the CPU does not vectorise its own in float64."""
+    rest, u = Unit.of(words, dtype).shares()
+    return -elementary.log(rest, jnp.finfo(dtype).nmant + 1, -u)
+
+
 def laplace(words: Words, dtype: np.dtype) -> jax.Array:
     """log 2u below the median, and its mirror image above."""
     unit = Unit.of(words, working_type(dtype))
@@ -103,14 +110,10 @@ def gumbel(words: Words, dtype: np.dtype) -> jax.Array:
 
 
 def cauchy(words: Words, dtype: np.dtype) -> jax.Array:
-    """tan(pi (u - 1/2)), by series, since the backend's `tan` varies with the program around it."""
+    """tan(pi (u - 1/2)), by fits, since the backend's `tan` varies with the program around it."""
     _, tail, centre = unit = Unit.of(words, working_type(dtype))
     angle = pin(jnp.minimum(tail, centre) * (math.pi / 2))
-    square, sine, cosine = angle * angle, 0 * angle, 0 * angle
-    for k in range(18 if angle.dtype == np.float64 else 10, 0, -2):
-        sine = (sine + (-1) ** (k // 2) / math.factorial(k + 1)) * square
-        cosine = (cosine + (-1) ** (k // 2) / math.factorial(k)) * square
-    sine, cosine = angle + angle * sine, 1 + cosine
+    sine, cosine = elementary.near_zero(angle, jnp.finfo(angle.dtype).nmant + 3)
     x = divide(jnp.where(centre < tail, sine, cosine), jnp.where(centre < tail, cosine, sine))
     return within(unit.signed(x), -np.inf, dtype)
 

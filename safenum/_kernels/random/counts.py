@@ -13,20 +13,17 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
+from safenum._arithmetic.functions.elementary import ATANH, log
 from safenum._arithmetic.sums.lanes import materialize
 from safenum._compat.compiler import end_of_chain
-from safenum._kernels.random.continuous import is_size
-from safenum._kernels.random.logarithms import atanh_less_first_term, quick_exponential, quick_log
+from safenum._kernels.random.continuous import is_size, quick_exponential
 from safenum._kernels.random.rejection import block, first_accepted, unit_of
 from safenum._kernels.random.threefry import Words
 from safenum._kernels.random.uniform import Unit
-
-Array = jax.Array
 
 SMALL_MEAN = 10
 _LARGEST_MEAN = 2.0**65
@@ -72,8 +69,9 @@ def _poisson_mass(excess: Array, mean: Array) -> Array:
     for count, value in enumerate(_STIRLING_ERRORS, 1):
         error = jnp.where(m == count, value, error)
     m, d, error, v = end_of_chain((m, d, error, d / (m + mean)))
-    near = d * v + 2 * m * atanh_less_first_term(v)
-    deviance = jnp.where(jnp.abs(v) < 0.17, near, m * quick_log(m / mean) - d)
+    bits = jnp.finfo(v.dtype).nmant + 1
+    near = d * v + 2 * m * v**3 * ATANH(v * v, bits)
+    deviance = jnp.where(jnp.abs(v) < 0.17, near, m * log(m / mean, bits) - d)
     return jnp.where(m >= 1, jnp.exp(-deviance - error) * jnp.sqrt(m / (2 * math.pi)) / mean, 0)
 
 

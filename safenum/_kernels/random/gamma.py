@@ -13,18 +13,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.scipy.special import digamma
 
 from safenum._compat.compiler import end_of_chain
 from safenum._kernels.random.clamp import flat_beyond_range, times_exp
-from safenum._kernels.random.continuous import exponential, is_size, normal
-from safenum._kernels.random.logarithms import quick_exponential
+from safenum._kernels.random.continuous import exponential, is_size, normal, quick_exponential
 from safenum._kernels.random.rejection import block, first_accepted
 from safenum._kernels.random.threefry import Words
 from safenum._numbers.scaling import exponent_of, power_of_two
-
-Array = jax.Array
 
 _LARGE_SHAPE = 1e4  # from here on, two terms in 1 / a give the gradient to 1e-7
 _HUGE_SHAPE = 2.0**100  # from here on, every attempt is accepted

@@ -6,7 +6,7 @@ where a quantile function vanishes. So each distance that matters is formed in i
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +70,7 @@ def add_words(a: Words, b: Words) -> Words:
     return a[0] + b[0] + (lo < a[1]).astype(np.uint32), lo
 
 
-def log_with_excess(y: jax.Array, excess: jax.Array, log: Any = jnp.log) -> jax.Array:
+def log_with_excess(y: jax.Array, excess: jax.Array) -> jax.Array:
     """log y to a small relative error, given that y and excess = y - 1 each have one.
 
     Near 1 it takes the logarithm of 1 + excess, and a first-order term restores what that sum lost.
@@ -79,4 +79,4 @@ def log_with_excess(y: jax.Array, excess: jax.Array, log: Any = jnp.log) -> jax.
     near = jnp.abs(excess) < 0.5
     y = pin(jnp.where(near, 1 + excess, y))  # else (1 + excess) - 1 can be folded to excess
     lost = excess - (y - 1)
-    return log(y) + jnp.where(near, lost * (1 - excess) * (1 + excess * excess), 0)
+    return jnp.log(y) + jnp.where(near, lost * (1 - excess) * (1 + excess * excess), 0)

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.native.arithmetic import AsWritten
+from safenum._compat.jaxprs import trace
 from safenum._guards.pin import sign_bit
 from safenum._numbers.tables import is_for_pairs
+from safenum._tracing.walk import Walker
+
+
+def with_rules(*args: Any, stock: Any, rules: Any, **options: Any) -> list[jax.Array]:
+    """One of JAX's functions, with these operations replaced. `rules` are (name, rule) pairs."""
+    return Walker(AsWritten(dict(rules))).run(trace(lambda: stock(*args, **options)), [])
+
+
+def chain(cumprod: JaxprEqn, x: jax.Array) -> jax.Array:
+    """A few prefixes, one after another. The gradient of JAX's is a tree of padded arrays."""
+    factors = jnp.split(x, x.shape[axis := cumprod.params["axis"]], axis)
+    return jnp.concatenate(list(itertools.accumulate(factors, jnp.multiply)), axis)
 
 
 def covariances(m: Any, *args: Any, **options: Any) -> jax.Array:

@@ -21,7 +21,7 @@ from jax import lax
 
 from safenum._guards.pin import pin
 from safenum._kernels.transforms.lengths import is_smooth, next_smooth
-from safenum._numbers.complex import by_parts
+from safenum._numbers.complex import by_parts, scaled
 from safenum._numbers.pair import Pair, moved
 from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.scaling import exponent_of, power_of_two
@@ -67,7 +67,7 @@ def split_dft(x: Pair) -> Pair:
     # Scale each row to an RMS below 2^bits. A row of zeros stays zeros.
     mean_square = jnp.sum(x.hi.real**2 + x.hi.imag**2, -1, keepdims=True) * (1 / n)
     exponent = bits - 1 - (exponent_of(mean_square) >> 1)
-    x = moved(lambda word: _scaled(word, power_of_two(exponent, mean_square.dtype)), x)
+    x = moved(lambda word: scaled(word, power_of_two(exponent, mean_square.dtype)), x)
 
     whole = _to_integers(x.hi)
     fraction = x.hi - whole if x.lo is None else (x.hi - whole) + x.lo
@@ -85,7 +85,7 @@ def split_dft(x: Pair) -> Pair:
 
     # No entry exceeds 2^(2 bits + 1) n, so those on this grid have at most 26 bits.
     grid = 2.0 ** max(2 * bits + 1 + (n - 1).bit_length() - 26, 0)
-    coarse = _scaled(_to_integers(_scaled(exact, 1 / grid)), grid)
+    coarse = scaled(_to_integers(scaled(exact, 1 / grid)), grid)
     big, small = coarse * c1, coarse * c2 + ((exact - coarse) + rest) * (c1 + c2)
     unit = power_of_two(-exponent - bits, mean_square.dtype)
     real, imag = (
@@ -97,10 +97,6 @@ def split_dft(x: Pair) -> Pair:
 
 def _to_integers(z: jax.Array) -> jax.Array:
     return by_parts(jnp.rint, z)
-
-
-def _scaled(z: jax.Array, factor: jax.Array | float) -> jax.Array:
-    return by_parts(lambda part: part * factor, z)
 
 
 @cached

@@ -11,9 +11,10 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.native.arithmetic import as_operand, as_result
-from safenum._guards.pin import pin, to_bits
-from safenum._numbers.complex import Complex, by_parts
+from safenum._guards.pin import pin
+from safenum._numbers.complex import Complex, by_parts, scaled
 from safenum._numbers.pair import Pair, moved
+from safenum._numbers.products import split
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._tracing.dtypes import is_double
 from safenum._tracing.target import Target
@@ -53,13 +54,11 @@ def _in_pairs(steps: Steps, axes: tuple[int, ...], x: Pair) -> jax.Array:
     """Each row is scaled to about 1, so that no low word underflows and no square overflows."""
     largest = jnp.max(largest_part(x.hi), axes, keepdims=True)
     down, up = (power_of_two(sign * exponent_of(largest), largest.dtype) for sign in (-1, 1))
-    y = steps(moved(lambda word: by_parts(lambda part: part * down, word), x))
+    y = steps(moved(lambda word: scaled(word, down), x))
     y = by_parts(Pair.normalised, y.dense())
     return by_parts(lambda z: pin(z.hi + _with_fewer_bits(z.lo, _LOW_WORD_BITS_KEPT)) * up, y)
 
 
 def _with_fewer_bits(x: jax.Array, fraction_bits: int) -> jax.Array:
     """Round to fewer bits. This is `lax.reduce_precision` at a third of the instructions."""
-    dropped = jnp.finfo(x.dtype).nmant - fraction_bits
-    bits = (to_bits(x) + (1 << (dropped - 1))) >> dropped << dropped
-    return lax.bitcast_convert_type(bits, x.dtype)
+    return split(x, jnp.finfo(x.dtype).nmant - fraction_bits, to_nearest=True)[0]
