@@ -44,3 +44,5 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_source: false
+            force_inspection: true
+            filters: ["!^_"]

@@ -23,4 +23,4 @@ if TYPE_CHECKING:
     from safenum._api.random.discrete import *  # noqa: F403
     from safenum._api.random.gamma import *  # noqa: F403
 else:
-    forward(globals(), jax.random)
+    forward(globals(), jax.random, exact=True)

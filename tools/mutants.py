@@ -20,6 +20,8 @@ class Mutant(NamedTuple):
 # fmt: off
 MUTANTS = [
     # Guards
+    Mutant("tables of a failed trace", "_compat/tables.py",
+           "errors.append(error)", "raise", "programs/test_two_traces.py failed_wide_trace"),
     Mutant("pin", "_guards/pin.py",
            "lax.select(bits == marked_nan, lax.full_like(x, np.nan), x)", "x",
            "tracing/test_guards.py pin_stops"),
@@ -51,7 +53,7 @@ MUTANTS = [
            "top + jnp.log1p(excess)", "jnp.where(jnp.isinf(top), top, top + jnp.log1p(excess))",
            "devices/test_many_devices.py nan_on_one"),
     Mutant("a transform's sharding", "_kernels/transforms/transform.py",
-           "keeps_axes = True", "keeps_axes = False", "devices/test_many_devices.py stays_split"),
+           "keeps_axes=True", "keeps_axes=False", "devices/test_many_devices.py stays_split"),
     Mutant("float64 with x64 off", "_tracing/primitive.py",
            "lower_with_x64(target.has_float64,", "lower_with_x64(False,",
            "tracing/test_guards.py primitive"),
@@ -101,8 +103,8 @@ MUTANTS = [
            "print_large_constants = True", "print_large_constants = False",
            "devices/test_export.py text_alone", "0.4.30"),
     Mutant("constants in text on 0.12", "_api/export.py",
-           "program_text.stablehlo_text(program)",
-           "program_text.jax.jit(fn).lower(*example_args).as_text()", "devices/test_export.py",
+           "program.mlir_module()",
+           "jax.jit(fn).lower(*example_args).as_text()", "devices/test_export.py",
            "0.12"),
     Mutant("shard_map rule on 0.4.30", "_tracing/primitive.py",
            "allow_in_shard_map(kernel_p)\n", "", "tracing/test_guards.py shard_map", "0.4.30"),
@@ -123,7 +125,7 @@ MUTANTS = [
     Mutant("keys made once on 0.12", "_guards/leaf_keys.py",
            "jnp.stack([table, jnp.zeros_like(table)]).max(0)", "table",
            "numbers/test_rounding.py no_fusion", "0.12"),
-    Mutant("no TF32 for CUDA", "_kernels/formula.py",
+    Mutant("no TF32 for CUDA", "_tracing/kernel.py",
            'matmul_precision("float32")', 'matmul_precision("tensorfloat32")',
            "gpu_code full_precision", "CUDA"),
     Mutant("no backend inverse", "_kernels/transforms/dft.py",

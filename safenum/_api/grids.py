@@ -19,7 +19,6 @@ from safenum._api.arguments import (
     static_whole,
 )
 from safenum._api.like_jax import by_kernel, like_jax
-from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
 from safenum._kernels import grids
@@ -54,7 +53,6 @@ def linspace(
     *,
     device: Any = ...,
 ) -> Any: ...
-@public("safenum.numpy")
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -109,7 +107,6 @@ def _linspace(
     return points, run(None, dtype) if has_steps else jnp.full((), np.nan, dtype)
 
 
-@public("safenum.numpy.fft")
 def fftfreq(
     n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
 ) -> jax.Array:
@@ -120,7 +117,6 @@ def fftfreq(
     return _frequency_grid(n, d, dtype, device, half=False)
 
 
-@public("safenum.numpy.fft")
 def rfftfreq(
     n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
 ) -> jax.Array:
@@ -152,7 +148,6 @@ def _frequencies(d: Any, n: int, half: bool, dtype: np.dtype) -> jax.Array:
     return _exactly(grids.frequencies, [d], inexact_type(dtype), **options).astype(dtype)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.sinc, "x")
 def sinc(x: ArrayLike, /) -> jax.Array:
     """sin(pi x) / (pi x), within 2 ulp for real x: exactly 1 at 0, and 0 at the other integers.

@@ -8,11 +8,10 @@ import jax
 import jax.scipy.integrate
 
 from safenum._api.like_jax import like_jax
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.reductions import formulas
 
 
-@public("safenum.scipy.integrate")
 @like_jax(jax.scipy.integrate.trapezoid, "y", "x", "dx")
 @signature_of(formulas.trapezoid)
 def trapezoid(**given: Any) -> jax.Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.reductions.sums import Axis, axes_of
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
@@ -52,7 +52,6 @@ def _logsumexp(
     return y if return_sign else jnp.where(sign < 0, jnp.nan, y), sign
 
 
-@public("safenum.nn")
 @like_jax(jax.nn.softmax, "x", "where")
 def softmax(
     x: ArrayLike,
@@ -66,7 +65,6 @@ def softmax(
     return _along_rows(_softmax, x, axis, accuracy)
 
 
-@public("safenum.nn")
 @like_jax(jax.nn.log_softmax, "x", "where")
 @signature_of(softmax)
 def log_softmax(x: ArrayLike, axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -74,7 +72,6 @@ def log_softmax(x: ArrayLike, axis: Axis, accuracy: Accuracy, **_: Any) -> jax.A
     return _along_rows(_log_softmax, x, axis, accuracy)
 
 
-@public("safenum.nn")
 @like_jax(jax.nn.logsumexp, "a", "b", "where")
 def logsumexp(
     a: Any,
@@ -103,7 +100,6 @@ def _standardize(
     return kernels.standardize(x, axes_of(x, axis), epsilon, where)
 
 
-@public("safenum.nn")
 @like_jax(jax.nn.standardize, "x", "mean", "variance", "where")
 def standardize(
     x: Any,

@@ -1,4 +1,4 @@
-"""The one way to make a function public."""
+"""What a public function adds to its body."""
 
 from __future__ import annotations
 
@@ -41,13 +41,14 @@ def signature_of(sibling: Callable[P, Any]) -> Callable[[Callable[..., R]], Call
     signature = inspect.signature(sibling)
 
     def decorate(body: Callable[..., R]) -> Callable[P, R]:
+        returned = inspect.signature(body).return_annotation
+        vars(body)["__signature__"] = signature.replace(return_annotation=returned)
+
         @functools.wraps(body)
         def function(*args: P.args, **kwargs: P.kwargs) -> R:
             (given := signature.bind(*args, **kwargs)).apply_defaults()
             return body(**given.arguments)
 
-        returned = inspect.signature(body).return_annotation
-        vars(function)["__signature__"] = signature.replace(return_annotation=returned)
         return function
 
     return decorate

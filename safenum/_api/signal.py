@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn
 from jax.typing import ArrayLike
 
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.transforms import fourier
 from safenum._api.transforms.convolution import fftconvolve
 from safenum._arithmetic import levels
@@ -23,7 +23,6 @@ from safenum._kernels.reductions import rewritten
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "csd", "istft", "stft", "welch"]
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.convolve, "in1", "in2")
 def convolve(
     in1: ArrayLike,
@@ -41,7 +40,6 @@ def convolve(
     return by_formula(levels.SUM[accuracy])
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.correlate, "in1", "in2")
 @signature_of(convolve)
 def correlate(
@@ -51,7 +49,6 @@ def correlate(
     return convolve(in1, jnp.flip(jnp.conj(in2)), mode, method, accuracy=accuracy)
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.convolve2d, "in1", "in2")
 def convolve2d(
     in1: ArrayLike,
@@ -67,7 +64,6 @@ def convolve2d(
     return by_formula(levels.SUM[accuracy])
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.correlate2d, "in1", "in2")
 @signature_of(convolve2d)
 def correlate2d(accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -88,7 +84,6 @@ def _spectrum(accuracy: Accuracy) -> Any:
     return by_formula(level, rewritten.with_rules, stock=jax_call().function, rules=rules)
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.stft, "x", named_or_arrays=["window"])
 def stft(
     x: ArrayLike,
@@ -109,7 +104,6 @@ def stft(
     return _spectrum(accuracy)
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.istft, "Zxx", named_or_arrays=["window"])
 def istft(
     Zxx: ArrayLike,
@@ -129,7 +123,6 @@ def istft(
     return _spectrum(accuracy)
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.welch, "x", named_or_arrays=["window"])
 def welch(
     x: ArrayLike,
@@ -150,7 +143,6 @@ def welch(
     return _spectrum(accuracy)
 
 
-@public("safenum.scipy.signal")
 @like_jax(jax.scipy.signal.csd, "x", named_or_arrays=["y", "window"])
 def csd(
     x: ArrayLike,

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -35,13 +35,20 @@ def tables_behind(conversions: Iterable[np.ndarray]) -> dict[int, np.ndarray]:
     return {key: table for table in tables if (key := id(_conversion(table))) in shapes}
 
 
-def release_integer_tables(program: Program) -> None:
-    """Call it after tracing the same function with x64 on.
+def traced_once(fun: Callable[..., Any], avals: Iterable[Any]) -> Program:
+    """JAX does not keep this trace. One that raised would keep its int64 tables, for all code."""
+    errors: list[Exception] = []
 
-    What is left of that trace would keep the program's integer tables as int64, for all code.
-    """
-    if any(type(x) is np.ndarray and x.dtype.kind in "iu" for x in opened(program)[1]):
-        gc.collect()
+    def run(*arrays: Any) -> Any:
+        try:
+            return fun(*arrays)
+        except Exception as error:
+            errors.append(error)
+
+    program = jax.make_jaxpr(run)(*avals)
+    if errors:
+        raise errors.pop()
+    return program
 
 
 def _conversion(table: np.ndarray) -> Any:

@@ -15,22 +15,19 @@ from safenum._numbers.complex import by_parts
 from safenum._numbers.doubles import from_words
 
 
-def _whole_if_near(y: Any, distance: Any, roundoff: float) -> Any:
+def _snapped(y: Any, distance: Any, roundoff: float, where: Any = True) -> Any:
     """The nearest whole number, if moving `y` by 3 roundoffs of `distance` and rounding reaches it.
 
-    NumPy's formulas err by no more.
+    NumPy's formulas err by no more. The derivative is that of `y`.
     """
     if y.dtype.kind == "c":
-        real, imag = (_whole_if_near(f(y), f(distance), roundoff) for f in (lax.real, lax.imag))
-        return lax.complex(real, imag)
-    whole, slack = nearest_whole(y), 3 * roundoff * jnp.abs(distance)
-    is_near = (leading(y - slack) <= whole) & (whole <= leading(y + slack))
-    return jnp.where(is_near & (y != 0), whole + 0, y)  # not -0
-
-
-def _snapped(y: Any, distance: Any, roundoff: float, where: Any = True) -> Any:
-    fixed, distance = lax.stop_gradient((y, distance))
-    return with_tangent_of(y, jnp.where(where, _whole_if_near(fixed, distance, roundoff), fixed))
+        return lax.complex(
+            *(_snapped(f(y), f(distance), roundoff, where) for f in (lax.real, lax.imag))
+        )
+    x, slack = lax.stop_gradient((y, 3 * roundoff * jnp.abs(distance)))
+    whole = nearest_whole(x)
+    is_near = (leading(x - slack) <= whole) & (whole <= leading(x + slack))
+    return with_tangent_of(y, jnp.where(where & is_near & (x != 0), whole + 0, x))  # not -0
 
 
 def _number(x: jax.Array) -> jax.Array:

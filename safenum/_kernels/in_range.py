@@ -18,6 +18,8 @@ from jax import Array, lax
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._compat.compiler import relaid
 from safenum._kernels.linalg.ranges import excess_exponent
+from safenum._numbers.complex import by_parts
+from safenum._numbers.products import power_by_squaring
 
 Run = Callable[..., Any]
 
@@ -36,9 +38,7 @@ def _excess(x: Array, axis: Any = _MATRIX) -> Array:
 
 
 def _ldexp(x: Array, exponent: Any) -> Array:
-    if x.dtype.kind == "c":
-        return lax.complex(_ldexp(x.real, exponent), _ldexp(x.imag, exponent))
-    return jnp.ldexp(relaid(x), exponent)
+    return by_parts(lambda part: jnp.ldexp(relaid(part), exponent), x)
 
 
 def _triangle(a: Array, lower: bool) -> Array:
@@ -70,11 +70,7 @@ def matrix_power(a: Array, n: int, run: Run) -> Array:
         return run(a, n)
     excess = _excess(a)
     power = Scaled(run(_ldexp(a, -excess), 1 if n > 0 else -1), excess if n > 0 else -excess)
-    result = power
-    for bit in bin(abs(n))[3:]:
-        result = result.times(result)
-        result = result.times(power) if bit == "1" else result
-    return result.value()
+    return power_by_squaring(power, abs(n), Scaled.times).value()
 
 
 def cholesky(a: Array, run: Run, **options: Any) -> Array:

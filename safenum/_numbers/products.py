@@ -5,6 +5,7 @@ Dekker, "A floating-point technique for extending the available precision" (1971
 
 from __future__ import annotations
 
+import operator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, cast
@@ -52,3 +53,12 @@ def split(x: Any, low_bits: int, to_nearest: bool = False) -> tuple[Any, Any]:
     bits = bits + unsigned.type(2 ** (low_bits - 1)) if to_nearest else bits
     head = (bits & ~unsigned.type(2**low_bits - 1)).view(x.dtype)
     return head, x - head
+
+
+def power_by_squaring(x: Any, n: int, times: Any = operator.mul, tidied: Any = lambda x: x) -> Any:
+    """For n > 0, in any arithmetic. A root is `tidied` before it is squared, every few steps."""
+    if n == 1:
+        return x
+    root = power_by_squaring(x, n // 2, times, tidied)
+    square = times(*[tidied(root) if n % 16 > 7 else root] * 2)
+    return times(square, x) if n % 2 else square

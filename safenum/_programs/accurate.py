@@ -25,7 +25,6 @@ from safenum._compat.jaxprs import (
 )
 from safenum._compat.sharding import aval_of, has_reduced_axes
 from safenum._compat.source import Frame, frames_of, own_tracebacks, place_of, site_of
-from safenum._compat.tables import release_integer_tables
 from safenum._compat.x64 import lower_with_x64, x64_is_on
 from safenum._guards.debugging import show_nans
 from safenum._numbers.doubles import from_words
@@ -87,7 +86,6 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
             warn_of_failure(name, dtype, error, narrow)
         else:
             warn_of_what_stays_narrow(name, dtype, program)
-        release_integer_tables(narrow)
     lowering = Widened(Widener(dtype, tables=tables), wide, pairs)
     traced, leaves = Traced(name, narrow, lowering), [*tracers, *jax.tree.leaves(operands)]
     show_indices(traced, *leaves)

@@ -18,6 +18,7 @@ import numpy as np
 
 from safenum._compat.jaxprs import Program, opened
 from safenum._compat.source import Frame, frames_of, place_of
+from safenum._compat.tables import traced_once
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._programs.constants import (
     WithTables,
@@ -36,17 +37,16 @@ def wide_trace(
 ) -> Program:
     """It raises whatever `fun` does, which may refuse other types than it was written for."""
     avals = [widened(aval, dtype) for aval in avals]
-    trace = jax.make_jaxpr(lambda *arrays: fun(*arrays))  # which JAX then does not keep
     with widely(dtype):
         try:
-            program = trace(*avals)
+            program = traced_once(fun, avals)
         except Exception:
             if not x64_is_on() or not any(aval.dtype == np.int32 for aval in avals):
                 raise
             longer = (
                 a.update(dtype=np.dtype(np.int64)) if a.dtype == np.int32 else a for a in avals
             )
-            program = trace(*longer)  # as the counters are
+            program = traced_once(fun, longer)  # as the counters are
         program = with_own_integers(program)
         return WithTables(tables).run(program) if tables and x64_is_on() else program
 

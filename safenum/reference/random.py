@@ -83,30 +83,23 @@ def uniform(
     return _of_unit(lambda u, a, b: (1 - u) * a + u * b, bits, minval, maxval, prec=prec)
 
 
-def exponential(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(lambda u: -mpmath.log(1 - u), bits, prec=prec)
+def _standard(name: str, quantile: Callable[[Any], Any]) -> Callable[..., np.ndarray]:
+    def sample(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
+        return _of_unit(quantile, bits, prec=prec)
+
+    sample.__name__ = sample.__qualname__ = name
+    return sample
 
 
-def gumbel(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(lambda u: -mpmath.log(-mpmath.log(u)), bits, prec=prec)
-
-
-def laplace(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(
-        lambda u: mpmath.log(2 * u) if u < 0.5 else -mpmath.log(2 - 2 * u), bits, prec=prec
-    )
-
-
-def logistic(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(lambda u: mpmath.log(u / (1 - u)), bits, prec=prec)
+exponential = _standard("exponential", lambda u: -mpmath.log(1 - u))
+gumbel = _standard("gumbel", lambda u: -mpmath.log(-mpmath.log(u)))
+laplace = _standard("laplace", lambda u: mpmath.log(2 * u) if u < 0.5 else -mpmath.log(2 - 2 * u))
+logistic = _standard("logistic", lambda u: mpmath.log(u / (1 - u)))
+cauchy = _standard("cauchy", lambda u: -mpmath.cospi(u) / mpmath.sinpi(u))
 
 
 def lognormal(bits: Any, sigma: Any = 1, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
     return _of_unit(lambda u, s: mpmath.exp(s * _quantile(u, prec)), bits, sigma, prec=prec)
-
-
-def cauchy(bits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(lambda u: -mpmath.cospi(u) / mpmath.sinpi(u), bits, prec=prec)
 
 
 def rayleigh(bits: Any, scale: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 import jax.scipy.special
 
 from safenum._api.forward import forward
-from safenum._api.nn import logsumexp as logsumexp
 from safenum._api.special import log_softmax as log_softmax, softmax as softmax
+from safenum.nn import logsumexp as logsumexp
 
 if TYPE_CHECKING:
     from jax.scipy.special import *  # type: ignore[assignment]  # noqa: F403
 
     # isort: split
     # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
-    from safenum._api.nn import logsumexp as logsumexp
     from safenum._api.special import log_softmax as log_softmax, softmax as softmax
+    from safenum.nn import logsumexp as logsumexp
 else:
     forward(globals(), jax.scipy.special)

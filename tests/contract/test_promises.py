@@ -315,7 +315,7 @@ def test_export_with_a_symbolic_batch_for_several_platforms(row, rng):
 def test_bad_arguments_name_the_function(row, rng):
     operands = row.operands(rng)
     takes_lists = row.path.startswith(("scipy.linalg.", "numpy.fft.ihfft"))
-    name = row.path.rpartition(".")[2].replace("cho_factor", "cholesky")
+    name = row.path.rpartition(".")[2]
     with pytest.raises((TypeError, ValueError), match=name):
         row.ours("text" if takes_lists else [operands[0].tolist()], *operands[1:])
     if "accuracy" in inspect.signature(row.function).parameters:

@@ -66,7 +66,7 @@ def test_an_export_gives_each_platform_its_own_form():
         return jnp.full_like(operands[0], target.has_float64 + 2 * target.is_gpu)
 
     def run(x):
-        return evaluate(divide._Root(), x, level=traits, dtype=x.dtype)
+        return evaluate(divide._ROOT, x, level=traits, dtype=x.dtype)
 
     forms = {"mlx": 0, "cuda": 3, "unheard_of": 0, "cpu": 1, "tpu": 0, "rocm": 3}
     if JAX_VERSION < (0, 5):  # it refuses to mix platforms that it knows with others
@@ -81,7 +81,7 @@ def test_an_export_gives_each_platform_its_own_form():
 
 @pytest.mark.parametrize(
     ("kernel", "exact", "arity", "ulps"),
-    [(divide._Quotient, np.divide, 2, 200), (divide._Root, np.sqrt, 1, 16)],
+    [(divide._QUOTIENT, np.divide, 2, 200), (divide._ROOT, np.sqrt, 1, 16)],
     ids=["quotient", "root"],
 )
 def test_approximate_hardware_is_corrected(kernel, exact, arity, ulps, rng):

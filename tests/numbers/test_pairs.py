@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import safenum
-from safenum._arithmetic.pairs.elementwise import to_integer
+from safenum._arithmetic.pairs.elementwise import rounded
 from safenum._numbers.pair import Overlap, Pair, compare
 from safenum._numbers.subnormals import round_with_subnormals
 
@@ -19,7 +19,7 @@ def number(*words):
 
 def test_roundings_and_comparisons_see_both_words():
     assert round_with_subnormals(number(1, 3 * EPS), DOUBLE) == 1 + 3 * EPS
-    assert to_integer(number(2 - EPS, 2 * EPS), np.dtype("int64")) == 2
+    assert rounded(number(2 - EPS, 2 * EPS), np.dtype("int64")) == 2
     assert number(2**53, 4).rounded(DOUBLE) == 2.0**53 + 4
     assert compare(jnp.equal, number(1, EPS), number(1 + EPS))
 

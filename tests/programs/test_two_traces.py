@@ -110,6 +110,19 @@ def test_an_integer_table_is_an_index_as_in_jax():
     assert_same(accurate(held)(x), np.asarray(4 * x[0], kept.out_avals[0].dtype))
 
 
+def test_a_failed_wide_trace_leaves_an_integer_table_as_it_was():
+    order = np.array([2, 1, 0])
+
+    def fun(x):
+        y = x[order]
+        assert y.dtype == np.float32
+        return y
+
+    with pytest.warns(UserWarning, match="cannot be traced"):
+        accurate(fun)(np.ones(3, "f4"))
+    assert jax.jit(lambda i: i + order)(jnp.arange(3)).tolist() == [2, 2, 2]
+
+
 def test_a_threshold_that_cannot_be_paired_is_not_passed_over():
     def floor(x):
         return jnp.maximum(x, jnp.finfo(x.dtype).tiny)

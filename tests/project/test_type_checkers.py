@@ -17,6 +17,8 @@ jnp.fft.fftshift(jnp.fft.fft(x, accuracy="fast") + sn.fft.rfft(dct(dctn(x)), acc
 jnp.linalg.eigh(expm(toeplitz(x), accuracy="fast"), accuracy="fast")
 sn.two_sum(random.normal(random.key(0), mode="low"), 1.0)
 jnp.fft.fft(x, accuracy="best")  # wrong
+jnp.nanstd(jnp.fft.ifft(x, n=2), ddof=1)
+jnp.fft.ifft(x, length=2)  # wrong
 jnp.no_such_name  # wrong
 sn.no_such_name  # wrong
 """

@@ -13,7 +13,6 @@ from jax.typing import ArrayLike
 
 from safenum._api.like_jax import by_formula, by_kernel, jax_call, like_jax
 from safenum._api.linalg import solvers
-from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
@@ -34,7 +33,6 @@ def rounded_once(accuracy: Accuracy, scaling: Any, function: Any = None, **optio
     return solvers.by_factors(accuracy, scaling, function, **options)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.cholesky, "a")
 def cholesky(
     a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True, accuracy: Accuracy = "high"
@@ -43,7 +41,6 @@ def cholesky(
     return rounded_once(accuracy, in_range.cholesky, kernels.cholesky, factor=jnp.linalg.cholesky)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.eigh, "a")
 def eigh(
     a: ArrayLike,
@@ -56,7 +53,6 @@ def eigh(
     return rounded_once(accuracy, in_range.eigh, kernels.eigh, factor=jnp.linalg.eigh)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.eigvalsh, "a")
 def eigvalsh(
     a: ArrayLike,
@@ -69,7 +65,6 @@ def eigvalsh(
     return rounded_once(accuracy, in_range.eigh, kernels.eigh, factor=jnp.linalg.eigvalsh)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.svd, "a")
 def svd(
     a: ArrayLike,
@@ -84,21 +79,18 @@ def svd(
     return rounded_once(accuracy, in_range.svd, kernels.svd, factor=jnp.linalg.svd)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.svdvals, "x")
 def svdvals(x: ArrayLike, /, *, accuracy: Accuracy = "high") -> jax.Array:
     """The singular values of `svd`."""
     return svd(x, full_matrices=False, compute_uv=False, accuracy=accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.qr, "a")
 def qr(a: ArrayLike, mode: str = "reduced", *, accuracy: Accuracy = "high") -> Any:
     """`jax.numpy.linalg.qr`, rounded once; for float64 only at `"highest"`."""
     return rounded_once(accuracy, in_range.qr)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.pinv, "a", named_or_arrays=("rtol", "rcond"))
 def pinv(
     a: ArrayLike,
@@ -126,7 +118,6 @@ def pinv(
     return by_formula(levels.WIDEST, least_squares.pinv, goal=goal)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.matrix_rank, "M", named_or_arrays=("rtol", "tol"), counts=True)
 def matrix_rank(
     M: ArrayLike,
@@ -153,14 +144,12 @@ def matrix_rank(
     return by_kernel(kernel, [lax.stop_gradient(M)], levels.WIDEST, like).astype(call.dtype)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.matrix_power, "a")
 def matrix_power(a: ArrayLike, n: int, *, accuracy: Accuracy = "high") -> jax.Array:
     """`jax.numpy.linalg.matrix_power`, rounded once; for float64 only at `"highest"`."""
     return rounded_once(accuracy, in_range.matrix_power)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.tensorsolve, "a", "b")
 def tensorsolve(
     a: ArrayLike, b: ArrayLike, axes: tuple[int, ...] | None = None, *, accuracy: Accuracy = "high"
@@ -173,7 +162,6 @@ def tensorsolve(
     return x.reshape(jax_call().result.shape)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.tensorinv, "a")
 def tensorinv(a: ArrayLike, ind: int = 2, *, accuracy: Accuracy = "high") -> jax.Array:
     """`inv`, with the first `ind` axes of `a` as rows and the others as columns."""

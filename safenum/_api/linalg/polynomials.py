@@ -10,14 +10,12 @@ from jax.typing import ArrayLike
 
 from safenum._api.like_jax import by_formula, jax_call, like_jax
 from safenum._api.linalg.solvers import refined
-from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import polynomial
 from safenum._kernels.linalg import least_squares
 
 
-@public("safenum.numpy")
 @like_jax(jnp.polyval, "p", "x")
 def polyval(
     p: ArrayLike, x: ArrayLike, *, unroll: int | None = None, accuracy: Accuracy = "high"
@@ -34,7 +32,6 @@ def polyval(
     return by_formula(level, polynomial.polyval, unroll=unroll or 16, bits=bits)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.polyfit, "x", "y", "w")
 def polyfit(
     x: Any,

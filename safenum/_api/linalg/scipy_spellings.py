@@ -18,7 +18,7 @@ from safenum._api.arguments import array_or_list
 from safenum._api.like_jax import like_jax
 from safenum._api.linalg import solvers
 from safenum._api.linalg.factorizations import rounded_once
-from safenum._api.public import lowerable, public, signature_of
+from safenum._api.public import lowerable, signature_of
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
 
@@ -31,7 +31,6 @@ __all__ = [
 _like_scipy = functools.partial(like_jax, read=array_or_list)
 
 
-@public("safenum.scipy.linalg")
 @_like_scipy(stock.solve, "a", "b")
 def solve(
     a: ArrayLike,
@@ -73,7 +72,6 @@ def _hermitian(a: jax.Array, lower: bool) -> jax.Array:
 _hermitian.defjvp(lambda lower, a, tangent: (_hermitian(a[0], lower), tangent[0]))
 
 
-@public("safenum.scipy.linalg")
 def inv(
     a: ArrayLike,
     overwrite_a: bool = False,
@@ -85,14 +83,12 @@ def inv(
     return solvers.inv(a, accuracy=accuracy)
 
 
-@public("safenum.scipy.linalg")
 @signature_of(inv)
 def det(a: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`safenum.numpy.linalg.det`."""
     return solvers.det(a, accuracy=accuracy)
 
 
-@public("safenum.scipy.linalg")
 @_like_scipy(stock.cholesky, "a")
 def cholesky(
     a: ArrayLike,
@@ -106,14 +102,12 @@ def cholesky(
     return rounded_once(accuracy, in_range.cholesky, kernels.cholesky, factor=stock.cholesky)
 
 
-@public("safenum.scipy.linalg")
 @signature_of(cholesky)
 def cho_factor(a: ArrayLike, lower: bool, accuracy: Accuracy, **_: Any) -> tuple[jax.Array, bool]:
     """The factor of `cholesky`, and `lower`, as `cho_solve` takes them."""
     return cholesky(a, lower, accuracy=accuracy), lower
 
 
-@public("safenum.scipy.linalg")
 def cho_solve(
     c_and_lower: tuple[ArrayLike, bool],
     b: ArrayLike,
@@ -135,7 +129,6 @@ def _cho_solve(c: Any, b: Any, lower: bool, accuracy: Accuracy = "high") -> jax.
     return rounded_once(accuracy, in_range.cho_solve)
 
 
-@public("safenum.scipy.linalg")
 @_like_scipy(stock.lu_factor, "a")
 @signature_of(inv)
 def lu_factor(accuracy: Accuracy, **_: Any) -> tuple[jax.Array, jax.Array]:
@@ -143,7 +136,6 @@ def lu_factor(accuracy: Accuracy, **_: Any) -> tuple[jax.Array, jax.Array]:
     return rounded_once(accuracy, in_range.lu_factor)
 
 
-@public("safenum.scipy.linalg")
 @lowerable("trans", "overwrite_b", "check_finite", "accuracy")
 def lu_solve(
     lu_and_piv: tuple[jax.Array, ArrayLike],
@@ -169,7 +161,6 @@ def _lu_solve(lu: Any, pivots: Any, b: Any, trans: int, accuracy: Accuracy = "hi
     return rounded_once(accuracy, in_range.lu_solve)
 
 
-@public("safenum.scipy.linalg")
 @_like_scipy(stock.solve_triangular, "a", "b")
 def solve_triangular(
     a: ArrayLike,
@@ -187,7 +178,6 @@ def solve_triangular(
     return rounded_once(accuracy, in_range.solve_triangular)
 
 
-@public("safenum.scipy.linalg")
 @_like_scipy(stock.eigh, "a", "b")
 def eigh(
     a: ArrayLike,
@@ -207,7 +197,6 @@ def eigh(
     return rounded_once(accuracy, in_range.eigh, kernels.eigh, factor=stock.eigh)
 
 
-@public("safenum.scipy.linalg")
 @_like_scipy(stock.svd, "a")
 def svd(
     a: ArrayLike,
@@ -223,7 +212,6 @@ def svd(
     return rounded_once(accuracy, in_range.svd, kernels.svd, factor=stock.svd)
 
 
-@public("safenum.scipy.linalg")
 @_like_scipy(stock.qr, "a")
 def qr(
     a: ArrayLike,
@@ -239,7 +227,6 @@ def qr(
     return rounded_once(accuracy, in_range.qr)
 
 
-@public("safenum.scipy.linalg")
 @like_jax(stock.expm, "A")
 def expm(
     A: ArrayLike,

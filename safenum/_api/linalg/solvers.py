@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_like
 from safenum._api.like_jax import by_formula, by_kernel, jax_call, like_jax
-from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import in_range
@@ -58,7 +57,6 @@ def _unless_singular(function: Any, accuracy: Accuracy) -> jax.Array:
     )
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.solve, "a", "b")
 def solve(a: ArrayLike, b: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Array:
     """`jax.numpy.linalg.solve`, within 1 ulp of the exact solution unless `a` is nearly singular.
@@ -72,28 +70,24 @@ def solve(a: ArrayLike, b: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Arr
     return _unless_singular(square.solve, accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.inv, "a")
 def inv(a: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Array:
     """`solve` for the columns of the identity."""
     return _unless_singular(square.inverse, accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.det, "a")
 def det(a: ArrayLike, *, accuracy: Accuracy = "high") -> jax.Array:
     """`jax.numpy.linalg.det`, rounded once; for float64 only at `"highest"`."""
     return by_factors(accuracy, in_range.det)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.slogdet, "a")
 def slogdet(a: ArrayLike, *, method: str | None = None, accuracy: Accuracy = "high") -> Any:
     """`jax.numpy.linalg.slogdet`, rounded once; for float64 only at `"highest"`."""
     return by_factors(accuracy, in_range.slogdet)
 
 
-@public("safenum.numpy.linalg")
 def lstsq(
     a: ArrayLike,
     b: ArrayLike,

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import single_key, static_shape, uint32_bits
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.random.sampling import (
     Shape,
     bits_of,
@@ -53,7 +53,6 @@ __all__ = [
 ]
 
 
-@public("safenum.random", exact=True)
 def normal(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -73,7 +72,6 @@ def normal(
     return draw(kernel, single_key(key), static_shape(shape), granted, out_sharding)
 
 
-@public("safenum.random", exact=True)
 def normal_from_bits(bits: ArrayLike, dtype: DTypeLike = float) -> jax.Array:
     """The normal quantile of (k + 1/2) / 2^64, for k = 2^32 bits[..., 0] + bits[..., 1].
 
@@ -99,7 +97,6 @@ def _normal_from_bits(bits: jax.Array, dtype: np.dtype) -> jax.Array:
     return sealed(partial(continuous.normal, dtype=dtype), (bits[..., 0], bits[..., 1]))
 
 
-@public("safenum.random", exact=True)
 def uniform(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -122,7 +119,6 @@ def uniform(
     )
 
 
-@public("safenum.random", exact=True)
 def truncated_normal(
     key: ArrayLike,
     lower: ArrayLike,
@@ -149,20 +145,12 @@ def truncated_normal(
     return of_parameters(truncated, key, shape, dtype, out_sharding, rule, lower=lower, upper=upper)
 
 
-@public("safenum.random", exact=True)
-def exponential(
-    key: ArrayLike,
-    shape: Sequence[int] = (),
-    dtype: DTypeLike | None = None,
-    *,
-    mode: str | None = None,
-    out_sharding: Any = None,
-) -> jax.Array:
+@signature_of(normal)
+def exponential(**given: Any) -> jax.Array:
     """-log(1 - u): exponential samples of rate 1, out to 45.05."""
-    return standard(continuous.exponential, key, shape, dtype, mode, out_sharding)
+    return standard(continuous.exponential, **given)
 
 
-@public("safenum.random", exact=True)
 def gumbel(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -175,21 +163,18 @@ def gumbel(
     return standard(continuous.gumbel, key, shape, dtype, mode, out_sharding)
 
 
-@public("safenum.random", exact=True)
-@signature_of(exponential)
+@signature_of(normal)
 def laplace(**given: Any) -> jax.Array:
     """Standard Laplace samples, out to 44.36 on each side."""
     return standard(continuous.laplace, **given)
 
 
-@public("safenum.random", exact=True)
-@signature_of(exponential)
+@signature_of(normal)
 def logistic(**given: Any) -> jax.Array:
     """log(u / (1 - u)): standard logistic samples, out to 45.05 on each side."""
     return standard(continuous.logistic, **given)
 
 
-@public("safenum.random", exact=True)
 def lognormal(
     key: ArrayLike,
     sigma: ArrayLike = 1.0,
@@ -210,7 +195,6 @@ def lognormal(
     return draw(kernel, single_key(key), shape, granted, out_sharding, sigma)
 
 
-@public("safenum.random", exact=True)
 def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,
@@ -264,7 +248,6 @@ def _multivariate_normal(
     return laid_out(sample, sharding, shape, mean, cov.sum(-1))(key, mean, cov)
 
 
-@public("safenum.random", exact=True)
 def cauchy(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -276,7 +259,6 @@ def cauchy(
     return standard(continuous.cauchy, key, shape, dtype, None, out_sharding)
 
 
-@public("safenum.random", exact=True)
 def rayleigh(
     key: ArrayLike,
     scale: ArrayLike,
@@ -290,7 +272,6 @@ def rayleigh(
     return of_parameters(continuous.rayleigh, key, shape, dtype, out_sharding, rule, scale=scale)
 
 
-@public("safenum.random", exact=True)
 def pareto(
     key: ArrayLike,
     b: ArrayLike,
@@ -304,7 +285,6 @@ def pareto(
     return of_parameters(continuous.pareto, key, shape, dtype, out_sharding, rule, b=b)
 
 
-@public("safenum.random", exact=True)
 def weibull_min(
     key: ArrayLike,
     scale: ArrayLike,
@@ -330,7 +310,6 @@ def weibull_min(
     return of_parameters(continuous.weibull_min, key, shape, dtype, out_sharding, rule, **given)
 
 
-@public("safenum.random", exact=True)
 def triangular(
     key: ArrayLike,
     left: ArrayLike,

@@ -12,7 +12,6 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import requested_dtype, single_key, static_shape
-from safenum._api.public import public
 from safenum._api.random.sampling import (
     Requirement,
     Shape,
@@ -40,7 +39,6 @@ from safenum._tracing.sealed import sealed
 __all__ = ["binomial", "geometric", "poisson", "randint"]
 
 
-@public("safenum.random", exact=True)
 def randint(
     key: ArrayLike,
     shape: Sequence[int],
@@ -108,7 +106,6 @@ def _randint(
     return laid_out(sample, sharding, shape, last)(key, low, last)
 
 
-@public("safenum.random", exact=True)
 def poisson(
     key: ArrayLike,
     lam: ArrayLike,
@@ -136,7 +133,6 @@ def poisson(
     return _counted(counts.poisson, key, shape, granted, out_sharding, rule, lam=lam)
 
 
-@public("safenum.random", exact=True)
 def binomial(
     key: ArrayLike,
     n: ArrayLike,
@@ -155,7 +151,6 @@ def binomial(
     return _counted(counts.binomial, key, shape, granted, out_sharding, rule, n=n, p=p)
 
 
-@public("safenum.random", exact=True)
 def geometric(
     key: ArrayLike,
     p: ArrayLike,

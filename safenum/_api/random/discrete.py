@@ -13,7 +13,6 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_like, negative_axis, single_key, static_int, static_shape
-from safenum._api.public import public
 from safenum._api.random.counts import randint
 from safenum._api.random.sampling import (
     Shape,
@@ -35,7 +34,6 @@ from safenum._tracing.sealed import sealed
 __all__ = ["bernoulli", "categorical", "choice"]
 
 
-@public("safenum.random", exact=True)
 def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
@@ -66,7 +64,6 @@ def _bernoulli(key: jax.Array, chance: Any, shape: Shape, sharding: Any) -> jax.
     return elementwise(discrete.bernoulli, key, shape, sharding, chance)
 
 
-@public("safenum.random", exact=True)
 def categorical(
     key: ArrayLike,
     logits: ArrayLike,
@@ -107,7 +104,6 @@ def _categorical(
     return laid_out(sample, sharding, shape, jnp.zeros_like(logits).sum(-1))(key, logits)
 
 
-@public("safenum.random", exact=True)
 def choice(
     key: ArrayLike,
     a: int | ArrayLike,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.random.sampling import check_method, of_parameters, parameter, sample_shape
 from safenum._arithmetic import levels
 from safenum._kernels.random import gamma as core
@@ -57,7 +57,6 @@ def _t(words: Words, df: jax.Array, dtype: np.dtype) -> jax.Array:
     return within(_in_float64(core.t, words, df), -np.inf, dtype)
 
 
-@public("safenum.random", exact=True)
 def gamma(
     key: ArrayLike,
     a: ArrayLike,
@@ -78,7 +77,6 @@ def gamma(
     return of_parameters(_gamma, key, shape, dtype, out_sharding, _OF_A, a=a)
 
 
-@public("safenum.random", exact=True)
 @signature_of(gamma)
 def loggamma(method: str, **given: Any) -> jax.Array:
     """The logarithms of `gamma`'s samples, also where those underflow."""
@@ -86,7 +84,6 @@ def loggamma(method: str, **given: Any) -> jax.Array:
     return of_parameters(_loggamma, rule=_OF_A, **given)
 
 
-@public("safenum.random", exact=True)
 def chisquare(
     key: ArrayLike,
     df: ArrayLike,
@@ -102,7 +99,6 @@ def chisquare(
     return of_parameters(_chisquare, key, shape, dtype, out_sharding, rule, df=df)
 
 
-@public("safenum.random", exact=True)
 def beta(
     key: ArrayLike,
     a: ArrayLike,
@@ -122,7 +118,6 @@ def beta(
     return of_parameters(_beta, key, shape, dtype, out_sharding, rule, a=a, b=b)
 
 
-@public("safenum.random", exact=True)
 def dirichlet(
     key: ArrayLike,
     alpha: ArrayLike,
@@ -140,7 +135,6 @@ def dirichlet(
     return of_parameters(_dirichlet, key, shape, dtype, out_sharding, rule, alpha=alpha)
 
 
-@public("safenum.random", exact=True)
 def t(
     key: ArrayLike,
     df: ArrayLike,

@@ -14,7 +14,7 @@ from jax.nn import initializers as stock
 from jax.typing import DTypeLike
 
 from safenum._api.arguments import static_shape
-from safenum._api.public import errors_of, public
+from safenum._api.public import errors_of
 from safenum._api.random import continuous
 from safenum._guards.debugging import always_jit
 from safenum._kernels.random.clamp import nearest, nearest_within, predecessor, successor
@@ -83,20 +83,17 @@ def _product(a: Any, b: Any, dtype: np.dtype) -> jax.Array:
         return jnp.asarray((np.asarray(a, float) * np.asarray(b, float)).astype(dtype))
 
 
-@public(_MODULE)
 def uniform(scale: Any = 1e-2, dtype: DTypeLike | None = None) -> Initializer:
     """An initializer of numbers that are uniform between 0 and `scale`, and never `scale`."""
     # Rounding keeps the sign, so the end at 0 needs no guard, and 0 itself may be drawn.
     return _scaled(continuous.uniform, lambda _: scale, (-1, 1), dtype)
 
 
-@public(_MODULE)
 def normal(stddev: Any = 1e-2, dtype: DTypeLike | None = None) -> Initializer:
     """An initializer of normal numbers with mean 0."""
     return _scaled(continuous.normal, lambda _: stddev, None, dtype)
 
 
-@public(_MODULE)
 def truncated_normal(
     stddev: Any = 1e-2, dtype: DTypeLike | None = None, lower: Any = -2.0, upper: Any = 2.0
 ) -> Initializer:
@@ -105,7 +102,6 @@ def truncated_normal(
     return _scaled(sampler, lambda _: stddev, (lower, upper), dtype)
 
 
-@public(_MODULE)
 def variance_scaling(
     scale: Any,
     mode: str,
@@ -154,7 +150,7 @@ def _named(name: str, scale: float, mode: str, distribution: str) -> Callable[..
 
     make.__name__ = make.__qualname__ = name
     make.__doc__ = f"`variance_scaling({scale}, {mode!r}, {distribution!r})`."
-    return public(_MODULE)(make)
+    return make
 
 
 glorot_normal = xavier_normal = _named("glorot_normal", 1, "fan_avg", "truncated_normal")

@@ -11,7 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.reductions import sums
 from safenum._api.reductions.sums import Axis
 from safenum._arithmetic import levels
@@ -43,7 +43,6 @@ def _prefixes(axis: int | None, accuracy: Accuracy) -> jax.Array:
     return by_formula(levels.TWICE, rewritten.with_rules, stock=call.function, rules=rules)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.prod, "a", "initial", "where")
 def prod(
     a: ArrayLike,
@@ -67,7 +66,6 @@ def prod(
     return _product(accuracy, rewritten.product)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.nanprod, "a", "initial", "where")
 @signature_of(sums.nansum)
 def nanprod(accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -75,7 +73,6 @@ def nanprod(accuracy: Accuracy, **_: Any) -> jax.Array:
     return _product(accuracy, rewritten.product_of_numbers)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.cumprod, "a")
 @signature_of(sums.cumsum)
 def cumprod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -83,7 +80,6 @@ def cumprod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
     return _prefixes(axis, accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.nancumprod, "a")
 @signature_of(sums.cumsum)
 def nancumprod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -100,7 +96,6 @@ def _jax_cumulative_prod(
     return jnp.cumprod(jnp.pad(x, padding, constant_values=1), axis or 0, dtype)
 
 
-@public("safenum.numpy")
 @like_jax(getattr(jnp, "cumulative_prod", _jax_cumulative_prod), "x")
 @signature_of(sums.cumulative_sum)
 def cumulative_prod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -108,7 +103,6 @@ def cumulative_prod(axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array
     return _prefixes(axis, accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.cov, "m", "y", "fweights", "aweights")
 def cov(
     m: ArrayLike,
@@ -126,7 +120,6 @@ def cov(
     return by_formula(levels.ROUNDED_ONCE[accuracy], rewritten.covariances)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.corrcoef, "x", "y")
 def corrcoef(
     x: ArrayLike,
@@ -141,7 +134,6 @@ def corrcoef(
     return by_formula(level, None if level is levels.WORKING else rewritten.correlations)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.trapezoid, "y", "x", "dx")
 def trapezoid(
     y: ArrayLike,
@@ -156,7 +148,6 @@ def trapezoid(
     return by_formula(levels.ROUNDED_ONCE[accuracy], rewritten.even_trapezoid if is_even else None)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.cross, "a", "b")
 def cross(
     a: ArrayLike,
@@ -172,7 +163,6 @@ def cross(
     return by_formula(levels.ROUNDED_ONCE[accuracy], rewritten.cross)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.convolve, "a", "v")
 def convolve(
     a: ArrayLike,
@@ -187,7 +177,6 @@ def convolve(
     return by_formula(levels.SUM[accuracy])
 
 
-@public("safenum.numpy")
 @like_jax(jnp.correlate, "a", "v")
 def correlate(
     a: ArrayLike,

@@ -14,7 +14,6 @@ from jax.typing import ArrayLike
 from safenum._api.arguments import array_like
 from safenum._api.grids import linspace
 from safenum._api.like_jax import by_kernel
-from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import aval_of, partitioned_by_compiler, result_sharding
@@ -26,7 +25,6 @@ from safenum._tracing.kernel import Formula, Traits
 __all__ = ["histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
 
-@public("safenum.numpy")
 def histogram_bin_edges(
     a: ArrayLike,
     bins: Any = 10,
@@ -38,7 +36,6 @@ def histogram_bin_edges(
     return _edges(a, bins, range, like)
 
 
-@public("safenum.numpy")
 def histogram(
     a: ArrayLike,
     bins: Any = 10,
@@ -62,7 +59,6 @@ def histogram(
     return counts, edges
 
 
-@public("safenum.numpy")
 def histogram2d(
     x: ArrayLike,
     y: ArrayLike,
@@ -81,7 +77,6 @@ def histogram2d(
     return counts, edges[0], edges[1]
 
 
-@public("safenum.numpy")
 def histogramdd(
     sample: ArrayLike,
     bins: Any = 10,

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import each_array
 from safenum._api.like_jax import by_formula, jax_call, like_jax
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.reductions import products
 from safenum._api.reductions.products import contract, dots_of_vectors
 from safenum._api.reductions.sums import Axis, axes_of, diagonal_sum, reduce
@@ -50,7 +50,6 @@ def _matrix(x: Any, ord: Any, axes: tuple[int, ...], accuracy: Accuracy) -> jax.
     return _vector(x, 2, axes, accuracy) if ord in (None, "f", "fro") else _jaxs_norm(x, ord, axes)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.norm, "x")
 def norm(
     x: ArrayLike,
@@ -71,7 +70,6 @@ def norm(
     return (_matrix if len(axes) == 2 else _vector)(x, ord, axes, accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.vector_norm, "x")
 def vector_norm(
     x: ArrayLike,
@@ -86,7 +84,6 @@ def vector_norm(
     return _vector(x, ord, axis, accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.matrix_norm, "x")
 def matrix_norm(
     x: ArrayLike,
@@ -100,7 +97,6 @@ def matrix_norm(
     return _matrix(x, ord, (-2, -1), accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.trace, "x", "offset")
 def trace(
     x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None, accuracy: Accuracy = "high"
@@ -109,7 +105,6 @@ def trace(
     return diagonal_sum(x, offset, (-2, -1), accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.matmul, "x1", "x2")
 def matmul(
     x1: ArrayLike,
@@ -124,7 +119,6 @@ def matmul(
     return contract(jnp.matmul, (x1, x2), accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.vecdot, "x1", "x2")
 @signature_of(products.vecdot)
 def vecdot(x1: ArrayLike, x2: ArrayLike, axis: int, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -132,7 +126,6 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, axis: int, accuracy: Accuracy, **_: Any
     return dots_of_vectors(x1, x2, axis, accuracy)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.tensordot, "x1", "x2")
 def tensordot(
     x1: ArrayLike,
@@ -149,7 +142,6 @@ def tensordot(
     return contract(jnp.tensordot, (x1, x2), accuracy, axes=axes)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.cross, "x1", "x2")
 def cross(
     x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, accuracy: Accuracy = "high"
@@ -162,7 +154,6 @@ def _jax_multi_dot(*arrays: Any) -> jax.Array:
     return jnp.linalg.multi_dot(arrays)
 
 
-@public("safenum.numpy.linalg")
 @like_jax(jnp.linalg.multi_dot, "arrays", read=each_array)
 def multi_dot(
     arrays: Sequence[ArrayLike],

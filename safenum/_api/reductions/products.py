@@ -14,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.arguments import each_array
 from safenum._api.like_jax import UNSTATED, by_kernel, frozen, jax_call, like_jax
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.jaxprs import trace
@@ -79,7 +79,6 @@ def _multiplies_matrices(equation: Any) -> bool:
     )
 
 
-@public("safenum.numpy")
 @like_jax(jnp.dot, "a", "b")
 def dot(
     a: ArrayLike,
@@ -95,7 +94,6 @@ def dot(
     return contract(jnp.dot, (a, b), accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.matmul, "a", "b")
 @signature_of(dot)
 def matmul(a: ArrayLike, b: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -113,7 +111,6 @@ def matmul(a: ArrayLike, b: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Arra
     return contract(jnp.matmul, (a, b), accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.vdot, "a", "b")
 def vdot(
     a: ArrayLike,
@@ -127,7 +124,6 @@ def vdot(
     return contract(jnp.vdot, (a, b), accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.inner, "a", "b")
 @signature_of(vdot)
 def inner(a: ArrayLike, b: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -135,7 +131,6 @@ def inner(a: ArrayLike, b: ArrayLike, accuracy: Accuracy, **_: Any) -> jax.Array
     return contract(jnp.inner, (a, b), accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.vecdot, "x1", "x2")
 def vecdot(
     x1: ArrayLike,
@@ -163,7 +158,6 @@ def dots_of_vectors(x1: Any, x2: Any, axis: int, accuracy: Accuracy) -> jax.Arra
     return contract(_vecdot, (x1, x2), accuracy, as_sums=True, axis=axis)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.tensordot, "a", "b")
 def tensordot(
     a: ArrayLike,
@@ -189,21 +183,18 @@ def _jax_vecmat(x1: Any, x2: Any, **options: Any) -> jax.Array:
     return _jax_matvec(x2.swapaxes(-1, -2) if x2.ndim > 1 else x2, jnp.conj(x1), **options)
 
 
-@public("safenum.numpy")
 @like_jax(getattr(jnp, "matvec", _jax_matvec), "x1", "x2")
 def matvec(x1: ArrayLike, x2: ArrayLike, /, *, accuracy: Accuracy = "high") -> jax.Array:
     """Matrices times vectors, as accurate as `matmul`."""
     return contract(_jax_matvec, (x1, x2), accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(getattr(jnp, "vecmat", _jax_vecmat), "x1", "x2")
 def vecmat(x1: ArrayLike, x2: ArrayLike, /, *, accuracy: Accuracy = "high") -> jax.Array:
     """Conjugated vectors times matrices, as accurate as `matmul`."""
     return contract(_jax_vecmat, (x1, x2), accuracy)
 
 
-@public("safenum.numpy")
 def einsum(
     subscripts: Any,
     /,

@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_like
 from safenum._api.like_jax import by_kernel, jax_call, like_jax
-from safenum._api.public import public
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import unmarked
@@ -51,7 +50,6 @@ def _count_segments(given: dict[str, Any]) -> None:
         given["num_segments"] = _length_for("num_segments", given["segment_ids"])
 
 
-@public("safenum.ops")
 @like_jax(jax.ops.segment_sum, "data", "segment_ids", complete=_count_segments)
 def segment_sum(
     data: ArrayLike,
@@ -91,7 +89,6 @@ def _jax_bincount(x: Any, weights: Any = None, **options: Any) -> jax.Array:
     return jnp.bincount(x, weights, **options)
 
 
-@public("safenum.numpy")
 @like_jax(_jax_bincount, "x", "weights", complete=_count_bins)
 def bincount(
     x: ArrayLike,
@@ -109,7 +106,6 @@ def bincount(
     return _indexed(jax.ops.segment_sum, weights, bins, accuracy, num_segments=length)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.take, "a", "indices")
 def take(
     a: ArrayLike,
@@ -132,7 +128,6 @@ def _jax_take_along_axis(arr: Any, indices: Any, axis: Any = -1, **options: Any)
     return jnp.take_along_axis(arr, indices, axis, **options)  # an old JAX has no default axis
 
 
-@public("safenum.numpy")
 @like_jax(_jax_take_along_axis, "arr", "indices")
 def take_along_axis(
     arr: ArrayLike,

@@ -12,7 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.like_jax import by_kernel, jax_call, like_jax
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels.reductions import statistics
@@ -48,7 +48,6 @@ def reduce(
     return by_kernel(kernel, [*masks, x, *numbers], levels.SUM[accuracy])
 
 
-@public("safenum.numpy")
 @like_jax(jnp.sum, "a", "initial", "where")
 def sum(
     a: ArrayLike,
@@ -77,7 +76,6 @@ def sum(
     return reduce(statistics.total, a, axis, accuracy, initial, where=where)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.nansum, "a", "initial", "where")
 def nansum(
     a: ArrayLike,
@@ -94,7 +92,6 @@ def nansum(
     return reduce(statistics.total, a, axis, accuracy, initial, where=where, skip_nan=True)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.mean, "a", "where")
 def mean(
     a: ArrayLike,
@@ -110,7 +107,6 @@ def mean(
     return reduce(statistics.mean, a, axis, accuracy, where=where)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.nanmean, "a", "where")
 def nanmean(
     a: ArrayLike,
@@ -126,7 +122,6 @@ def nanmean(
     return reduce(statistics.mean, a, axis, accuracy, where=where, skip_nan=True)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.average, "a", "weights")
 def average(
     a: ArrayLike,
@@ -165,7 +160,6 @@ def _spread(formula: Any, axis: Axis, accuracy: Accuracy, skip_nan: bool = False
     return reduce(formula, given("a"), axis, accuracy, ddof, centre, where=where, skip_nan=skip_nan)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.var, "a", "where", "mean", "ddof", "correction")
 def var(
     a: ArrayLike,
@@ -184,7 +178,6 @@ def var(
     return _spread(statistics.variance, axis, accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.std, "a", "where", "mean", "ddof", "correction")
 @signature_of(var)
 def std(axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -192,7 +185,6 @@ def std(axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
     return _spread(statistics.deviation, axis, accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.nanvar, "a", "where", "mean", "ddof", "correction")
 def nanvar(
     a: ArrayLike,
@@ -211,7 +203,6 @@ def nanvar(
     return _spread(statistics.variance, axis, accuracy, skip_nan=True)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.nanstd, "a", "where", "mean", "ddof", "correction")
 @signature_of(nanvar)
 def nanstd(axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -224,7 +215,6 @@ def _running(x: Any, axis: int | None, accuracy: Accuracy, skip_nan: bool = Fals
     return reduce(statistics.running_total, x, axis, accuracy, skip_nan=skip_nan)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.cumsum, "a")
 def cumsum(
     a: ArrayLike,
@@ -238,7 +228,6 @@ def cumsum(
     return _running(a, axis, accuracy)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.nancumsum, "a")
 @signature_of(cumsum)
 def nancumsum(a: ArrayLike, axis: int | None, accuracy: Accuracy, **_: Any) -> jax.Array:
@@ -246,7 +235,6 @@ def nancumsum(a: ArrayLike, axis: int | None, accuracy: Accuracy, **_: Any) -> j
     return _running(a, axis, accuracy, skip_nan=True)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.cumulative_sum, "x")
 def cumulative_sum(
     x: Any,
@@ -269,7 +257,6 @@ def diagonal_sum(x: Any, offset: Any, axes: tuple[int, int], accuracy: Accuracy)
     return reduce(statistics.total, x, axes, accuracy, where=column - row == offset)
 
 
-@public("safenum.numpy")
 @like_jax(jnp.trace, "a", "offset")
 def trace(
     a: ArrayLike,

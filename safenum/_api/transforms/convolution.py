@@ -15,7 +15,6 @@ from safenum._api.arguments import (
     negative_axis,
     static_ints,
 )
-from safenum._api.public import public
 from safenum._api.transforms.plan import as_an_fft, jax_fft_keeps_weak_types
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import keeping_marks
@@ -27,7 +26,6 @@ from safenum._tracing.dtypes import with_parts, working_type
 from safenum._tracing.primitive import evaluate
 
 
-@public("safenum.scipy.signal")
 def fftconvolve(
     in1: ArrayLike,
     in2: ArrayLike,

@@ -9,7 +9,7 @@ import jax
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_or_list
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.transforms.plan import fourier, many_axes, one_axis, two_axes
 from safenum._arithmetic.levels import Accuracy
 
@@ -21,7 +21,6 @@ __all__ = [
 Axes = Sequence[int] | None
 
 
-@public("safenum.numpy.fft")
 def fft(
     a: ArrayLike,
     n: int | None = None,
@@ -49,21 +48,18 @@ def fft(
     return fourier("fft", one_axis, a, norm, accuracy, n=n, axis=axis)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft)
 def ifft(**given: Any) -> jax.Array:
     """The inverse of `fft`, with the same arguments. It divides by n exactly, on any backend."""
     return fourier("ifft", one_axis, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft)
 def rfft(**given: Any) -> jax.Array:
     """Bins 0 to n // 2 of the `fft` of real input."""
     return fourier("rfft", one_axis, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft)
 def irfft(**given: Any) -> jax.Array:
     """The inverse of `rfft`: n real values, by default 2 (m - 1) of them from m bins.
@@ -73,21 +69,18 @@ def irfft(**given: Any) -> jax.Array:
     return fourier("irfft", one_axis, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft)
 def hfft(**given: Any) -> jax.Array:
     """The real spectrum of a Hermitian signal, given by its first half."""
     return fourier("hfft", one_axis, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft)
 def ihfft(a: ArrayLike, **given: Any) -> jax.Array:
     """The inverse of `hfft`."""
     return fourier("ihfft", one_axis, array_or_list(a), **given)  # JAX takes a list only here
 
 
-@public("safenum.numpy.fft")
 def fftn(
     a: ArrayLike,
     s: Axes = None,
@@ -100,28 +93,24 @@ def fftn(
     return fourier("fft", many_axes, a, norm, accuracy, s=s, axes=axes)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fftn)
 def ifftn(**given: Any) -> jax.Array:
     """The inverse of `fftn`."""
     return fourier("ifft", many_axes, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fftn)
 def rfftn(**given: Any) -> jax.Array:
     """`fftn` of real input, with half the bins of the last of `axes`."""
     return fourier("rfft", many_axes, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fftn)
 def irfftn(**given: Any) -> jax.Array:
     """The inverse of `rfftn`. As in NumPy, `irfft` over the last of `axes` comes last."""
     return fourier("irfft", many_axes, **given)
 
 
-@public("safenum.numpy.fft")
 def fft2(
     a: ArrayLike,
     s: Axes = None,
@@ -134,21 +123,18 @@ def fft2(
     return fourier("fft", two_axes, a, norm, accuracy, s=s, axes=axes)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft2)
 def ifft2(**given: Any) -> jax.Array:
     """`ifftn` over two axes."""
     return fourier("ifft", two_axes, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft2)
 def rfft2(**given: Any) -> jax.Array:
     """`rfftn` over two axes."""
     return fourier("rfft", two_axes, **given)
 
 
-@public("safenum.numpy.fft")
 @signature_of(fft2)
 def irfft2(**given: Any) -> jax.Array:
     """`irfftn` over two axes."""

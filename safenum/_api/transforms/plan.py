@@ -74,7 +74,8 @@ def two_axes(s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
 
 def fourier(name: str, read: Any, a: Any, norm: Any, accuracy: Accuracy, **given: Any) -> jax.Array:
     """`read` takes the lengths and the axes from the other arguments."""
-    return _fourier(array_like(a), name, *read(**given), _checked(norm), accuracy)
+    s, axes = read(**given)
+    return _fourier(array_like(a), name, s, axes, _checked(norm), accuracy)
 
 
 def trigonometric(
@@ -83,7 +84,8 @@ def trigonometric(
     if (type := static_whole("type", type)) not in TRANSPOSED_TYPE:
         raise UnknownTypeError(f"invalid type {type}; it should be 1, 2, 3 or 4.")
     form = type, _checked(norm), norm == "ortho" if orthogonalize is None else bool(orthogonalize)
-    return _trigonometric(array_like(x), name, *read(**k), form, accuracy)
+    s, axes = read(**k)
+    return _trigonometric(array_like(x), name, s, axes, form, accuracy)
 
 
 def _checked(norm: Any) -> str | None:

@@ -9,7 +9,7 @@ import jax
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import static_int
-from safenum._api.public import public, signature_of
+from safenum._api.public import signature_of
 from safenum._api.transforms.plan import many_axes, one_axis, trigonometric
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels.transforms.lengths import next_smooth
@@ -17,7 +17,6 @@ from safenum._kernels.transforms.lengths import next_smooth
 Axes = Sequence[int] | int | None
 
 
-@public("safenum.scipy.fft")
 def dct(
     x: ArrayLike,
     type: int = 2,
@@ -48,14 +47,12 @@ def dct(
     return trigonometric("dct", one_axis, x, type, norm, orthogonalize, accuracy, n=n, axis=axis)
 
 
-@public("safenum.scipy.fft")
 @signature_of(dct)
 def idct(**given: Any) -> jax.Array:
     """The inverse of `dct` with the same arguments."""
     return trigonometric("idct", one_axis, **given)
 
 
-@public("safenum.scipy.fft")
 @signature_of(dct)
 def dst(**given: Any) -> jax.Array:
     """The discrete sine transform, with the arguments of `dct`.
@@ -65,14 +62,12 @@ def dst(**given: Any) -> jax.Array:
     return trigonometric("dst", one_axis, **given)
 
 
-@public("safenum.scipy.fft")
 @signature_of(dct)
 def idst(**given: Any) -> jax.Array:
     """The inverse of `dst` with the same arguments."""
     return trigonometric("idst", one_axis, **given)
 
 
-@public("safenum.scipy.fft")
 def dctn(
     x: ArrayLike,
     type: int = 2,
@@ -89,28 +84,24 @@ def dctn(
     return trigonometric("dct", many_axes, x, type, norm, orthogonalize, accuracy, s=s, axes=axes)
 
 
-@public("safenum.scipy.fft")
 @signature_of(dctn)
 def idctn(**given: Any) -> jax.Array:
     """The inverse of `dctn`."""
     return trigonometric("idct", many_axes, **given)
 
 
-@public("safenum.scipy.fft")
 @signature_of(dctn)
 def dstn(**given: Any) -> jax.Array:
     """`dst` over any number of axes, rounded once. -1 in `s` keeps the length of an axis."""
     return trigonometric("dst", many_axes, **given)
 
 
-@public("safenum.scipy.fft")
 @signature_of(dctn)
 def idstn(**given: Any) -> jax.Array:
     """The inverse of `dstn`."""
     return trigonometric("idst", many_axes, **given)
 
 
-@public("safenum.scipy.fft")
 def next_fast_len(target: int, real: bool = False) -> int:
     """The least fast length from `target` up: as in SciPy, 11-smooth, or 5-smooth if `real`."""
     if (target := static_int("target", target)) < 0:

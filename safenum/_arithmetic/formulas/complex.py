@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from safenum._arithmetic.functions.derived import LARGE, LARGE_EXPONENT, hypot
 from safenum._arithmetic.functions.steps import times
-from safenum._numbers.complex import scaled
+from safenum._numbers.complex import by_parts, scaled
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._numbers.tables import precise
 
@@ -31,7 +31,7 @@ def _plus(z: Array, c: float) -> Array:
 
 def over(z: Array, x: Array) -> Array:
     """A real or complex number, over a real one. `/` rounds in another way before JAX 0.12."""
-    return lax.complex(z.real / x, z.imag / x) if jnp.iscomplexobj(z) else z / x
+    return by_parts(lambda part: part / x, z)
 
 
 def _times_real(z: Array, number: Any) -> Array:

@@ -35,7 +35,7 @@ _ERFC = Fit(_scaled_erfc, -1, 0.76, 56)
 _LGAMMA = Fit(lambda mp, t: mp.loggamma(2 + t) / t, -0.5, 0.5, 44)
 _DIGAMMA = Fit(lambda mp, t: mp.digamma(2 + t), -0.5, 0.5, 44)
 # These two take 1 / x^2.
-_LARGE_LGAMMA = Fit(lambda mp, z: _stirling_rest(mp, z**-0.5), 0, _STIRLING_FROM**-2, 44)
+STIRLING_REST = Fit(lambda mp, z: _stirling_rest(mp, z**-0.5), 0, _STIRLING_FROM**-2, 44)
 _LARGE_DIGAMMA = Fit(
     lambda mp, z: (mp.digamma(z**-0.5) + (mp.log(z) + mp.sqrt(z)) / 2) / z,
     0,
@@ -94,7 +94,7 @@ def lgamma(x: Array, bits: int) -> Array:
     small = t * _LGAMMA(t, bits) + jnp.where(n < 2, -logarithm, logarithm)
     inverse = over(jnp.ones_like(y), y)
     large = (y - 0.5) * (logarithm - 1) + constant((mp.log(2 * mp.pi) - 1) / 2, x)
-    value = jnp.where(is_large, large + inverse * _LARGE_LGAMMA(inverse * inverse, bits), small)
+    value = jnp.where(is_large, large + inverse * STIRLING_REST(inverse * inverse, bits), small)
     mirror = constant(mp.log(mp.pi), x) - log(abs(sin_and_cos_of_pi_times(x, bits)[0]), bits)
     return jnp.where(is_left, mirror - value, value)
 

@@ -160,15 +160,11 @@ class Pairs(Arithmetic[Any]):
         return lifted(x if self.operations.has_range else guard(x), self.word)
 
     def round(self, x: Any, dtype: Any) -> jax.Array:
-        if not is_number(x):
-            return x
-        dtype = np.dtype(dtype)
-        if dtype.kind == "c":
-            return jax.lax.complex(*(self.round(z, jnp.finfo(dtype).dtype) for z in parts(x)))
-        x = self.operations.checked(parts(x).real)
-        if not jnp.issubdtype(dtype, jnp.inexact):
-            return x.hi != 0 if dtype.kind == "b" else elementwise.to_integer(x.floor(), dtype)
-        return round_with_subnormals(x, dtype) if self.grade == "exact" else x.rounded(dtype)
+        """An integer is rounded down."""
+        x, dtype = each(self.operations.checked, x), np.dtype(dtype)
+        nearest = round_with_subnormals if self.grade == "exact" else Pair.rounded
+        x = each(Pair.floor, x) if dtype.kind in "iu" else x
+        return elementwise.rounded(x, dtype, nearest) if is_number(x) else x
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> Any:
         if not self._is_wide(jax.core.ShapedArray((), dtype) if dtype else None):

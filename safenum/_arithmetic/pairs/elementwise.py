@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from typing import Any
 
 import jax
@@ -91,27 +90,26 @@ _smaller = functools.partial(_extreme, lax.min, lax.lt)
 
 
 def convert(word: np.dtype, wide: np.dtype, equation: JaxprEqn, x: Any) -> Any:
-    dtype = np.dtype(equation.params["new_dtype"])
-    x = lifted(x, word)
-    if dtype.kind == "b":
-        return functools.reduce(operator.or_, (z.normalised().hi != 0 for z in parts(x)))
+    x, dtype = lifted(x, word), np.dtype(equation.params["new_dtype"])
+    if not jnp.issubdtype(dtype, jnp.inexact) or dtype != with_parts(dtype, wide):
+        return rounded(x, dtype)
     x = parts(x) if dtype.kind == "c" else x.real if isinstance(x, Complex) else x
-    if jnp.issubdtype(dtype, jnp.inexact) and dtype == with_parts(dtype, wide):
-        again = functools.partial(bind_again, equation, new_dtype=word)
-        is_placed = equation.params.get("sharding") is not None
-        return each(functools.partial(moved, lambda w: again([w])[0]), x) if is_placed else x
-    if jnp.issubdtype(dtype, jnp.integer):
-        return to_integer(x, dtype)
-    return rounded(x, dtype)
+    again = functools.partial(bind_again, equation, new_dtype=word)
+    is_placed = equation.params.get("sharding") is not None
+    return each(functools.partial(moved, lambda w: again([w])[0]), x) if is_placed else x
 
 
-def rounded(x: Number, dtype: np.dtype) -> jax.Array:
-    if isinstance(x, Complex):
-        return lax.complex(*(part.rounded(jnp.finfo(dtype).dtype) for part in x))
-    return x.rounded(dtype)
+def rounded(x: Number, dtype: np.dtype, nearest: Any = Pair.rounded) -> jax.Array:
+    """A cast to a type of one word."""
+    real, imag = parts(x)
+    if dtype.kind == "b":
+        return (real.normalised().hi != 0) | (imag.normalised().hi != 0)
+    if dtype.kind == "c":
+        return lax.complex(*(nearest(part, jnp.finfo(dtype).dtype) for part in (real, imag)))
+    return (nearest if jnp.issubdtype(dtype, jnp.inexact) else _to_integer)(real, dtype)
 
 
-def to_integer(x: Pair, dtype: np.dtype) -> jax.Array:
+def _to_integer(x: Pair, dtype: np.dtype) -> jax.Array:
     """Towards zero, and no further than the type's limits."""
     x = x.plain().normalised()
     if x.lo is None:

@@ -18,7 +18,7 @@ from safenum._arithmetic.pairs.values import each
 from safenum._guards.pin import ungrouped
 from safenum._numbers.complex import Complex, on_parts
 from safenum._numbers.pair import Overlap, Pair, is_near_underflow
-from safenum._numbers.products import has_fma
+from safenum._numbers.products import has_fma, power_by_squaring
 from safenum._tracing.arithmetic import Rule
 
 
@@ -56,13 +56,8 @@ class Operations(NamedTuple):
         return each(lambda part: self.over(part, y), x)
 
     def _power(self, x: Any, n: int) -> Any:
-        if n == 1:
-            return x
-        root = self._power(x, n // 2)
-        if n % 16 > 7:
-            root = each(lambda z: z.normalised() if z.exponent is None else z.rescaled(), root)
-        square = self.product(root, root)
-        return self.product(square, x) if n % 2 else square
+        tidied = partial(each, lambda z: z.normalised() if z.exponent is None else z.rescaled())
+        return power_by_squaring(x, n, self.product, tidied)
 
     def _one(self, x: Any, sign: int) -> Any:
         """1 + x or 1 - x."""

@@ -43,11 +43,11 @@ def storage(program: Program, rounds_results: bool) -> dict[Any, Keep]:
     found: dict[Any, Keep] = {}
     for inner in programs_in(program, lambda equation: equation.primitive.name not in FLOWS):
         found.update(_cuts(opened(inner)[0], inner is not program))
-    users = _users(opened(program)[0])
-    for equation in opened(program)[0].eqns:
+    users = _users(jaxpr := opened(program)[0])
+    for equation in jaxpr.eqns:
         if equation.primitive.name == "mul" and _is_a_term(y := equation.outvars[0], users):
             found.setdefault(y, Keep(False, is_a_term=True))
-    return found | dict(_last_steps(program)) if rounds_results else found
+    return found | dict(_last_steps(program, users)) if rounds_results else found
 
 
 def _is_a_term(y: Any, users: dict[int, list[Any]]) -> bool:
@@ -109,13 +109,13 @@ def _resizes(user: Any, x: Any) -> bool:
     return bool(user.outvars) and user.outvars[0].aval.size != x.aval.size
 
 
-def _last_steps(program: Program) -> Iterator[tuple[Any, Keep]]:
+def _last_steps(program: Program, users: Any) -> Iterator[tuple[Any, Keep]]:
     """The real results of arithmetic that are only moved afterwards.
 
     A scatter adds to its first operand, so it is one of them only if that holds no arithmetic.
     """
     jaxpr, computed_with = opened(program)[0], set[int]()
-    users, has_arithmetic = _users(jaxpr), any(map(computes, needed(jaxpr)))
+    has_arithmetic = any(map(computes, needed(jaxpr)))
     for equation in needed(jaxpr)[::-1]:
         is_last = computed_with.isdisjoint(map(id, equation.outvars))
         is_last &= not any(map(jnp.iscomplexobj, avals_of(equation.invars + equation.outvars)))

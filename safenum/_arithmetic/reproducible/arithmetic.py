@@ -53,6 +53,7 @@ from safenum._compat.jaxprs import (
 from safenum._compat.sharding import partitioned_by_compiler
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import cast, pin, sign_bit, to_bits, unsigned_like
+from safenum._numbers.complex import by_parts
 from safenum._numbers.divide import divide, square_root
 from safenum._numbers.fma import fma
 from safenum._tracing.arithmetic import Rule, in_context
@@ -70,7 +71,7 @@ _OF_SUMS |= {"select_and_gather_add", "select_and_scatter_add", "reduce_scatter"
 def flushed(x: Array, is_zero: Any = False, is_negative: Any = None) -> Array:
     """With zeros for its subnormals, and where `is_zero`. It stops the same rewrites as `pin`."""
     if x.dtype.kind == "c":
-        return lax.complex(flushed(lax.real(x)), flushed(lax.imag(x)))
+        return by_parts(flushed, x)
     if not is_float(x) or (info := jnp.finfo(x.dtype)).bits < 16:
         return x
     bits, sign = to_bits(x), np.array(2 ** (info.bits - 1), f"uint{info.bits}")

@@ -30,9 +30,9 @@ from safenum._arithmetic.reproducible.moves import shifted, shifts_elements
 from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin, ungrouped
-from safenum._numbers.complex import Complex, parts
+from safenum._numbers.complex import Complex
 from safenum._numbers.divide import divide, is_rounded_once, square_root
-from safenum._numbers.products import without_fma
+from safenum._numbers.products import power_by_squaring, without_fma
 from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Rule, in_context
 from safenum._tracing.control_flow import FLOWS
@@ -77,10 +77,7 @@ def _complex_product(z: Array, w: Array, **_: Any) -> Array:
 
 
 def _power(x: Array, *, y: int, **_: Any) -> Array:
-    if y < 2:
-        return x if y == 1 else 1 / _power(x, y=-y) if y else jnp.ones_like(x)
-    root = _power(x, y=y // 2)
-    return root * root * x if y % 2 else root * root
+    return power_by_squaring(x, y) if y > 0 else 1 / _power(x, y=-y) if y else jnp.ones_like(x)
 
 
 def _fft(x: Array, **params: Any) -> Array:
@@ -200,5 +197,4 @@ def converted(x: Array, dtype: np.dtype) -> Array:
     is_long = is_double(x.dtype) or (x.dtype.kind in "iu" and x.dtype.itemsize >= 4)
     if not is_long or is_double(dtype) or not jnp.issubdtype(dtype, jnp.inexact):
         return pin(pin(x).astype(dtype))
-    number = lifted(x, FLOAT64)
-    return rounded(parts(number) if dtype.kind == "c" else number, dtype)
+    return rounded(lifted(x, FLOAT64), dtype)

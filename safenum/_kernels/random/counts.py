@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from safenum._arithmetic.functions.elementary import ATANH, log
+from safenum._arithmetic.functions.special import STIRLING_REST
 from safenum._arithmetic.sums.lanes import materialize
 from safenum._compat.compiler import end_of_chain
 from safenum._kernels.random.continuous import is_size, quick_exponential
@@ -28,11 +29,8 @@ from safenum._kernels.random.uniform import Unit
 SMALL_MEAN = 10
 _LARGEST_MEAN = 2.0**65
 _MOST_BY_INVERSION = 50  # a small mean gives more with a probability below 2^-62
+_LOG_ROOT = math.log(2 * math.pi) / 2
 _MARGIN = 1.01  # the published hats dip below the probabilities, by less than this
-_STIRLING_ERRORS = [
-    math.lgamma(m + 1) - (m + 0.5) * math.log(m) + m - math.log(2 * math.pi) / 2
-    for m in range(1, 17)
-]
 
 
 class Hat(NamedTuple):
@@ -64,12 +62,11 @@ def _poisson_mass(excess: Array, mean: Array) -> Array:
     """At the count mean + excess, by way of the next count, which is at least 1."""
     d = excess + 1
     m = jnp.rint(mean + d)
-    r = 1 / (m * m)
-    error = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680)))) / m
-    for count, value in enumerate(_STIRLING_ERRORS, 1):
-        error = jnp.where(m == count, value, error)
+    bits = jnp.finfo(m.dtype).nmant + 1
+    error = STIRLING_REST(1 / (m * m), bits) / m
+    for n in range(1, 5):
+        error = jnp.where(m == n, math.lgamma(n) - (n - 0.5) * math.log(n) + n - _LOG_ROOT, error)
     m, d, error, v = end_of_chain((m, d, error, d / (m + mean)))
-    bits = jnp.finfo(v.dtype).nmant + 1
     near = d * v + 2 * m * v**3 * ATANH(v * v, bits)
     deviance = jnp.where(jnp.abs(v) < 0.17, near, m * log(m / mean, bits) - d)
     return jnp.where(m >= 1, jnp.exp(-deviance - error) * jnp.sqrt(m / (2 * math.pi)) / mean, 0)

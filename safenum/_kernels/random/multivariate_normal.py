@@ -13,7 +13,7 @@ import numpy as np
 from safenum._arithmetic.levels import via_float64
 from safenum._kernels.random.continuous import normal
 from safenum._kernels.random.threefry import Words
-from safenum._numbers.scaling import exponent_of, times_two_to
+from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._tracing.dtypes import working_type
 
 
@@ -36,14 +36,18 @@ def _correlate(
     return mean + jnp.einsum("...ij,...j->...i", _factor(method, cov, half), z)
 
 
+def _times_two_to(exponent: jax.Array, x: jax.Array) -> jax.Array:
+    return x * power_of_two(exponent, x.real.dtype).astype(x.dtype)
+
+
 def _on_both_sides(exponent: jax.Array, x: jax.Array) -> jax.Array:
-    return times_two_to(times_two_to(x, exponent), exponent.mT)
+    return _times_two_to(exponent.mT, _times_two_to(exponent, x))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _factor(method: Callable[..., jax.Array], cov: jax.Array, half: jax.Array) -> jax.Array:
     """`method(cov)`, by way of variances near 1. Each row's is about 2^(2 half)."""
-    return times_two_to(method(_on_both_sides(-half, cov)), half)
+    return _times_two_to(half, method(_on_both_sides(-half, cov)))
 
 
 @_factor.defjvp
@@ -54,7 +58,7 @@ def _factor_jvp(method: Callable[..., jax.Array], primals: Any, tangents: Any) -
     middle = (ends[0] + ends[1]) // 2
     unit, move = _on_both_sides(-half, cov), _on_both_sides(middle - half, tangents[0])
     factor, change = jax.jvp(method, (unit,), (move,))
-    return times_two_to(factor, half), times_two_to(change, half - 2 * middle)
+    return _times_two_to(half, factor), _times_two_to(half - 2 * middle, change)
 
 
 def _spectral_factor(cov: jax.Array, eps: float) -> jax.Array:
