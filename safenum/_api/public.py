@@ -39,6 +39,9 @@ def public(module: str, *, exact: bool = False) -> Callable[[Callable[P, R]], Ca
 def signature_of(sibling: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[P, R]]:
     """The function takes what its sibling takes. Its body gets every argument, by name."""
     signature = inspect.signature(sibling)
+    defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
+    # Binding each call would take as long as a small transform does.
+    check = functools.cache(lambda n, *names: signature.bind(*range(n), **dict.fromkeys(names)))
 
     def decorate(body: Callable[..., R]) -> Callable[P, R]:
         returned = inspect.signature(body).return_annotation
@@ -46,8 +49,8 @@ def signature_of(sibling: Callable[P, Any]) -> Callable[[Callable[..., R]], Call
 
         @functools.wraps(body)
         def function(*args: P.args, **kwargs: P.kwargs) -> R:
-            (given := signature.bind(*args, **kwargs)).apply_defaults()
-            return body(**given.arguments)
+            check(len(args), *kwargs)
+            return body(**defaults | dict(zip(defaults, args, strict=False)) | kwargs)
 
         return function
 

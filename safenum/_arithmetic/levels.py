@@ -21,7 +21,7 @@ from safenum._arithmetic.kernels import (
     program_of,
 )
 from safenum._arithmetic.native.arithmetic import AsWritten, Native, Unpinned
-from safenum._arithmetic.native.rules import exact_quotients, for_narrower_operands
+from safenum._arithmetic.native.rules import EXACT_QUOTIENTS, for_narrower_operands
 from safenum._arithmetic.native.sparse_scatter import is_sparse, sparse_scatters
 from safenum._arithmetic.pairs import operations as by
 from safenum._arithmetic.pairs.arithmetic import Pairs
@@ -56,8 +56,8 @@ class NativeFloats:
         self, kernel: Kernel, operands: Sequence[jax.Array], dtype: np.dtype, target: Target
     ) -> jax.Array:
         word = target.word if self.is_widest else working_type(dtype)
-        rules = exact_quotients if word == working_type(dtype) else for_narrower_operands
-        arithmetic = self.arithmetic(rules(target) if self.has_rules else {}, word, target)
+        rules = EXACT_QUOTIENTS if word == working_type(dtype) else for_narrower_operands(target)
+        arithmetic = self.arithmetic(rules if self.has_rules else {}, word, target)
         program = program_of(kernel.natively(operands, dtype, target), operands, word)
         (y,) = Walker(arithmetic).run(program, kernel.with_numbers(arithmetic.lift, operands))
         return arithmetic.round(y, dtype)

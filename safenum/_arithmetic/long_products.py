@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from safenum._arithmetic.pairs.values import Number, shape_of
+from safenum._arithmetic.pairs.values import Number
 from safenum._arithmetic.sums.lanes import Arrays, partly_reduced, reduced
 from safenum._arithmetic.sums.sum2 import previous
 from safenum._guards.pin import pin
@@ -55,7 +55,7 @@ def _reduce(words: Arrays, axes: tuple[int, ...]) -> Arrays:
 
 
 def _last_prefix(x: Complex, axes: tuple[int, ...], twice: bool) -> Number:
-    shape = shape_of(x)
+    shape = x.real.shape
     kept, n = [m for i, m in enumerate(shape) if i not in axes], math.prod(shape[i] for i in axes)
     if n == 0:
         return parts(Pair(jnp.ones(kept, x.real.dtype)))

@@ -90,6 +90,4 @@ def with_tangent_of(x: jax.Array, rounded: jax.Array) -> jax.Array:
     return rounded
 
 
-@with_tangent_of.defjvp
-def _cast_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    return with_tangent_of(*primals), tangents[0].astype(primals[1].dtype)
+with_tangent_of.defjvp(lambda xs, ts: (with_tangent_of(*xs), ts[0].astype(xs[1].dtype)))

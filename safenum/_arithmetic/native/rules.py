@@ -26,16 +26,11 @@ from safenum._tracing.target import Target
 MOST_SAFE_FACTORS = 6  # float64 holds any product of so many float32s
 
 
-def exact_quotients(target: Target) -> dict[str, Rule]:
-    """Stops a quotient becoming a product, after which the mean of 41 ones is not 1."""
-    return {"div": _quotient}
-
-
 def for_narrower_operands(target: Target) -> dict[str, Rule]:
     """Forms into which the conversions fuse, so that no float64 copy of an operand is stored."""
     sums = {"reduce_sum": partial(_sum, target), "dot_general": partial(_dot, target)}
     products = dict.fromkeys(("reduce_prod", "cumprod"), partial(_product, target))
-    return exact_quotients(target) | sums | products
+    return EXACT_QUOTIENTS | sums | products
 
 
 def _quotient(equation: JaxprEqn, a: jax.Array, d: jax.Array) -> Any:
@@ -43,6 +38,10 @@ def _quotient(equation: JaxprEqn, a: jax.Array, d: jax.Array) -> Any:
         return divide(a, d) if is_float(a) else as_written(equation, a, d)
     a, d = jnp.broadcast_arrays(a, d)
     return a / tied(d, a)
+
+
+# Stops a quotient becoming a product, after which the mean of 41 ones is not 1.
+EXACT_QUOTIENTS: dict[str, Rule] = {"div": _quotient}
 
 
 def _sum(target: Target, equation: JaxprEqn, x: jax.Array) -> Any:

@@ -18,10 +18,6 @@ from safenum._tracing.arithmetic import Rule
 Number = Pair | Complex
 
 
-def shape_of(x: Number) -> tuple[Any, ...]:
-    return (x.real if isinstance(x, Complex) else x).shape
-
-
 def is_number(x: Any) -> bool:
     return isinstance(x, Number)
 
