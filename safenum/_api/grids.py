@@ -170,7 +170,8 @@ def _as_double(x: Any) -> Any:
 
 
 def _exactly(function: Any, operands: Any, dtype: np.dtype, **options: Any) -> jax.Array:
-    kernel = Formula(function, Traits(sum(isinstance(x, _Words) for x in operands)), **options)
+    traits = Traits(sum(isinstance(x, _Words) for x in operands), snaps=function is grids.linspace)
+    kernel = Formula(function, traits, **options)
     return evaluate(kernel, *jax.tree.leaves(operands), level=levels.EXACT, dtype=dtype)
 
 

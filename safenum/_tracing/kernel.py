@@ -36,6 +36,7 @@ class Traits(NamedTuple):
     indices: int = 0  # leading operands that are indices or masks, and are not converted
     tangents: int = 0  # trailing operands of a derivative, in which it is linear
     linear: bool = False  # in all operands but the indices, together
+    snaps: bool = False  # it is linear but for moving a result by roundoffs
     only_moves: bool = False  # it copies elements, and so needs no arithmetic
     scatters: bool = False  # it is a scatter or a gather, which floats of any width can run
     keeps_axes: bool = False  # the result has the axes of the one operand, and is sharded alike
@@ -75,7 +76,7 @@ class Kernel:
 
     def tangent(self, perturbed: tuple[int, ...]) -> Kernel:
         """The derivative: it takes the operands, then tangents of the `perturbed` ones."""
-        traits = self.traits._replace(tangents=len(perturbed))
+        traits = self.traits._replace(tangents=len(perturbed), snaps=False)
         return Formula(_tangent, traits, inner=self, perturbed=perturbed)
 
     def transposed(self, unknown: tuple[tuple[int, Aval], ...], wanted: int) -> Kernel:
@@ -83,7 +84,7 @@ class Kernel:
 
         It takes the other operands, then a cotangent, and gives that of `unknown[wanted]`.
         """
-        traits = self.traits._replace(tangents=1, only_moves=False)
+        traits = self.traits._replace(tangents=1, only_moves=False, snaps=False)
         return Formula(_transposed, traits, inner=self, unknown=unknown, wanted=wanted)
 
 
@@ -136,4 +137,6 @@ def _transposed(*operands: jax.Array, inner: Kernel, unknown: Any, wanted: int) 
 
     # A ShapeDtypeStruct would lose the axes that the operand varies over in shard_map.
     avals = (retyped(aval, jnp.finfo(cotangent.dtype).dtype) for _, aval in unknown)
+    if inner.traits.snaps:
+        return jax.vjp(of_unknown, *map(jnp.zeros_like, avals))[1](cotangent)[wanted]
     return jax.linear_transpose(of_unknown, *avals)(cotangent)[wanted]

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.functions.elementary import exp, log, sin_and_cos_of_pi_times, with_sign_of
@@ -64,19 +64,23 @@ def erf_inv(x: Array, bits: int) -> Array:
     """Halley's method, from Winitzki's approximation (2008). The first steps need only one word."""
     a, rest = abs(x), 1 - abs(x)
 
-    def improved(y: Array, a: Array, rest: Array, bits: int) -> Array:
-        excess = jnp.where(y < 0.5, y * _ERF(y * y, bits) - a, rest - _tail(y, bits))
-        newton = times(excess / exp(-(y * y), bits), precise().sqrt(precise().pi) / 2)
+    def improved(y: Array, a: Array, rest: Array, small: Array, tail: Array, decay: Array) -> Array:
+        excess = jnp.where(y < 0.5, small - a, rest - tail)
+        newton = times(excess / decay, precise().sqrt(precise().pi) / 2)
         return y - newton / (1 + y * newton)
 
     def roughly(a: Array, rest: Array) -> Array:
-        logarithm = log(rest * (1 + a), 24, -(a * a))
+        logarithm = jnp.where(a < 0.5, jnp.log1p(-(a * a)), jnp.log(rest * (1 + a)))
         middle = 2 / (math.pi * 0.147) + logarithm * 0.5
         root = jnp.sqrt(middle * middle - logarithm / 0.147)
         guess = jnp.sqrt(logarithm / -0.147 / (root + abs(middle)) + (abs(middle) - middle))
-        return repeat(2, lambda _, y: improved(y, a, rest, min(bits, 48)), guess)
+        return repeat(
+            2, lambda _, y: improved(y, a, rest, lax.erf(y), lax.erfc(y), lax.exp(-y * y)), guess
+        )
 
-    return with_sign_of(x, improved(in_one_word(roughly, a, rest), a, rest, bits))
+    y = in_one_word(roughly, a, rest)
+    known = y * _ERF(y * y, bits), _tail(y, bits), exp(-(y * y), bits)
+    return with_sign_of(x, improved(y, a, rest, *known))
 
 
 def _near_two(x: Array) -> tuple[Array, Array, Array, Array]:
