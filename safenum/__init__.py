@@ -19,6 +19,7 @@ from safenum._api.programs import (
     accurate as accurate,
     as_written as as_written,
     diagnose as diagnose,
+    limit as limit,
     reproducible as reproducible,
 )
 from safenum._api.rounding import (

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ from safenum._programs.calls import (
     taken_apart,
     write_back,
 )
+from safenum._programs.derivatives.approach import Argnums, in_the_limit, with_a_step
 from safenum._programs.diagnose.diagnosis import diagnosis
 from safenum._programs.diagnose.report import Report
 from safenum._programs.kinds import AS_WRITTEN
@@ -64,6 +66,28 @@ def accurate(
     if choice not in _COMPILED:
         raise ValueError(f"dtype must be float32, float64, DoubleWord or None, got {dtype}.")
     return _wrapped(fun, "accurate", functools.partial(_accurately, choice))
+
+
+@public("safenum")
+def limit(fun: Callable[P, R], *, argnums: int | Sequence[int] | None = None) -> Callable[P, R]:
+    """`fun`'s limit at its arguments, and that of each derivative. NaN where there is none.
+
+    It serves a removable singularity such as 0/0, and a guard that makes a derivative 0 there.
+    `fun` runs in pairs at 81 points nearby, so wrap little. It takes what `accurate` takes.
+
+    Args:
+        fun: A function of pytrees.
+        argnums: The positional arguments that approach their values. By default all arrays of
+            floats do, and Python floats only if there is no such array.
+
+    Examples:
+        >>> import jax, jax.numpy as jnp, safenum
+        >>> sinc = safenum.limit(lambda x: jnp.sin(x) / x)
+        >>> float(sinc(0.0)), round(float(jax.hessian(sinc)(0.0)), 6)
+        (1.0, -0.333333)
+    """
+    chosen = None if argnums is None else tuple(map(operator.index, np.atleast_1d(argnums)))
+    return _wrapped(fun, "limit", functools.partial(_in_the_limit, chosen))
 
 
 @public("safenum")
@@ -154,12 +178,23 @@ def _wrapped(fun: Callable[P, R], name: str, run: Callable[..., Any]) -> Callabl
 
 
 def _accurately(choice: Any, call: StaticArguments, arrays: list[Any]) -> Outcome:
+    return _COMPILED[choice](call, (arrays, {} if choice == "float32" else _doubles(arrays)))
+
+
+def _in_the_limit(argnums: Argnums, call: StaticArguments, arrays: list[Any]) -> Outcome:
+    call, arrays = with_a_step(argnums, call, arrays)
+    return _limited(argnums)(call, (arrays, _doubles(arrays)))
+
+
+@functools.cache
+def _limited(argnums: Argnums) -> Callable[..., Outcome]:
+    return compiled_by_call("limit", functools.partial(in_the_limit, argnums))
+
+
+def _doubles(arrays: list[Any]) -> dict[int, Any]:
     """A NumPy double goes in as words too, since `jit` would round it."""
-    rounds = choice != "float32" and not x64_is_on()
-    doubles = {
-        i: to_words(np.asarray(x)) for i, x in enumerate(arrays) if rounds and is_double(x.dtype)
-    }
-    return _COMPILED[choice](call, (arrays, doubles))
+    rounded = {} if x64_is_on() else {i: x for i, x in enumerate(arrays) if is_double(x.dtype)}
+    return {i: to_words(np.asarray(x)) for i, x in rounded.items()}
 
 
 _as_written = compiled_by_call(AS_WRITTEN, lambda call, arrays: on_arrays(call)(*arrays))

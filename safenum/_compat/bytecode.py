@@ -14,6 +14,14 @@ def calls_finfo(frame: Frame) -> bool:
     return "finfo" in frame.code.co_names
 
 
+def calls_sum(frame: Frame) -> bool:
+    """Whether the frame's current expression is a call of Python's `sum`."""
+    steps = [s for s in dis.get_instructions(frame.code) if s.offset <= frame.offset]
+    starts: list[Any] = [(p.lineno, p.col_offset) for s in steps if (p := s.positions)]
+    names = [step.argval for step, start in zip(steps, starts, strict=True) if start == starts[-1]]
+    return steps[-1].opname.endswith("CALL") and "sum" in names
+
+
 @functools.lru_cache(4096)
 def literal_operands(frame: Frame) -> list[float]:
     """The literal numbers that are operands or arguments of the frame's current expression."""

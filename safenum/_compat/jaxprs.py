@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, primitives
-from jax.interpreters import ad, batching
+from jax.interpreters import ad, batching, partial_eval
 
 from safenum._compat.compiler import BREAKS_ATAN, general_atan2, relaid
 from safenum._compat.sharding import aval_of, result_sharding
@@ -180,6 +180,12 @@ def equations_in(program: Program) -> Iterator[JaxprEqn]:
     for equation in equations:
         for inner in inner_programs(equation):
             yield from equations_in(inner)
+
+
+def without_dead_code(program: Program) -> Program:
+    """At any depth. It is for reading only, since it has no constants."""
+    jaxpr = opened(program)[0]
+    return partial_eval.dce_jaxpr_consts(jaxpr, [True] * len(jaxpr.outvars))[0]
 
 
 def is_program(x: Any) -> bool:

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import called_program, opened
-from safenum._compat.source import Frame, frames_of, jax_module_of
+from safenum._compat.source import Frame, frames_of, jax_module_of, scopes_of
 
 _ELEMENTARY = ("_src.numpy", "_src.lax", "_src.ops")
 _FUNCTIONS = ("_src.numpy", "_src.nn", "_src.scipy", "_src.ops", "_src.image", "_src.random")
 _OPERATORS = ("_src.numpy.ufunc", "_src.numpy.array_methods")
+
+_PREPARE_OPERANDS = ("broadcast_in_dim", "convert_element_type", "reshape", "stage", "pvary")
 
 
 def is_from_a_sampler(equation: JaxprEqn) -> bool:
@@ -51,6 +53,28 @@ def helper_of_a_derivative(equation: JaxprEqn) -> str | None:
 def lax_functions_around(equation: JaxprEqn) -> list[str]:
     """An equation of a derivative rule is traced inside the function that it differentiates."""
     return [f.code.co_name for f in frames_of(equation) if f.jax_module.startswith("_src.lax")]
+
+
+def made_by_derivative_rules(equations: Sequence[JaxprEqn]) -> Iterator[bool]:
+    """For each equation of a differentiated jaxpr, whether it is an addition of a JVP rule.
+
+    A rule calls functions of `lax` from inside JAX's interpreter. Where JAX differentiates a jaxpr,
+    all that comes of one equation shares its traceback instead, and the operation comes first.
+    """
+    seen = set()
+    for equation in equations:
+        own = itertools.takewhile(lambda frame: frame.is_jaxs, frames_of(equation))
+        modules = (frame.jax_module for frame in own)
+        outer = itertools.dropwhile(lambda module: not module.startswith("_src.lax"), modules)
+        traceback = equation.source_info.traceback
+        yield id(traceback) in seen or "_src.interpreters.ad" in outer
+        if traceback and equation.primitive.name not in _PREPARE_OPERANDS:
+            seen.add(id(traceback))
+
+
+def is_recomputed(equation: JaxprEqn) -> bool:
+    """Whether it is the forward pass that `checkpoint` repeats within the backward one."""
+    return "rematted_computation" in scopes_of(equation)
 
 
 def is_from(equation: JaxprEqn, functions: set[str]) -> bool:

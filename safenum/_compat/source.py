@@ -119,10 +119,15 @@ def scopes_of(equation: JaxprEqn) -> list[str]:
     return [part.name for part in equation.source_info.name_stack.stack if type(part) is _SCOPE]
 
 
+def transformations_of(equation: JaxprEqn) -> list[str]:
+    """Such as "jvp", for those that were applied within its jaxpr."""
+    parts = equation.source_info.name_stack.stack
+    return [part.name for part in parts if type(part) is not _SCOPE]
+
+
 def is_transposed(equation: JaxprEqn) -> bool:
     """Whether a backward pass has made it."""
-    parts = equation.source_info.name_stack.stack
-    return any(part.name == "transpose" and type(part) is not _SCOPE for part in parts)
+    return "transpose" in transformations_of(equation)
 
 
 def in_scope(name: str, equation: JaxprEqn) -> JaxprEqn:

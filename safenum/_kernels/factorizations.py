@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -13,14 +15,24 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.formulas.marks import in_one_word
+from safenum._compat.context import setting
 from safenum._compat.sharding import zeros_like
 from safenum._kernels.in_range import Scaled
+from safenum._kernels.singular import unknown_at_ties
 from safenum._numbers.tables import is_for_pairs
 from safenum._tracing.dtypes import FLOAT32, with_parts
 
 # Up to this 1-norm, JAX's Pade approximants meet their type's precision (Higham, 2005).
 _PADE_LIMIT = 3.925724783138660
 _TAYLOR_TERMS = 48  # at that norm, the first one left out is below 2^-110
+
+DECOMPOSITION = "safenum_decomposition"  # the name of a scope, around `eigh` and `svd`
+_has_jaxs_derivatives = ContextVar("has_jaxs_derivatives", default=False)
+
+
+def with_jaxs_derivatives() -> AbstractContextManager[None]:
+    """For `accurate`, which mends them at equal values."""
+    return setting(_has_jaxs_derivatives, True)
 
 
 def cholesky(a: jax.Array, factor: Callable[..., jax.Array], **options: Any) -> jax.Array:
@@ -40,24 +52,28 @@ def cholesky(a: jax.Array, factor: Callable[..., jax.Array], **options: Any) -> 
     return lax.cond(is_found.all(), lambda: wide, mixed)
 
 
-def eigh(a: jax.Array, factor: Callable[..., Any], b: Any = None, **options: Any) -> Any:
+def eigh(
+    a: jax.Array, factor: Callable[..., Any], eps: float, b: Any = None, **options: Any
+) -> Any:
     """`factor(a)`, by the same steps as its derivative, so that the two share one factorization.
 
     JAX's derivative symmetrizes the matrix a second time, which hides from XLA that it is the same.
     """
-    if not options.get("symmetrize_input", True):
-        return factor(a, **options)
-    matrices = (a,) if b is None else (a, b)
-    with_tangent = partial(jax.jvp, partial(factor, **options))
+    matrices, plain = (a,) if b is None else (a, b), partial(factor, **options)
+    if _has_jaxs_derivatives.get():
+        return plain(*matrices)
+    with_tangent = partial(jax.jvp, plain)
     value = jax.custom_jvp(lambda *xs: with_tangent(xs, xs)[0])
     value.defjvp(with_tangent)
-    return value(*matrices)
+    results = (value if options.get("symmetrize_input", True) else plain)(*matrices)
+    return unknown_at_ties(results, a, eps, False)
 
 
-def svd(a: jax.Array, factor: Callable[..., Any], **options: Any) -> Any:
+def svd(a: jax.Array, factor: Callable[..., Any], eps: float, **options: Any) -> Any:
     """`factor(a)`, reduced where that is the same. Full factors take room, even if unwanted."""
     is_same = a.shape[-2] == a.shape[-1] or not options.get("compute_uv", True)
-    return factor(a, **(options | {"full_matrices": False} if is_same else options))
+    results = factor(a, **(options | {"full_matrices": False} if is_same else options))
+    return results if _has_jaxs_derivatives.get() else unknown_at_ties(results, a, eps, True)
 
 
 def _taylor(a: jax.Array) -> jax.Array:

@@ -30,13 +30,14 @@ from safenum._guards.debugging import show_nans
 from safenum._numbers.doubles import from_words
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
 from safenum._programs.constants import cached_tables, with_own_integers
+from safenum._programs.derivatives.marks import has_derivatives, marked, order_at_ties
+from safenum._programs.derivatives.mending import mended, with_decompositions_opened
 from safenum._programs.in_pairs import ForPairs
 from safenum._programs.index_checks import show_indices
 from safenum._programs.kinds import is_effectful_callback, is_narrower
 from safenum._programs.pairing import MismatchError, merged
 from safenum._programs.rewriting import with_jaxs_rules_marked
 from safenum._programs.wide_trace import (
-    warn,
     warn_of_failure,
     warn_of_what_stays_narrow,
     wide_trace,
@@ -46,15 +47,24 @@ from safenum._programs.widening import Widener, in_type
 from safenum._tracing.dtypes import holds_doubles
 from safenum._tracing.sealed import Lowering, Traced
 from safenum._tracing.target import Target
-from safenum._tracing.walk import Walker
 
 When = Literal["always", "without float64", "never"]
 
 
 @own_tracebacks()
-def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: Any) -> Outcome:
-    """`operands` are the call's arrays, and the words of those that were NumPy doubles."""
-    arrays, fun = operands[0], on_arrays(call)
+def accurately(
+    dtype: np.dtype,
+    pairs: When,
+    call: StaticArguments,
+    operands: Any,
+    fun: Any = None,
+    kind: Any = None,
+) -> Outcome:
+    """`operands` are the call's arrays, and the words of those that were NumPy doubles.
+
+    `limit` brings another function of the arrays than the call's, and its own kind of lowering.
+    """
+    arrays, fun = operands[0], fun or on_arrays(call)
     name = name_of(call.filled(arrays)[0])
     narrow, outcome = jax.make_jaxpr(lambda arrays, _: fun(*arrays), return_shape=True)(*operands)
     narrow = with_own_integers(narrow)
@@ -71,8 +81,6 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
     has_narrower = any(is_narrower(aval, dtype) for aval in avals)
     if pairs == "without float64" and _has_doubles(narrow.out_avals if has_narrower else avals):
         pairs = "always"
-    if not has_narrower and not (pairs == "always" and _has_doubles(avals)):
-        warn(f"{name} computes with no float narrower than {dtype}, so nothing changes.")
     if has_narrower:
         try:
             program = wide_trace(fun, list(map(aval_of, arrays)), dtype, tables)
@@ -86,7 +94,8 @@ def accurately(dtype: np.dtype, pairs: When, call: StaticArguments, operands: An
             warn_of_failure(name, dtype, error, narrow)
         else:
             warn_of_what_stays_narrow(name, dtype, program)
-    lowering = Widened(Widener(dtype, tables=tables), wide, pairs)
+    last = len(tracers) + len(arrays) - 1
+    lowering = (kind or Widened)(Widener(dtype, tables=tables), wide, pairs, last)
     traced, leaves = Traced(name, narrow, lowering), [*tracers, *jax.tree.leaves(operands)]
     show_indices(traced, *leaves)
     results = traced.bind(*leaves)
@@ -158,6 +167,7 @@ class Widened(Lowering):
     widener: Widener
     wide: Program | None
     pairs: When
+    last_array: int  # its place among the operands, of every derived program too
 
     def lower(self, traced: Traced, target: Target, ctx: Any, operands: Sequence[Any]) -> Any:
         needs_float64 = self._dtype == np.float64
@@ -169,7 +179,7 @@ class Widened(Lowering):
 
         @np.errstate(over="ignore")  # JAX rounds a constant on the host
         def run(*operands: jax.Array) -> list[jax.Array]:
-            if self.pairs == "never" or (self.pairs != "always" and target.has_float64):
+            if self.pairs == "never" or (target.has_float64 and not self.needs_pairs(traced)):
                 widener = replace(self.widener, spans_devices=target.spans_devices)
                 return self.run(traced, widener, *operands)
             asked = [*ctx.avals_in, *_all_avals(traced.plain)]
@@ -181,10 +191,18 @@ class Widened(Lowering):
 
         return lower_with_x64(needs_float64 or x64_is_on(), run, ctx, operands)
 
+    def needs_pairs(self, traced: Traced) -> bool:
+        """A second derivative at equal eigenvalues divides by the square of a tiny gap."""
+        if self.pairs != "without float64" or not has_derivatives(traced.plain):
+            return self.pairs == "always"
+        return order_at_ties(marked(with_decompositions_opened(traced.plain))) > 1
+
     def run(self, traced: Traced, widener: Widener, *operands: jax.Array) -> list[jax.Array]:
-        program = self.program(traced, widener)
-        results = Walker(widener).run(program, list(map(widener.lift, operands)))
-        return list(map(in_type, (y.array for y in results), traced.results))
+        results = self.wide_results(traced, widener, list(map(widener.lift, operands)))
+        return list(map(in_type, results, traced.results))
+
+    def wide_results(self, traced: Traced, widener: Widener, operands: list[Any]) -> list[Any]:
+        return mended(widener, self.program(traced, widener), operands, traced.results)
 
     def program(self, traced: Traced, widener: Widener) -> Program:
         """Paired again, since derivative rules bring constants and draws of their own."""

@@ -65,6 +65,9 @@ class ForPairs(Widener):
         self.factors.update(exact_factors(program))
         return program if self.word == FLOAT64 else _ForFloat32Words().run(program)
 
+    def roundoff(self, equation: JaxprEqn) -> float:
+        return float(np.finfo(self.word).eps) ** 2
+
     def is_whole(self, equation: JaxprEqn) -> bool:
         return super().is_whole(equation) or is_a_scaling(equation) or bool(self.rule_for(equation))
 
@@ -78,7 +81,7 @@ class ForPairs(Widener):
             return x
         return WideValue(constant(self.factors[id(value)][1], x.array), True)
 
-    def is_as_wide_as(self, lowering: Any) -> bool:
+    def is_as_wide_as(self, traced: Any) -> bool:
         return True
 
     def without_rule(

@@ -182,7 +182,7 @@ class _OfPrograms(Reproducible):
         if not isinstance(lowering := traced.lowering, Widened):
             return self.run(traced.plain, operands)
         widener = replace(lowering.widener, silent=lowering.widener.silent | self.plainly.silent)
-        in_pairs = lowering.pairs == "always"
+        in_pairs = lowering.needs_pairs(traced)
         widener = ForPairs(**vars(widener)) if in_pairs else widener
         program = trace(partial(lowering.run, traced, widener), *operands)
         return (self.inside.in_pairs if in_pairs else self.run)(program, operands)

@@ -17,7 +17,7 @@ from safenum._guards.pin import cast
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")
 NARROW_TYPE = "safenum_narrow_type"  # a parameter that pairing gives to a comparison
 
-_KEEP_A_ONE = ("broadcast_in_dim", "convert_element_type", "stage", "pvary", "reshard")
+_KEEP_A_LITERAL = ("broadcast_in_dim", "convert_element_type", "stage", "pvary", "reshard")
 
 
 @dataclass
@@ -27,10 +27,16 @@ class WideValue:
     array: Any
     is_constant: bool = False
     origin: tuple[Any, ...] = ("",)
+    # Only in a program that holds a derivative:
+    source: Any = None  # the equation that made it, and its operands
+    zeros: Any = None  # where it is 0 by construction
+    unmoved: Any = None  # the array that it would be, had no equal eigenvalues been moved apart
 
 
 jax.tree_util.register_pytree_node(
-    WideValue, lambda x: ([x.array], x.is_constant), lambda flag, xs: WideValue(xs[0], flag)
+    WideValue,
+    lambda x: ([x.array, x.zeros, x.unmoved], x.is_constant),
+    lambda flag, xs: WideValue(xs[0], flag, zeros=xs[1], unmoved=xs[2]),
 )
 
 
@@ -59,7 +65,7 @@ def origin_of(equation: JaxprEqn, operands: list[WideValue]) -> tuple[Any, ...]:
     if name == "mul" and "tanh" in origins:
         factor, tanh = operands if origins[1] == "tanh" else operands[::-1]
         return "times tanh", factor.array, tanh.origin[1]
-    return ("one",) if name in _KEEP_A_ONE and origins == ["one"] else ("",)
+    return (*origins,) if name in _KEEP_A_LITERAL and origins in (["one"], ["zero"]) else ("",)
 
 
 def without_cancellation(equation: JaxprEqn, operands: list[WideValue]) -> jax.Array | None:

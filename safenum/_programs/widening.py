@@ -82,6 +82,10 @@ class Widener(Arithmetic[WideValue]):
         """Either trace of a function, as it is to be paired with the other."""
         return program
 
+    def roundoff(self, equation: JaxprEqn) -> float:
+        """That of the equation's first operand, as it is carried."""
+        return float(jnp.finfo(wide_type(equation.invars[0].aval, self.dtype)).eps) / 2
+
     def lift(self, x: Any) -> WideValue:
         return WideValue(cast(x, wide_type(x, self.dtype)) if is_narrower(x, self.dtype) else x)
 
@@ -199,9 +203,9 @@ class Widener(Arithmetic[WideValue]):
             changes["level"] = levels.WORKING  # float64 is what those would have used
         return bind_again(equation, arrays, **changes)
 
-    def is_as_wide_as(self, lowering: Any) -> bool:
-        is_wider = self.dtype is None or lowering.widener.dtype > self.dtype
-        return not is_wider and lowering.pairs != "always"
+    def is_as_wide_as(self, traced: Any) -> bool:
+        is_wider = self.dtype is None or traced.lowering.widener.dtype > self.dtype
+        return not is_wider and not traced.lowering.needs_pairs(traced)
 
     def around(self, traced: Traced, run: Any, operands: list[WideValue]) -> list[Any]:
         return traced.lowering.around(traced, run, operands)
@@ -214,10 +218,9 @@ class Widener(Arithmetic[WideValue]):
         if not hasattr(lowering, "widener"):
             return self.around(traced, partial(_arrays, walker, traced.plain), operands)
         inner = replace(lowering.widener, silent=lowering.widener.silent | self.silent)
-        if self.is_as_wide_as(lowering):
+        if self.is_as_wide_as(traced):
             both = replace(self, silent=inner.silent, tables=inner.tables)
-            program = lowering.program(traced, both)
-            return _arrays(replace(walker, arithmetic=both), program, operands)
+            return lowering.wide_results(traced, both, operands)
         wider = copy.copy(traced)
         wider.lowering = replace(lowering, widener=inner)
         wider.results = [widened(aval, self.dtype) for aval in traced.results]

@@ -70,13 +70,19 @@ def _where_going(going: jax.Array, following: list[Any], state: list[Any]) -> li
     ]
 
 
-def _cond(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+def cond_by(finish: Any, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """`finish` takes the results of each branch, before they are `carried`."""
     index = walker.arithmetic.round(operands[0], np.int32)
-    return _bound_again(walker, equation, "branches", [index], operands[1:])
+    return _bound_again(walker, equation, "branches", [index], operands[1:], finish)
 
 
 def _bound_again(
-    walker: Walker[Any], equation: JaxprEqn, key: str, leading: list[Any], operands: list[Any]
+    walker: Walker[Any],
+    equation: JaxprEqn,
+    key: str,
+    leading: list[Any],
+    operands: list[Any],
+    finish: Any = list,
 ) -> list[Any]:
     """With the programs under `key` walked. Its other parameters, such as platforms, still hold."""
     words, structure = jax.tree.flatten(operands)
@@ -84,7 +90,7 @@ def _bound_again(
 
     def walked(program: Program) -> Program:
         def run(*words: jax.Array) -> list[jax.Array]:
-            results = walker.run(program, jax.tree.unflatten(structure, words))
+            results = finish(walker.run(program, jax.tree.unflatten(structure, words)))
             found[:] = jax.tree.flatten(list(map(walker.arithmetic.carried, results)))
             return found[0]
 
@@ -120,7 +126,7 @@ REMATS = ("remat2", "checkpoint")
 FLOWS: dict[str, Flow] = {
     "scan": partial(scan_by, lax.scan),
     "while": partial(while_by, lax.while_loop),
-    "cond": _cond,
+    "cond": partial(cond_by, list),
     "shard_map": _shard_map,
     "custom_linear_solve": _linear_solve,
     **dict.fromkeys(REMATS, lambda walker, e, xs: _bound_again(walker, e, "jaxpr", [], xs)),

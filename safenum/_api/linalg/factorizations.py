@@ -17,6 +17,7 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
 from safenum._kernels.linalg import least_squares
+from safenum._programs.kinds import marked
 from safenum._tracing.kernel import Formula
 
 __all__ = [
@@ -31,6 +32,12 @@ def rounded_once(accuracy: Accuracy, scaling: Any, function: Any = None, **optio
     if levels.for_factors(accuracy, dtype) is levels.WORKING and jnp.finfo(dtype).bits >= 32:
         return jax_call().run()
     return solvers.by_factors(accuracy, scaling, function, **options)
+
+
+@marked(kernels.DECOMPOSITION)
+def decomposed(accuracy: Accuracy, scaling: Any, function: Any, factor: Any) -> Any:
+    eps = min(float(jnp.finfo(jax_call().dtype).eps), 2.0**-23)
+    return rounded_once(accuracy, scaling, function, factor=factor, eps=eps)
 
 
 @like_jax(jnp.linalg.cholesky, "a")
@@ -50,7 +57,7 @@ def eigh(
     accuracy: Accuracy = "high",
 ) -> Any:
     """`jax.numpy.linalg.eigh`, rounded once; for float64 only at `"highest"`."""
-    return rounded_once(accuracy, in_range.eigh, kernels.eigh, factor=jnp.linalg.eigh)
+    return decomposed(accuracy, in_range.eigh, kernels.eigh, factor=jnp.linalg.eigh)
 
 
 @like_jax(jnp.linalg.eigvalsh, "a")
@@ -62,7 +69,7 @@ def eigvalsh(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """The eigenvalues of `eigh`."""
-    return rounded_once(accuracy, in_range.eigh, kernels.eigh, factor=jnp.linalg.eigvalsh)
+    return decomposed(accuracy, in_range.eigh, kernels.eigh, factor=jnp.linalg.eigvalsh)
 
 
 @like_jax(jnp.linalg.svd, "a")
@@ -76,7 +83,7 @@ def svd(
     accuracy: Accuracy = "high",
 ) -> Any:
     """`jax.numpy.linalg.svd`, rounded once; for float64 only at `"highest"`."""
-    return rounded_once(accuracy, in_range.svd, kernels.svd, factor=jnp.linalg.svd)
+    return decomposed(accuracy, in_range.svd, kernels.svd, factor=jnp.linalg.svd)
 
 
 @like_jax(jnp.linalg.svdvals, "x")

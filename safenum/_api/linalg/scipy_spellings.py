@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from safenum._api.arguments import array_or_list
 from safenum._api.like_jax import like_jax
 from safenum._api.linalg import solvers
-from safenum._api.linalg.factorizations import rounded_once
+from safenum._api.linalg.factorizations import decomposed, rounded_once
 from safenum._api.public import lowerable, signature_of
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
@@ -194,7 +194,7 @@ def eigh(
     accuracy: Accuracy = "high",
 ) -> Any:
     """`jax.scipy.linalg.eigh`, rounded once; for float64 only at `"highest"`."""
-    return rounded_once(accuracy, in_range.eigh, kernels.eigh, factor=stock.eigh)
+    return decomposed(accuracy, in_range.eigh, kernels.eigh, factor=stock.eigh)
 
 
 @_like_scipy(stock.svd, "a")
@@ -209,7 +209,7 @@ def svd(
     accuracy: Accuracy = "high",
 ) -> Any:
     """`jax.scipy.linalg.svd`, rounded once; for float64 only at `"highest"`."""
-    return rounded_once(accuracy, in_range.svd, kernels.svd, factor=stock.svd)
+    return decomposed(accuracy, in_range.svd, kernels.svd, factor=stock.svd)
 
 
 @_like_scipy(stock.qr, "a")

@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from safenum._kernels.singular import with_slope, without_curvature
 from safenum._numbers.complex import real_parts
 from safenum._numbers.divide import divide
 from safenum._tracing.kernel import Formula, Traits
@@ -169,7 +170,11 @@ def norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
         has_zero = jnp.any(sizes == 0, terms.axes, keepdims=True)
         inverses = divide(jnp.ones_like(sizes), jnp.where(sizes == 0, 1, sizes))
         inverse = norm_p(terms, inverses, -p, False)
-        return jnp.where(has_zero, 0, divide(jnp.ones_like(inverse), inverse))
+        return jnp.where(
+            has_zero,
+            without_curvature(has_zero, terms.total(sizes)),
+            divide(jnp.ones_like(inverse), inverse),
+        )
     if p in _SMALL_ORDERS and has_extra_range:
         total = _powers(terms.axes, int(p), sizes if x.dtype.kind == "c" else x)
         return _root_of_order(p, total)
@@ -179,7 +184,11 @@ def norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
     if p in (1, 2, *_SMALL_ORDERS):
         total = terms.total(ratio ** int(p))
     else:
-        total = terms.total(_flat_at_zero(lambda r: jnp.exp(p * jnp.log(r)), ratio))
+        powers = _flat_at_zero(lambda r: jnp.exp(p * jnp.log(r)), ratio, p < 2)
+        if p < 1:  # a zero among other elements has an infinite slope
+            is_steep = (ratio == 0) & jnp.any(ratio != 0, terms.axes, keepdims=True)
+            powers += with_slope(jnp.where(is_steep, jnp.inf, 0), jnp.where(is_steep, ratio, 0))
+        total = terms.total(powers)
     return scale * _root_of_order(p, total)
 
 
@@ -187,9 +196,10 @@ def _root_of_order(p: float, x: Any) -> Any:
     return _flat_at_zero(lambda x: jnp.exp(jnp.log(x) / p), x)
 
 
-def _flat_at_zero(fun: Callable[[Any], Any], x: Any) -> Any:
-    """`fun(x)`, with the value 0 and the derivative 0 where x is 0."""
-    return jnp.where(x == 0, 0, fun(jnp.where(x == 0, 1, x)))
+def _flat_at_zero(fun: Callable[[Any], Any], x: Any, is_sharp: bool = True) -> Any:
+    """`fun(x)`, with the value 0 and the slope 0 at 0. If it `is_sharp`, the curvature is NaN."""
+    zero = without_curvature(x == 0, x) if is_sharp else 0
+    return jnp.where(x == 0, zero, fun(jnp.where(x == 0, 1, x)))
 
 
 def _root(x: Any) -> Any:
@@ -201,4 +211,6 @@ def _add(terms: Iterable[Any]) -> Any:
 
 
 def _modulus(x: Any) -> Any:
-    return _root(_add(part * part for part in real_parts(x))) if x.dtype.kind == "c" else jnp.abs(x)
+    if x.dtype.kind != "c":
+        return jnp.abs(x)
+    return _flat_at_zero(jnp.sqrt, _add(part * part for part in real_parts(x)), False)

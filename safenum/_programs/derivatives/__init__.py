@@ -1,0 +1,1 @@
+"""Derivatives at special points. See `docs/derivatives.md`."""

@@ -1,0 +1,202 @@
+"""Derivatives at equal eigenvalues and singular values.
+
+JAX divides by their gaps. A gap that is too small for the arithmetic is made 0, so that a result
+that needs it is not finite. The program then runs again, with such values moved apart and the
+vectors kept. That decomposes a nearby matrix, so a smooth function's results can be extrapolated
+to a move of 0. Where they do not settle they stay NaN.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from safenum._compat.sharding import zeros_like
+from safenum._guards.debugging import is_float
+from safenum._programs.derivatives.extrapolation import RATIO, next_row, unknown
+from safenum._programs.derivatives.marks import VALUES
+from safenum._programs.stable_rules import WideValue
+
+_COLUMNS = 4  # of the table
+_LONGEST_STEP = 2.0**-6 * 0.618  # irrational, or whole numbers would be moved onto each other
+_NOISE = 16  # roundoffs that a decomposition may be off
+
+
+class Move(NamedTuple):
+    step: Array
+    is_relative: Array  # whether the step counts in sizes of the value, and not of the matrix
+    jitter: Array
+
+
+@dataclass(frozen=True)
+class Ties:
+    roundoff: float  # of the arithmetic
+    tolerance: float  # of the results
+    order: int  # of the derivative
+    can_repeat: bool  # whether the program may run several times
+    move: Move | None = None
+
+    @property
+    def can_mend(self) -> bool:
+        return self.can_repeat and self._too_near < _LONGEST_STEP / RATIO ** (_COLUMNS + 1)
+
+    @property
+    def _too_near(self) -> float:
+        return (self.roundoff / self.tolerance) ** (1 / self.order)
+
+    @property
+    def nearest(self) -> float:
+        """Gaps below this part of the largest value are ties: they cost some digits, or all."""
+        return self._too_near if self.can_mend else (2**8 * self.roundoff) ** (1 / self.order)
+
+    def at_gaps(self, equation: JaxprEqn, operands: list[WideValue], y: WideValue) -> WideValue:
+        """The result of an equation that the derivative's rule is to divide by."""
+        if equation.primitive.name == "eq":  # the rule would drop the terms of a singular value 0
+            return WideValue(zeros_like(y.array)) if self.can_mend else y
+        if self.move is not None:
+            return y
+        size = abs(operands[1].array).max((-2, -1), keepdims=True, initial=0)
+        is_apart = (abs(y.array) >= self.nearest * size) | (_index(y.array) == _index(y.array, -2))
+        return WideValue(jnp.where(is_apart, y.array, 0))
+
+    def apart(self, equation: JaxprEqn, matrix: Array, results: list[Any]) -> list[WideValue]:
+        """The results of a decomposition, with the values of each cluster moved."""
+        assert self.move is not None
+        name, results = equation.primitive.name, list(results)
+        values, is_svd = results[VALUES[name]].array, name == "svd"
+        size = abs(values).max(-1, keepdims=True, initial=0)
+        size = jnp.where(size == 0, 1, size)
+        ranks = _ranks(values[..., ::-1] if is_svd else values, self.nearest * size, is_svd)
+        ranks = ranks[..., ::-1] if is_svd else ranks
+        own_size = abs(values)
+        if len(results) > 1:  # a value that is itself a rounding error has no size of its own
+            vectors = results[1 - VALUES[name]].array[..., : values.shape[-1]]
+            terms = (abs(vectors) * abs(matrix).max(-1, keepdims=True, initial=0)).sum(-2)
+            own_size = jnp.where(own_size > _NOISE**2 * self.roundoff * terms, own_size, jnp.nan)
+        step = self.move.step * jnp.where(self.move.is_relative, own_size, size)
+        moved = values + jnp.where(ranks > 0, ranks.astype(step.dtype) * step, 0)
+        results = [y if y.array is values else self._jittered(y.array) for y in results]
+        results[VALUES[name]] = WideValue(moved, unmoved=values)
+        return results
+
+    def _jittered(self, vectors: Array) -> WideValue:
+        assert self.move is not None
+        rows, columns = (_index(vectors, axis).astype(np.float32) for axis in (-2, -1))
+        pattern = jnp.sin((rows + 1.3) * (columns + 2.9) * 7.7).astype(vectors.dtype)
+        return WideValue(
+            vectors + self.move.jitter.astype(vectors.dtype) * pattern, unmoved=vectors
+        )
+
+    def mended(self, run: Callable[[Ties], list[Any]], first: list[Any]) -> list[Any]:
+        """The results of the first run, and others from `run` where those are not finite.
+
+        Moves in sizes of the matrix serve a function that is smooth on that scale, as `exp` is.
+        If they fail, those in sizes of each value serve one like `log`, for a small cluster.
+        """
+        floats = {i: y for i, y in enumerate(first) if is_float(y)}
+        wanted = {i: ~jnp.isfinite(y) for i, y in floats.items()}
+
+        def of_floats(move: Move) -> dict[int, Array]:
+            results = run(replace(self, move=move))
+            return {i: results[i] for i in floats}
+
+        def is_open(state: Any) -> Array:
+            return (state[0] < 2) & _any(jax.tree.map(lambda y: ~jnp.isfinite(y), state[1]))
+
+        def attempt(state: Any) -> Any:
+            turn, known = state
+            found = self._ladder(of_floats, turn == 1, floats, wanted)
+
+            def chosen(i: int) -> Array:
+                value, error = found[i]
+                is_better = wanted[i] & jnp.isfinite(value) & ~(abs(value - known[i]) <= 4 * error)
+                return jnp.where(is_better, value, known[i])
+
+            return turn + 1, {i: chosen(i) for i in floats}
+
+        results = lax.while_loop(is_open, attempt, (np.int32(0), floats))[1]
+        return [results.get(i, y) for i, y in enumerate(first)]
+
+    def _ladder(self, run: Any, is_relative: Array, likes: Any, wanted: Any) -> dict[int, Any]:
+        """For each result its value, NaN where that has not settled, and its error."""
+        longest = min(_LONGEST_STEP, self._too_near * 2**22 * 0.618)
+        count = math.ceil(math.log(longest / self._too_near, RATIO)) + 3
+        dtype = jnp.result_type(*(y.real for y in likes.values()))
+
+        def descend(state: Any) -> Any:
+            level, step, rungs = state  # the first step runs twice, to show its rounding errors
+            jitter = jnp.where(level == 0, _NOISE * self.roundoff, 0).astype(dtype)
+            results = run(Move(step, is_relative, jitter))
+            rungs = {i: self._next(level, step, rungs[i], y) for i, y in results.items()}
+            return level + 1, jnp.where(level == 0, step, step / RATIO), rungs
+
+        def goes_on(state: Any) -> Array:
+            level, _, rungs = state
+            return (level < count) & _any({i: wanted[i] & ~x.is_done for i, x in rungs.items()})
+
+        start = {i: _Rung.before(y) for i, y in likes.items()}
+        rungs = lax.while_loop(goes_on, descend, (np.int32(0), jnp.asarray(longest, dtype), start))
+        # Where a derivative of second order cannot have all the digits, it has most.
+        allowed = max(16 * self.tolerance, 2.0**-32 if self.order > 1 else 0)
+
+        def verdict(x: _Rung) -> tuple[Array, Array]:
+            return jnp.where(
+                x.error <= allowed * (abs(x.value) + x.terms), x.value, jnp.nan
+            ), x.error
+
+        return {i: verdict(x) for i, x in rungs[2].items()}
+
+    def _next(self, level: Array, step: Array, old: _Rung, y: Array) -> _Rung:
+        growth = (step**self.order).astype(old.terms.dtype)
+        terms = jnp.where(level == 1, abs(y - old.row[0]) * growth / (4 * self.roundoff), old.terms)
+        row = next_row([jnp.where(level == 1, jnp.nan, x) for x in old.row], y)
+        change, noise = abs(row[-1] - old.row[-1]), _NOISE * self.roundoff * terms / growth
+        is_better = change + noise < old.error
+        is_settled = change <= self.tolerance * abs(row[-1]) + noise
+        return _Rung(
+            row,
+            jnp.where(is_better, row[-1], old.value),
+            jnp.where(is_better, change + noise, old.error),
+            terms,
+            old.is_done | is_settled | (jnp.isnan(y) & jnp.isnan(old.row[0]) & (level > 0)),
+        )
+
+
+class _Rung(NamedTuple):
+    """What is known of a result, after some of the steps."""
+
+    row: list[Array]
+    value: Array  # the best so far
+    error: Array
+    terms: Array  # the size of those whose sum it is, which may be 0 by symmetry
+    is_done: Array
+
+    @classmethod
+    def before(cls, like: Array) -> _Rung:
+        nans, zeros = unknown(like), zeros_like(like.real)
+        return cls([nans] * _COLUMNS, nans, zeros + jnp.inf, zeros, zeros_like(like, bool))
+
+
+def _ranks(ascending: Array, nearest: Array, from_zero: bool) -> Array:
+    """The place of each value in its cluster, from 1. It is 0 for a value that is alone."""
+    lowest = zeros_like(ascending[..., :1]) - (0 if from_zero else jnp.inf)
+    follows = ascending - jnp.concatenate([lowest, ascending[..., :-1]], -1) < nearest
+    leads = jnp.concatenate([follows[..., 1:], zeros_like(follows[..., :1])], -1)
+    start = lax.cummax(jnp.where(follows, 0, _index(follows)), follows.ndim - 1)
+    return jnp.where(follows | leads, _index(follows) - start + 1, 0)
+
+
+def _index(x: Array, axis: int = -1) -> Array:
+    return lax.broadcasted_iota(np.int32, x.shape, x.ndim + axis)
+
+
+def _any(flags: dict[int, Array]) -> Array:
+    return jnp.array([x.any() for x in flags.values()]).any()
