@@ -60,13 +60,11 @@ def eigh(
     JAX's derivative symmetrizes the matrix a second time, which hides from XLA that it is the same.
     """
     matrices, plain = (a,) if b is None else (a, b), partial(factor, **options)
-    if _has_jaxs_derivatives.get():
-        return plain(*matrices)
     with_tangent = partial(jax.jvp, plain)
     value = jax.custom_jvp(lambda *xs: with_tangent(xs, xs)[0])
     value.defjvp(with_tangent)
     results = (value if options.get("symmetrize_input", True) else plain)(*matrices)
-    return unknown_at_ties(results, a, eps, False)
+    return results if _has_jaxs_derivatives.get() else unknown_at_ties(results, a, eps, False)
 
 
 def svd(a: jax.Array, factor: Callable[..., Any], eps: float, **options: Any) -> Any:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from safenum._compat.jaxprs import Program, avals_of
+from safenum._compat.jaxprs import Program, avals_of, called_program, equations_in
 from safenum._compat.origins import is_explicit_bitcast
 from safenum._compat.source import Frame, frames_of, in_scope, scopes_of
 from safenum._guards.debugging import is_float
@@ -24,6 +24,7 @@ from safenum._programs.integers import is_long, marked_as_short
 from safenum._programs.kinds import DROP_IN, names_own_format
 from safenum._programs.rewriting import Place, Rewriter, cast_equation, literal
 from safenum._programs.stable_rules import COMPARISONS, NARROW_TYPE
+from safenum._tracing.primitive import kernel_p
 
 _PAIRED = "safenum_paired"  # the name of a scope
 _ON_ONE_TYPE = (*COMPARISONS, "add", "sub", "mul", "div", "rem", "max", "min", "concatenate")
@@ -88,11 +89,17 @@ class Listing(Rewriter):
         return [equation]
 
 
-def _outline(kind: str, entry: Any) -> Any:
-    """What an entry and its partner must have in common."""
+def _outline(kind: str, place: Place, entry: Any) -> Any:
+    """What an entry and its partner must have in common.
+
+    A drop-in may be JAX's own function for doubles. Batch axes and residuals of the same shapes can
+    then mean something else, so a transformed one must hold the same kernels.
+    """
     if kind == "group":
-        atoms = *entry[0].invars, *entry[0].outvars
-        return entry[0].primitive, [getattr(atom.aval, "shape", None) for atom in atoms]
+        e, inner = entry[0], called_program(entry[0])
+        is_open = inner and place.is_transformed and DROP_IN in scopes_of(e)
+        kernels = sum(x.primitive is kernel_p for x in equations_in(inner)) if is_open else 0
+        return e.primitive, [getattr(x.aval, "shape", None) for x in e.invars + e.outvars], kernels
     if kind in ("constant", "integer", "array"):
         return entry.shape
     if kind == "parameters":
@@ -146,7 +153,7 @@ def _partners(own: Listing, other: Listing, is_strict: bool) -> dict[Any, Iterat
     ours, theirs, partners = own.found, other.found, {}
     for key in [*ours, *theirs]:
         kind, place = key
-        if [_outline(kind, x) for x in ours[key]] == [_outline(kind, x) for x in theirs[key]]:
+        if [_outline(*key, x) for x in ours[key]] == [_outline(*key, x) for x in theirs[key]]:
             partners[key] = iter(theirs[key])
         elif is_strict and kind == "constant" and place.is_callers and not place.has_own_limits:
             known = [x for x in theirs[key] if _is_a_limit(x).any()]

@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn, Literal
 from safenum._compat.bytecode import calls_finfo
 from safenum._compat.jaxprs import Program, map_equations, map_programs, opened, with_fields
 from safenum._compat.origins import has_jaxs_own_derivative, is_from, passes_constants_on
-from safenum._compat.source import Frame, frames_of, in_scope, scopes_of
+from safenum._compat.source import Frame, frames_of, in_scope, scopes_of, transformations_of
 from safenum._programs.kinds import FOR_CHECKS, keeps_its_thresholds, must_match_narrow_result
 
 # JAX's compiled functions that hold a float of the caller's, such as a fill value.
@@ -29,6 +29,7 @@ class Place(NamedTuple):
     site: Frame | None  # the innermost call from outside JAX
     is_callers: bool  # whether it comes from that call itself, and not from JAX's own algorithm
     has_own_limits: bool = True  # whether JAX's code there calls `finfo` itself
+    is_transformed: bool = False  # of a group: whether it is batched or differentiated
 
 
 class Rewriter:
@@ -81,9 +82,11 @@ class Rewriter:
             values = [None if isinstance(x, jax.Array) else x for x in map(value_of, e.invars)]
             if not is_kept:
                 e = e.replace(invars=[visited(place, atom) for atom in e.invars])
+            is_transformed = around.is_transformed or bool(transformations_of(e))
             if is_kept or (keeps_its_thresholds(e) and not _is_a_cast(e)):
-                return self.group(Place(place.site, is_kept), e, values)
-            params = map_programs(lambda inner: self.run(inner, place), e.params)
+                return self.group(Place(place.site, is_kept, True, is_transformed), e, values)
+            inside = place._replace(is_transformed=is_transformed)
+            params = map_programs(lambda inner: self.run(inner, inside), e.params)
             return self.equation(place, e.replace(params=params))
 
         equations = list(itertools.chain.from_iterable(map(rewritten, jaxpr.eqns)))

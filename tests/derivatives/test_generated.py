@@ -19,7 +19,7 @@ def marked(seed):
     return pytest.param(seed, marks=marks)
 
 
-@pytest.mark.parametrize("seed", map(marked, range(240)))
+@pytest.mark.parametrize("seed", [marked(seed) for seed in range(240)])
 def test_generated_program(seed):
     program, rng = Program.of(seed), np.random.default_rng([seed, 99])
     order, derivative = DERIVATIVES[rng.integers(4)]

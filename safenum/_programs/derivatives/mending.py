@@ -23,23 +23,21 @@ from safenum._compat.jaxprs import (
     trace,
 )
 from safenum._compat.sharding import aval_of
-from safenum._compat.source import in_scope, own_tracebacks, scopes_of, site_of
+from safenum._compat.source import own_tracebacks, scopes_of, site_of
 from safenum._guards.debugging import is_float
 from safenum._kernels.factorizations import DECOMPOSITION, with_jaxs_derivatives
 from safenum._programs.derivatives import masks
 from safenum._programs.derivatives.lengths import at_length_zero
 from safenum._programs.derivatives.marks import (
-    FORMULA,
-    VALUES,
+    gaps_of,
     has_derivatives,
     is_of_a_derivative,
     marked,
     order_at_ties,
-    order_of_gaps,
 )
 from safenum._programs.derivatives.ties import Ties
 from safenum._programs.kinds import is_bound_to_a_type, is_effectful_callback
-from safenum._programs.stable_rules import COMPARISONS, WideValue
+from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import Widener
 from safenum._tracing.arithmetic import Arithmetic, Rule
 from safenum._tracing.control_flow import FLOWS, REMATS
@@ -47,7 +45,6 @@ from safenum._tracing.dtypes import with_parts
 from safenum._tracing.primitive import kernel_p
 from safenum._tracing.walk import Walker, programs_in
 
-_DECISIONS = (*COMPARISONS, "sign", "floor", "ceil", "round")
 # The body of a `checkpoint` could not close over the step by which values are moved.
 _INLINED = dict.fromkeys(REMATS, lambda walker, e, xs: walker.run(e.params["jaxpr"], xs))
 
@@ -69,7 +66,7 @@ def mended(
     if not roundoffs or not (order := order_at_ties(program)):
         program = program if len(list(_decompositions(plain))) == 0 else marked(plain)
         return run(widener, None)
-    roundoff = widener.roundoff(next(e for e in equations_in(program) if order_of_gaps(e)))
+    roundoff = widener.roundoff(next(e for e in equations_in(program) if gaps_of(e)))
     ties = Ties(roundoff, min(roundoffs) / 16, order, _can_repeat(program))
     with any_promotion():
         if not ties.can_mend:
@@ -109,8 +106,7 @@ def with_decompositions_opened(program: Program) -> Program:
         if not _is_our_decomposition(e):
             return e
         with with_jaxs_derivatives():
-            call = as_a_call(e, _formula(e, avals_of(e.invars), e.params["dtype"]))
-        return in_scope(FORMULA, call)
+            return as_a_call(e, _formula(e, avals_of(e.invars), e.params["dtype"]))
 
     return map_equations(opened_up, program, {}) if any(_decompositions(program)) else program
 
@@ -170,7 +166,7 @@ class _Mending(Arithmetic[WideValue]):
                 if equation.primitive is kernel_p:
                     results = [self._through_kernel(walker, equation, operands, *results)]
             if self.ties is not None:
-                results = _at_ties(self.ties, equation, operands, results, run)
+                results = self.ties.results(equation, operands, results, run)
         return [replace(y, source=(equation, operands)) for y in results]
 
     def _through_kernel(
@@ -195,27 +191,3 @@ class _Mending(Arithmetic[WideValue]):
 
 
 _COSTLY = ("scan", "while", "fft", "svd", "eigh")  # of formulas that are not run a second time
-
-
-def _at_ties(
-    ties: Ties, equation: JaxprEqn, operands: list[WideValue], results: list[WideValue], run: Any
-) -> list[WideValue]:
-    """Once values are moved, the program still decides as it would have, so no move is a jump."""
-    name = equation.primitive.name
-    if order_of_gaps(equation):
-        return [ties.at_gaps(equation, operands, *results)]
-    if ties.move is None:
-        return results
-    if name in VALUES:
-        return ties.apart(equation, operands[0].array, results)
-    if all(x.unmoved is None for x in operands):
-        return results
-    before = [x if x.unmoved is None else WideValue(x.unmoved) for x in operands]
-    unmoved = run(before)
-    if name in _DECISIONS:
-        return unmoved
-    if name in ("max", "min"):
-        is_first = unmoved[0].array == before[0].array
-        results = [WideValue(jnp.where(is_first, *(x.array for x in operands)))]
-    each = zip(results, unmoved, strict=True)
-    return [replace(y, unmoved=z.array) if is_float(y.array) else y for y, z in each]

@@ -21,19 +21,15 @@ from jax.extend.core import JaxprEqn
 
 from safenum._compat.sharding import zeros_like
 from safenum._guards.debugging import is_float
+from safenum._programs.derivatives.clusters import Move, apart, index, pattern
 from safenum._programs.derivatives.extrapolation import RATIO, next_row, unknown
-from safenum._programs.derivatives.marks import VALUES
-from safenum._programs.stable_rules import WideValue
+from safenum._programs.derivatives.marks import VALUES, gaps_of, is_of_a_derivative
+from safenum._programs.stable_rules import COMPARISONS, WideValue
 
+_DECISIONS = (*COMPARISONS, "sign", "floor", "ceil", "round")
 _COLUMNS = 4  # of the table
 _LONGEST_STEP = 2.0**-6 * 0.618  # irrational, or whole numbers would be moved onto each other
-_NOISE = 16  # roundoffs that a decomposition may be off
-
-
-class Move(NamedTuple):
-    step: Array
-    is_relative: Array  # whether the step counts in sizes of the value, and not of the matrix
-    jitter: Array
+_NOISE = 16  # roundoffs by which a product is shaken
 
 
 @dataclass(frozen=True)
@@ -57,43 +53,44 @@ class Ties:
         """Gaps below this part of the largest value are ties: they cost some digits, or all."""
         return self._too_near if self.can_mend else (2**8 * self.roundoff) ** (1 / self.order)
 
-    def at_gaps(self, equation: JaxprEqn, operands: list[WideValue], y: WideValue) -> WideValue:
+    def results(self, equation: JaxprEqn, operands: list[WideValue], results: Any, run: Any) -> Any:
+        """Those of an equation. `run` computes them for other operands."""
+        name, move = equation.primitive.name, self.move
+        if gaps_of(equation):
+            return [self._at_gaps(equation, operands, *results)]
+        if move is None:
+            return results
+        if name in VALUES:
+            arrays = [y.array for y in results]
+            return apart(name, operands[0].array, arrays, move, self.nearest, self.roundoff)
+        if (
+            name == "dot_general"
+            and is_of_a_derivative(equation)
+            and (y := results[0].array).ndim > 1
+        ):
+            results = [replace(results[0], array=y + y * move.jitter.astype(y.dtype) * pattern(y))]
+        if all(x.unmoved is None for x in operands):
+            return results
+        # The program still decides as it would have, so that no move crosses a threshold.
+        before = [x if x.unmoved is None else WideValue(x.unmoved) for x in operands]
+        unmoved = run(before)
+        if name in _DECISIONS:
+            return unmoved
+        if name in ("max", "min"):
+            is_first = unmoved[0].array == before[0].array
+            results = [WideValue(jnp.where(is_first, *(x.array for x in operands)))]
+        each = zip(results, unmoved, strict=True)
+        return [replace(y, unmoved=z.array) if is_float(y.array) else y for y, z in each]
+
+    def _at_gaps(self, equation: JaxprEqn, operands: list[WideValue], y: WideValue) -> WideValue:
         """The result of an equation that the derivative's rule is to divide by."""
         if equation.primitive.name == "eq":  # the rule would drop the terms of a singular value 0
             return WideValue(zeros_like(y.array)) if self.can_mend else y
         if self.move is not None:
             return y
         size = abs(operands[1].array).max((-2, -1), keepdims=True, initial=0)
-        is_apart = (abs(y.array) >= self.nearest * size) | (_index(y.array) == _index(y.array, -2))
+        is_apart = (abs(y.array) >= self.nearest * size) | (index(y.array) == index(y.array, -2))
         return WideValue(jnp.where(is_apart, y.array, 0))
-
-    def apart(self, equation: JaxprEqn, matrix: Array, results: list[Any]) -> list[WideValue]:
-        """The results of a decomposition, with the values of each cluster moved."""
-        assert self.move is not None
-        name, results = equation.primitive.name, list(results)
-        values, is_svd = results[VALUES[name]].array, name == "svd"
-        size = abs(values).max(-1, keepdims=True, initial=0)
-        size = jnp.where(size == 0, 1, size)
-        ranks = _ranks(values[..., ::-1] if is_svd else values, self.nearest * size, is_svd)
-        ranks = ranks[..., ::-1] if is_svd else ranks
-        own_size = abs(values)
-        if len(results) > 1:  # a value that is itself a rounding error has no size of its own
-            vectors = results[1 - VALUES[name]].array[..., : values.shape[-1]]
-            terms = (abs(vectors) * abs(matrix).max(-1, keepdims=True, initial=0)).sum(-2)
-            own_size = jnp.where(own_size > _NOISE**2 * self.roundoff * terms, own_size, jnp.nan)
-        step = self.move.step * jnp.where(self.move.is_relative, own_size, size)
-        moved = values + jnp.where(ranks > 0, ranks.astype(step.dtype) * step, 0)
-        results = [y if y.array is values else self._jittered(y.array) for y in results]
-        results[VALUES[name]] = WideValue(moved, unmoved=values)
-        return results
-
-    def _jittered(self, vectors: Array) -> WideValue:
-        assert self.move is not None
-        rows, columns = (_index(vectors, axis).astype(np.float32) for axis in (-2, -1))
-        pattern = jnp.sin((rows + 1.3) * (columns + 2.9) * 7.7).astype(vectors.dtype)
-        return WideValue(
-            vectors + self.move.jitter.astype(vectors.dtype) * pattern, unmoved=vectors
-        )
 
     def mended(self, run: Callable[[Ties], list[Any]], first: list[Any]) -> list[Any]:
         """The results of the first run, and others from `run` where those are not finite.
@@ -128,7 +125,7 @@ class Ties:
     def _ladder(self, run: Any, is_relative: Array, likes: Any, wanted: Any) -> dict[int, Any]:
         """For each result its value, NaN where that has not settled, and its error."""
         longest = min(_LONGEST_STEP, self._too_near * 2**22 * 0.618)
-        count = math.ceil(math.log(longest / self._too_near, RATIO)) + 3
+        count = math.ceil(math.log(longest / self._too_near, RATIO)) + 4
         dtype = jnp.result_type(*(y.real for y in likes.values()))
 
         def descend(state: Any) -> Any:
@@ -158,7 +155,8 @@ class Ties:
         growth = (step**self.order).astype(old.terms.dtype)
         terms = jnp.where(level == 1, abs(y - old.row[0]) * growth / (4 * self.roundoff), old.terms)
         row = next_row([jnp.where(level == 1, jnp.nan, x) for x in old.row], y)
-        change, noise = abs(row[-1] - old.row[-1]), _NOISE * self.roundoff * terms / growth
+        latest, noise = abs(row[-1] - old.row[-1]), _NOISE * self.roundoff * terms / growth
+        change = jnp.maximum(latest, old.change / 16)  # one may be small by chance
         is_better = change + noise < old.error
         is_settled = change <= self.tolerance * abs(row[-1]) + noise
         return _Rung(
@@ -166,6 +164,7 @@ class Ties:
             jnp.where(is_better, row[-1], old.value),
             jnp.where(is_better, change + noise, old.error),
             terms,
+            latest,
             old.is_done | is_settled | (jnp.isnan(y) & jnp.isnan(old.row[0]) & (level > 0)),
         )
 
@@ -177,25 +176,13 @@ class _Rung(NamedTuple):
     value: Array  # the best so far
     error: Array
     terms: Array  # the size of those whose sum it is, which may be 0 by symmetry
+    change: Array
     is_done: Array
 
     @classmethod
     def before(cls, like: Array) -> _Rung:
         nans, zeros = unknown(like), zeros_like(like.real)
-        return cls([nans] * _COLUMNS, nans, zeros + jnp.inf, zeros, zeros_like(like, bool))
-
-
-def _ranks(ascending: Array, nearest: Array, from_zero: bool) -> Array:
-    """The place of each value in its cluster, from 1. It is 0 for a value that is alone."""
-    lowest = zeros_like(ascending[..., :1]) - (0 if from_zero else jnp.inf)
-    follows = ascending - jnp.concatenate([lowest, ascending[..., :-1]], -1) < nearest
-    leads = jnp.concatenate([follows[..., 1:], zeros_like(follows[..., :1])], -1)
-    start = lax.cummax(jnp.where(follows, 0, _index(follows)), follows.ndim - 1)
-    return jnp.where(follows | leads, _index(follows) - start + 1, 0)
-
-
-def _index(x: Array, axis: int = -1) -> Array:
-    return lax.broadcasted_iota(np.int32, x.shape, x.ndim + axis)
+        return cls([nans] * _COLUMNS, nans, zeros + jnp.inf, zeros, zeros, zeros_like(like, bool))
 
 
 def _any(flags: dict[int, Array]) -> Array:

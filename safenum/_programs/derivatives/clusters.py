@@ -1,0 +1,89 @@
+"""Moving the equal values of a decomposition apart, which makes it that of a nearby matrix."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from safenum._compat.sharding import zeros_like
+from safenum._programs.derivatives.marks import VALUES
+from safenum._programs.stable_rules import WideValue
+
+
+class Move(NamedTuple):
+    step: Array
+    is_relative: Array  # whether the step counts in sizes of the value, and not of the matrix
+    jitter: Array  # of the derivative's products, in a run that is to show its rounding errors
+
+
+def apart(
+    name: str, matrix: Array, results: list[Array], move: Move, nearest: float, roundoff: float
+) -> list[WideValue]:
+    """The results of `eigh` or `svd`. Values within `nearest` of the largest's size are moved."""
+    values, moved, is_svd = results[VALUES[name]], list(results), name == "svd"
+    size = abs(values).max(-1, keepdims=True, initial=0)
+    size, own_size = jnp.where(size == 0, 1, size), abs(values)
+    ranks = _ranks(values[..., ::-1] if is_svd else values, nearest * size, is_svd)
+    ranks = ranks[..., ::-1] if is_svd else ranks
+    if len(results) > 1:  # a value that is itself a rounding error has no size of its own
+        vectors = results[1 - VALUES[name]][..., : values.shape[-1]]
+        terms = (abs(vectors) * abs(matrix).max(-1, keepdims=True, initial=0)).sum(-2)
+        own_size = jnp.where(own_size > 2**8 * roundoff * terms, own_size, jnp.nan)
+    unit = jnp.where(move.is_relative, own_size, size)
+    moved = _in_fixed_bases(name, results, unit * (roundoff**0.5 / 64))
+    moves = ranks.astype(unit.dtype) * move.step.astype(unit.dtype) * unit
+    moved[VALUES[name]] = values + jnp.where(ranks > 0, moves, 0)
+    return [WideValue(y, unmoved=x) for x, y in zip(results, moved, strict=True)]
+
+
+def _ranks(ascending: Array, nearest: Array, from_zero: bool) -> Array:
+    """The place of each value in its cluster, from 1. It is 0 for a value that is alone."""
+    lowest = zeros_like(ascending[..., :1]) - (0 if from_zero else jnp.inf)
+    follows = ascending - jnp.concatenate([lowest, ascending[..., :-1]], -1) < nearest
+    leads = jnp.concatenate([follows[..., 1:], zeros_like(follows[..., :1])], -1)
+    start = lax.cummax(jnp.where(follows, 0, index(follows)), follows.ndim - 1)
+    return jnp.where(follows | leads, index(follows) - start + 1, 0)
+
+
+def _in_fixed_bases(name: str, results: list[Array], least: Array) -> list[Array]:
+    """Rounding picks the vectors of values that differ by less, and would pick others each step.
+
+    So those are made by Gram and Schmidt's process, from fixed vectors projected on their space.
+    """
+    values = results[VALUES[name]]
+    if len(results) == 1 or (name == "svd" and results[1].shape[-1] != results[2].shape[-2]):
+        return list(results)
+    is_same = abs(values[..., None, :] - values[..., None]) < least[..., None, :]
+    is_zero = (values < least)[..., None, :] & (name == "svd")
+    is_diagonal = index(is_same) == index(is_same, -2)
+    is_free = is_same & (is_zero | (is_same & ~is_diagonal).any(-2, keepdims=True))
+
+    def turn(vectors: Array) -> Array:
+        q, r = jnp.linalg.qr(
+            jnp.where(is_free, _times(vectors.mT.conj(), pattern(vectors)), is_diagonal)
+        )
+        return q * jnp.where(r.real < 0, -1, 1).diagonal(0, -2, -1)[..., None, :]
+
+    if name == "eigh":
+        return [_times(results[0], turn(results[0])), values]
+    left, right = results[1], results[2].mT.conj()
+    of_left = turn(left)
+    of_right = jnp.where(is_zero, turn(right), of_left)
+    return [values, _times(left, of_left), _times(right, of_right).mT.conj()]
+
+
+def _times(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def pattern(like: Array) -> Array:
+    """Matrices of numbers up to 1 in size, with no relation between them."""
+    rows, columns = (index(like, axis).astype(np.float32) for axis in (-2, -1))
+    return jnp.sin((rows + 1.3) * (columns + 2.9) * 7.7).astype(like.dtype)
+
+
+def index(like: Array, axis: int = -1) -> Array:
+    return lax.broadcasted_iota(np.int32, like.shape, like.ndim + axis)
