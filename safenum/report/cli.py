@@ -19,6 +19,7 @@ import numpy as np
 
 import safenum
 from safenum.report import (
+    derivatives,
     error_free,
     plots,
     probes,
@@ -41,6 +42,7 @@ FAMILIES = {
     "samplers": samplers.checks,
     "programs": programs.checks,
     "pairs": programs.checks_in_pairs,
+    "derivatives": derivatives.checks,
     "reproducible": same_bits.checks,
     "probes": probes.checks,
 }

@@ -8,7 +8,6 @@ still not finite, and so neither is a second derivative.
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,7 +17,6 @@ from jax.extend.core import JaxprEqn, Literal
 
 from safenum._compat.bytecode import calls_sum
 from safenum._compat.jaxprs import bind_again
-from safenum._compat.sharding import zeros_like
 from safenum._compat.source import site_of
 from safenum._guards.debugging import is_float
 from safenum._programs.derivatives.marks import is_of_a_derivative
@@ -29,30 +27,30 @@ _FARTHEST = 100  # operations that are looked at, back from a root
 _FLAT = 2.0**10  # the order of what is 0 all around
 
 
-def at_length_zero(equation: JaxprEqn, operands: list[WideValue], y: WideValue) -> WideValue:
-    """The equation's result, with 0 where it is the slope of a root in such a place."""
+def at_length_zero(equation: JaxprEqn, operands: list[WideValue]) -> list[WideValue]:
+    """The operands. For the slope of a root they have Inf for such a 0, which makes it 0."""
     name = equation.primitive.name
-    if name not in ("div", "pow") or y.array.dtype.kind == "c" or not is_of_a_derivative(equation):
-        return y
-    if name == "pow":
-        base, power = operands[0], _single(operands[1].array) + 1
+    if name not in ("div", "pow") or not is_of_a_derivative(equation):
+        return operands
+    if name == "pow" and operands[0].array.dtype.kind != "c":
+        i, base, power = 0, operands[0], _single(operands[1].array) + 1
     elif _is_slope_of_sqrt(equation, operands[1]):
-        base, power = operands[1].source[1][0], jnp.float32(0.5)
+        i, base, power = 1, operands[1].source[1][0], jnp.float32(0.5)
     else:
-        return y
+        return operands
     if (order := _Orders().known(base)) is None:
-        return y
-    is_even = (base.array == 0) & (power < 1) & (order * power > 1 - 2.0**-20)
-    return replace(
-        y, array=lax.select(is_even | zeros_like(y.array, bool), zeros_like(y.array), y.array)
-    )
+        return operands
+    x = operands[i].array
+    is_even = (x == 0) & (power < 1) & (order * power > 1 - 2.0**-20)
+    return [WideValue(jnp.where(is_even, jnp.inf, x)) if j == i else operands[j] for j in (0, 1)]
 
 
 def _is_slope_of_sqrt(division: JaxprEqn, divisor: WideValue) -> bool:
     if not divisor.source or not _is_literal(division.invars[0], 0.5):
         return False
     root = divisor.source[0]
-    return root.primitive.name == "sqrt" and site_of(root) == site_of(division)
+    is_real = divisor.array.dtype.kind != "c"
+    return is_real and root.primitive.name == "sqrt" and site_of(root) == site_of(division)
 
 
 def _is_literal(atom: Any, number: float) -> bool:
@@ -118,6 +116,9 @@ class _Orders:
 
 
 def _least(orders: Array, axes: Any) -> Array:
+    """The CPU would store the terms of a reduction, and those of a distance are few."""
+    if len(axes) == 1 and orders.shape[axes[0]] in range(1, 5):
+        return functools.reduce(lax.min, jnp.moveaxis(orders, axes[0], 0))
     return jnp.min(orders, axes, initial=_FLAT)
 
 

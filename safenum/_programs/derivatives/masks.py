@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +21,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import avals_of, scan_operands
 from safenum._compat.sharding import zeros_like
 from safenum._guards.debugging import is_float
@@ -48,13 +51,13 @@ def with_masks(equation: JaxprEqn, operands: list[WideValue], run: Run) -> list[
     if name in _PRODUCTS:
         zeros, unused = _across_product(equation, operands)
         if is_derivative:
-            operands = list(map(_cleared, operands, unused))
+            operands = list(map(_cleared, map(_stored, operands), unused))
     else:
         zeros = _zeros(equation, operands, run)
     results = run(operands)
     if zeros is None:
         return results
-    if is_derivative and name in ("mul", "div", "triangular_solve", *_PRODUCTS):
+    if is_derivative and name in ("mul", "div", "triangular_solve"):
         results = [_cleared(results[0], zeros)]
     each = zeros if isinstance(zeros, list) else [zeros]
     return [replace(y, zeros=flags) for y, flags in zip(results, each, strict=True)]
@@ -89,6 +92,10 @@ def _zeros(equation: JaxprEqn, operands: list[WideValue], run: Run) -> Any:
             return onto(first, range(len(places)), places, result.ndim)
         case "transpose":
             return onto(first, params["permutation"], range(result.ndim), result.ndim)
+        case "reshape" if (
+            params["dimensions"] is None and (short := _reshaped(first, equation)) is not None
+        ):
+            return short
         case "reduce_sum" | "squeeze":
             gone = params.get("axes", params.get("dimensions"))
             kept = [axis for axis in range(operands[0].array.ndim) if axis not in gone]
@@ -101,6 +108,23 @@ def _zeros(equation: JaxprEqn, operands: list[WideValue], run: Run) -> Any:
     if name in FILLS or name in MOVES or name in _SUMS:  # as they move or add ones
         return [y.array == 0 for y in run(list(map(_ones_where_used, operands)))]
     return None
+
+
+def _reshaped(zeros: Array, equation: JaxprEqn) -> Array | None:
+    """If they do not vary along the axes that change."""
+    old, new = (aval.shape for aval in avals_of([equation.invars[0], *equation.outvars]))
+
+    def shared(a: Any, b: Any) -> int:
+        return len(list(itertools.takewhile(bool, map(operator.eq, a, b))))
+
+    start = shared(old, new)
+    end = shared(old[start:][::-1], new[start:][::-1])
+    lengths = zeros.shape or (1,) * len(old)
+    if any(n != 1 for n in lengths[start : len(old) - end]):
+        return None
+    return zeros.reshape(
+        (*lengths[:start], *[1] * (len(new) - start - end), *lengths[len(old) - end :])
+    )
 
 
 def _falses(x: WideValue) -> Array:
@@ -122,6 +146,11 @@ def _dense(zeros: Any, like: Array) -> Array:
 
 def _ones_where_used(x: WideValue) -> WideValue:
     return WideValue((~_dense(x.zeros, x.array)).astype(x.array.dtype)) if is_float(x.array) else x
+
+
+def _stored(x: WideValue) -> WideValue:
+    """The CPU would merge a mask into the transposing of a product's operand, which is slow."""
+    return x if x.zeros is None else replace(x, array=barrier(x.array))
 
 
 def _cleared(x: WideValue, zeros: Any) -> WideValue:

@@ -160,11 +160,9 @@ class _Mending(Arithmetic[WideValue]):
         if self.is_whole(equation) or equation.effects:
             return run(operands)
         with equation.ctx.manager, any_promotion():
-            results = masks.with_masks(equation, operands, run)
-            if len(results) == 1 and is_float(results[0].array):
-                results = [at_length_zero(equation, operands, *results)]
-                if equation.primitive is kernel_p:
-                    results = [self._through_kernel(walker, equation, operands, *results)]
+            results = masks.with_masks(equation, at_length_zero(equation, operands), run)
+            if equation.primitive is kernel_p and is_float(results[0].array):
+                results = [self._through_kernel(walker, equation, operands, *results)]
             if self.ties is not None:
                 results = self.ties.results(equation, operands, results, run)
         return [replace(y, source=(equation, operands)) for y in results]
