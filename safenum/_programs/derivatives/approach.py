@@ -57,14 +57,14 @@ def in_the_limit(argnums: Argnums, call: StaticArguments, operands: Any) -> Outc
     def nearby(*arrays: Any) -> Outcome:
         *own, step = arrays
         return on_arrays(call)(
-            *(_moved(x, step, i) if i in approaching else x for i, x in enumerate(own))
+            *(moved(x, step, i) if i in approaching else x for i, x in enumerate(own))
         )
 
     return accurately(FLOAT64, "always", call, operands, nearby, Limited)
 
 
 @any_promotion()
-def _moved(x: Array, step: Array, seed: int) -> Array:
+def moved(x: Array, step: Array, seed: int) -> Array:
     """By the step along each direction, in sizes of each element, or of 1 for a 0."""
     size = abs(lax.stop_gradient(x))
     size = jnp.where((size > 0) & (size < jnp.inf), size, 1)

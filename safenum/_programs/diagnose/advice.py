@@ -9,7 +9,7 @@ from safenum._programs.diagnose.sites import Site
 from safenum._programs.diagnose.subject import Input, Subject
 from safenum._programs.kinds import decides_a_rank
 
-_TWO_WHERES = "jnp.where(ok, f(jnp.where(ok, x, 1)), other)"
+AT_A_POINT = "at a special point"  # in the place of a remedy, until the tools have been tried
 _IN_LOGARITHMS = "Work with logarithms, as logaddexp and logsumexp do, or scale the operands."
 _REWRITES = {
     "overflow": _IN_LOGARITHMS,
@@ -38,41 +38,54 @@ def of_cause(
         text = f"There is {what} in {name}."
         return [Fault(site, "input", 1, description=text, remedy=remedy)] if site else [], []
     fault = Fault(subject.sites[cause.index], "nan", 1, cause.step)
-    if _is_the_derivative_of_vectors(fault.site):
-        text = "The derivative of the vectors is infinite where two of the values are equal."
-        remedy = (
-            "If only the values are needed, use eigvalsh or compute_uv=False. Otherwise part them, "
-            "by adding small and distinct numbers to the diagonal."
-        )
-        return [fault._replace(kind="singularity", description=text, remedy=remedy)], []
+    if is_the_derivative_of_vectors(fault.site):
+        return [of_ties(fault.site)._replace(step=cause.step)], []
     if cause.origin == Origin.OVERFLOW:
         fault = fault._replace(kind="overflow")
     elif cause.origin == Origin.POLE and not is_by_rounding:
         text = "Its value or its derivative has a singularity at this point, in any precision."
-        remedy = (
-            "Keep the operand off that point, with a small offset or a clip. Or give the point a "
-            f"value of its own, and a derivative of 0: {_TWO_WHERES}."
-        )
-        fault = fault._replace(kind="singularity", description=text, remedy=remedy)
+        fault = fault._replace(kind="singularity", description=text, remedy=AT_A_POINT)
     if cause.mask >= 0:
         text = (
             "The side that is not chosen has a NaN or an Inf, in its value or its derivative. The "
             "gradient multiplies that by 0, which gives NaN."
         )
-        remedy = f"Give that side a harmless operand, with a second where: {_TWO_WHERES}."
-        masked = Fault(subject.sites[cause.mask], "branch", 1, cause.step, None, text, remedy)
+        masked = Fault(subject.sites[cause.mask], "branch", 1, cause.step, None, text, AT_A_POINT)
         return [masked, fault._replace(remedy="")], []
     return ([], [fault]) if fault.kind == "nan" and is_by_rounding else ([fault], [])
+
+
+def of_ties(site: Site) -> Fault:
+    text = "The derivative of the vectors divides by the gaps of the values, and some are equal."
+    return Fault(site, "singularity", 1, description=text, remedy=AT_A_POINT)
+
+
+def of_jump(site: Site) -> Fault:
+    text = (
+        "The derivative at this exact point differs from that at all points nearby, where this "
+        "comes out otherwise. A guard has the derivative of what it puts in, which is often 0."
+    )
+    return Fault(site, "singularity", 1, description=text, remedy=AT_A_POINT)
+
+
+def without_a_tool(has_tried: bool) -> str:
+    if not has_tried:
+        return "Try safenum.accurate, or safenum.limit around the smallest function that holds it."
+    return (
+        "Neither safenum.accurate nor safenum.limit finds a value, so there may be none: a slope "
+        "may be infinite, or a result may depend on which vectors of equal values are taken. An "
+        "offset or a clip would give a number, but of another function."
+    )
 
 
 def is_hopeless(subject: Subject, cause: Cause) -> bool:
     """Whether the result is lost in any precision, so that its rounding errors do not matter."""
     if cause.origin in (Origin.NONE, Origin.NAN_INPUT, Origin.INFINITE_INPUT):
         return cause.origin == Origin.NAN_INPUT
-    return _is_the_derivative_of_vectors(subject.sites[cause.index])
+    return is_the_derivative_of_vectors(subject.sites[cause.index])
 
 
-def _is_the_derivative_of_vectors(site: Site) -> bool:
+def is_the_derivative_of_vectors(site: Site) -> bool:
     functions = {frame.code.co_name for frame in site.frames if frame.is_jaxs}
     return site.name not in HAVE_FREE_SIGNS and not functions.isdisjoint(HAVE_FREE_SIGNS)
 

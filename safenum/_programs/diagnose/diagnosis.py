@@ -33,6 +33,7 @@ from safenum._programs.diagnose.report import Report, Result
 from safenum._programs.diagnose.shadow import HAVE_FREE_SIGNS
 from safenum._programs.diagnose.shares import Sharing
 from safenum._programs.diagnose.sites import Site, has_shadow
+from safenum._programs.diagnose.special_points import NEARBY, Tools, seems_to_jump
 from safenum._programs.diagnose.subject import Subject, unless_a_callback_raises
 from safenum._programs.diagnose.trials import NOISES, Trials
 
@@ -101,6 +102,8 @@ class _Inquiry:
         errors = np.where(reference.holds, reference.errors(self.real), math.inf)
         is_off = (errors > self.threshold * reference.roundoffs) & ~self.is_hopeless
         first, last = self._faults_of_causes()
+        tools = Tools(subject, reference.roundoffs)
+        first = first or self._at_a_special_point(tools)
         is_off &= reference.holds | (not first)
         self.announce("tracing the error to its lines")
         weights = np.minimum(np.log2(1 + errors / reference.roundoffs), _MOST_BITS)
@@ -116,6 +119,11 @@ class _Inquiry:
         found = _in_order(first, ranked if is_off.any() else [], last)
         self.announce("trying remedies")
         findings = self._with_remedy(found, sorted(own, key=lambda fault: -fault.weight))
+        mended = tools.best() if any(f.remedy == advice.AT_A_POINT for f in findings) else None
+        text = mended.remedy() if mended else advice.without_a_tool(tools.can_find_limit)
+        findings = [
+            replace(f, remedy=text) if f.remedy == advice.AT_A_POINT else f for f in findings
+        ]
         notes = []
         if limit := limiting_input(self.trials, reference, max(self.threshold, 1)):
             worst = min(errors.max(), 1)
@@ -124,6 +132,9 @@ class _Inquiry:
             HostArray(y.high * math.nan) for y in self.real
         ]
         results = list(map(self._result, range(len(errors)), accurate))
+        for i, error in enumerate(mended.errors(self.real) if mended else ()):
+            if error < math.inf and (error > tools.tolerances[i] or not results[i].holds):
+                results[i] = Result(self.dtypes[i], float(error), True, 0)
         has_room = 0 < len(findings) < MOST_FINDINGS
         names = jax.tree_util.tree_leaves_with_path(_like_the_result(subject, range(len(errors))))
         return Report(
@@ -138,6 +149,7 @@ class _Inquiry:
             _notes=[] if has_room else notes,
             _lines=by_line(own),
             _threshold=self.threshold,
+            _tool=mended.tool if mended else "",
         )
 
     def _result(self, i: int, accurate: HostArray) -> Result:
@@ -169,6 +181,25 @@ class _Inquiry:
                 before, after = advice.of_cause(self.subject, cause, is_by_rounding)
                 first, last = first + before, last + after
         return first, last
+
+    def _at_a_special_point(self, tools: Tools) -> list[Fault]:
+        """A derivative that is finite, and wrong in any precision."""
+        subject, trials = self.subject, self.trials
+        if not self.reference.holds.all():
+            divisions = filter(advice.is_the_derivative_of_vectors, subject.sites)
+            site = next((s for s in divisions if s.name in ("integer_pow", "div")), None)
+            return [advice.of_ties(site)] if site and tools.accurate else []
+        if not subject.variables or not seems_to_jump(trials, self.reference):
+            return []
+        self.announce("comparing with the points nearby")
+        if not (limit := tools.limit) or not tools.differs_from_limit(self.reference.results):
+            return []
+        sharing = Sharing(subject, trials.shadow, trials.most_steps(), None, NEARBY)
+        counts, gap = sharing().totals.differences, limit.errors(self.reference.results).max()
+        differing = [site for site in subject.sites if counts[site.index]] or subject.sites[:1]
+        return [
+            advice.of_jump(_decisive(sharing, differing, lambda y: limit.errors(y).max() < gap / 2))
+        ]
 
     def _shared(
         self, weights: np.ndarray, is_noisy: bool

@@ -57,6 +57,7 @@ class Report:
     _results: Sequence[tuple[str, Result]] = field(default=(), kw_only=True, repr=False)
     _notes: Sequence[Finding] = field(default=(), kw_only=True, repr=False)
     _lines: Sequence[Finding] = field(default=(), kw_only=True, repr=False)
+    _tool: str = field(default="", kw_only=True, repr=False)  # that mends it at a special point
     _threshold: float = field(default=0, kw_only=True, repr=False)
 
     def table(self) -> list[Finding]:
@@ -88,6 +89,8 @@ class Report:
         lines = [f"{name}: {_of_result(result)}" for name, result in worst[:_MOST_RESULTS]]
         if worst[_MOST_RESULTS:]:
             lines.append(f"{len(worst) - _MOST_RESULTS} more results are closer.")
+        if self._tool:
+            return "\n".join([*lines, f"This point is special. safenum.{self._tool} mends that."])
         lines.append("This measures rounding only, and not the error of a method or a model.")
         if not all(result.holds for _, result in worst):
             lines.append("No shadow holds: even pairs of float64 fail, at the line below.")

@@ -53,8 +53,15 @@ class _Choices(NamedTuple):
 
 class Sharing:
     def __init__(
-        self, subject: Subject, shadow: Shadow, steps: Sequence[int], noise: Noise | None
+        self,
+        subject: Subject,
+        shadow: Shadow,
+        steps: Sequence[int],
+        noise: Noise | None,
+        step: Any = None,
     ) -> None:
+        """With a `step`, the shadow is that of a point nearby."""
+        self._step = step
         repeated = loops_to_repeat(subject.sites, steps)
         self._repeated = () if subject.answers else repeated
         self._subject, self._shadow, self._steps, self._noise = subject, shadow, steps, noise
@@ -82,7 +89,9 @@ class Sharing:
         def forward(totals: jax.Array) -> Any:
             notes = {"totals": totals, "has_strayed": jnp.array(False)}
             flows = Flows(subject.sites, notes, self._steps, repeated=self._repeated)
-            both = _Both(subject, shadow, choices, flows, inputs)
+            values = [lifted(shadow, x) for x in inputs]
+            values = values if self._step is None else subject.nearby(values, self._step)
+            both = _Both(subject, shadow, choices, flows, zip(inputs, values, strict=True))
             floats = subject.walk(flows.walker(both), both.inputs)
             handles = flows.notes["totals"], [y.handle for y in floats]
             return handles, [HostArray(*shadow.high_and_low(y.wide.array)) for y in floats]
@@ -114,10 +123,10 @@ class _Both(Arithmetic[_Value]):
     """Each value as written and in the shadow. Integers and other decisions are as written."""
 
     def __init__(
-        self, subject: Subject, shadow: Shadow, choices: _Choices, flows: Flows, inputs: list[Any]
+        self, subject: Subject, shadow: Shadow, choices: _Choices, flows: Flows, inputs: Any
     ) -> None:
         self.subject, self.shadow, self.choices, self.flows = subject, shadow, choices, flows
-        self.inputs = [_Value.of(x, lifted(shadow, x), True) for x in inputs]
+        self.inputs = [_Value.of(x, wide, True) for x, wide in inputs]
         self.tables = subject.tables(self.inputs)
 
     def round(self, x: _Value, dtype: Any) -> jax.Array:

@@ -27,9 +27,12 @@ from safenum._compat.jaxprs import (
 from safenum._compat.origins import is_from_a_library
 from safenum._compat.sharding import aval_of
 from safenum._compat.source import place_of, site_of
+from safenum._compat.x64 import x64_is_on
 from safenum._programs.accurate import refuse_refs
 from safenum._programs.calls import StaticArguments, names_of_leaves, on_arrays
 from safenum._programs.constants import cached_tables
+from safenum._programs.derivatives.approach import moved
+from safenum._programs.derivatives.marks import has_derivatives
 from safenum._programs.diagnose.noise import Noise
 from safenum._programs.diagnose.pieces import in_pieces
 from safenum._programs.diagnose.shadow import Shadow
@@ -59,6 +62,7 @@ class Input(NamedTuple):
 class Subject:
     def __init__(self, call: StaticArguments, arrays: Sequence[Any]) -> None:
         arrays, fun = list(map(jnp.asarray, arrays)), on_arrays(call)
+        self.call, self.arrays, self.has_x64 = call, arrays, x64_is_on()
         self._fun = lambda *arrays: fun(*arrays)._replace(changes={})
         program, outcome = jax.make_jaxpr(self._fun, return_shape=True)(*arrays)
         if any(isinstance(x, jax.core.Tracer) for x in (*arrays, *opened(program)[1])):
@@ -88,6 +92,7 @@ class Subject:
         silent = {site_of(e) for e in callbacks if not e.outvars}
         self.shadow = Shadow(FLOAT64, frozenset(silent), tables)
         self._count = len(arrays)
+        self.variables = _variables(arrays, self.floats) if has_derivatives(program) else []
         self.inputs = [
             *map(
                 Input, _names(call, arrays), arrays, map(self._first_use, opened(program)[0].invars)
@@ -120,6 +125,14 @@ class Subject:
         """The results that are floats."""
         results = walker.run(self.program, inputs[: self._count])
         return list(itertools.compress(results, map(has_shadow, self.results)))
+
+    def nearby(self, values: list[WideValue], step: Any) -> list[WideValue]:
+        """The inputs in the shadow, with the `variables` moved."""
+
+        def near(i: int, x: Any) -> WideValue:
+            return WideValue(jnp.where(step.any(), moved(x, step, i), x))
+
+        return [near(i, x.array) if i in self.variables else x for i, x in enumerate(values)]
 
     def tables(self, inputs: list[Any]) -> dict[int, Any]:
         """Those of these inputs that stand for constants of the program, by the `id` of those."""
@@ -166,6 +179,18 @@ class Subject:
             return equation
         self.answers.append(answers := _Answers(equation.params["callback"]))
         return equation.replace(params={**equation.params, "callback": answers})
+
+
+def _variables(arrays: Sequence[Any], results: Sequence[Any]) -> list[int]:
+    """The arguments that seem to be differentiated by: for each result, the first of its shape.
+
+    Others may be data, such as labels that are compared for equality.
+    """
+    found: list[int] = []
+    for y in results:
+        fits = (i for i, x in enumerate(arrays) if x.shape == y.shape[max(y.ndim - x.ndim, 0) :])
+        found += itertools.islice((i for i in fits if has_shadow(arrays[i]) and i not in found), 1)
+    return found
 
 
 def _spelled_out(equation: JaxprEqn) -> JaxprEqn:

@@ -43,6 +43,7 @@ class _Choices(NamedTuple):
     noise: Noise
     has_wide_cut_offs: Any
     most_steps: Any
+    step: Any = np.zeros(2)  # from the point
 
 
 class Trials:
@@ -57,10 +58,11 @@ class Trials:
         self._most_steps = min(10 * int(self._steps.max(initial=0)) + 10**4, self._most_steps)
 
     def reference(
-        self, noise: Noise = QUIET, shaken: Collection[int] = ()
+        self, noise: Noise = QUIET, shaken: Collection[int] = (), step: Any = (0.0, 0.0)
     ) -> list[HostArray] | None:
         """All in the shadow, unless that fails. `shaken` inputs move as in their own rounding."""
-        return self._run(self._choices(self.subject.sites, shaken, noise, True))[0]
+        choices = self._choices(self.subject.sites, shaken, noise, True)
+        return self._run(choices._replace(step=np.array(step)))[0]
 
     def with_wide(self, sites: Collection[Site]) -> list[HostArray] | None:
         """The results in their own types."""
@@ -91,6 +93,7 @@ class Trials:
     def _traced(self, inputs: list[Any], choices: _Choices) -> tuple[list[HostArray], jax.Array]:
         subject, shadow = self.subject, replace(self.shadow, noise=choices.noise)
         values = list(map(partial(lifted, shadow), inputs, choices.shakes))
+        values = subject.nearby(values, choices.step)
         mixed = _Mixed(subject, replace(shadow, inputs=subject.tables(values)), choices)
         floats = subject.walk(mixed.flows.walker(mixed), values)
         arrays = [HostArray(*shadow.high_and_low(y.array)) for y in floats]
