@@ -49,7 +49,7 @@ def signature_of(sibling: Callable[P, Any]) -> Callable[[Callable[..., R]], Call
 
         @functools.wraps(body)
         def function(*args: P.args, **kwargs: P.kwargs) -> R:
-            check(len(args), *kwargs)
+            check(len(args), *dict(kwargs))
             return body(**defaults | dict(zip(defaults, args, strict=False)) | kwargs)
 
         return function

@@ -236,6 +236,11 @@ def zero_tangent(y: jax.Array) -> Any:
     )
 
 
+def zeros_of(aval: Any) -> jax.Array:
+    """With its sharding, and the axes of `shard_map` that it varies over."""
+    return ad.zeros_like_aval(aval)
+
+
 def scatter_with(
     combine: Callable[[jax.Array, jax.Array], jax.Array], *operands: jax.Array, **options: Any
 ) -> jax.Array:

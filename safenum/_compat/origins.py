@@ -61,13 +61,13 @@ def made_by_derivative_rules(equations: Sequence[JaxprEqn]) -> Iterator[bool]:
     A rule calls functions of `lax` from inside JAX's interpreter. Where JAX differentiates a jaxpr,
     all that comes of one equation shares its traceback instead, and the operation comes first.
     """
-    seen = set()
+    seen: set[int] = set()
     for equation in equations:
         own = itertools.takewhile(lambda frame: frame.is_jaxs, frames_of(equation))
-        modules = (frame.jax_module for frame in own)
-        outer = itertools.dropwhile(lambda module: not module.startswith("_src.lax"), modules)
+        outer = itertools.dropwhile(lambda frame: not frame.jax_module.startswith("_src.lax"), own)
+        callers = ((frame.jax_module, frame.code.co_name) for frame in outer)
         traceback = equation.source_info.traceback
-        yield id(traceback) in seen or "_src.interpreters.ad" in outer
+        yield id(traceback) in seen or ("_src.interpreters.ad", "process_primitive") in callers
         if traceback and equation.primitive.name not in _PREPARE_OPERANDS:
             seen.add(id(traceback))
 

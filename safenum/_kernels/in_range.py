@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array, lax
 
 from safenum._arithmetic.formulas.marks import in_one_word
-from safenum._compat.compiler import relaid
 from safenum._kernels.linalg.ranges import excess_exponent
 from safenum._numbers.complex import by_parts
 from safenum._numbers.products import power_by_squaring
@@ -38,7 +37,7 @@ def _excess(x: Array, axis: Any = _MATRIX) -> Array:
 
 
 def _ldexp(x: Array, exponent: Any) -> Array:
-    return by_parts(lambda part: jnp.ldexp(relaid(part), exponent), x)
+    return by_parts(lambda part: jnp.ldexp(part, exponent), x)
 
 
 def _triangle(a: Array, lower: bool) -> Array:

@@ -66,4 +66,4 @@ def unknown_at_ties(results: Any, a: Array, eps: float, is_svd: bool) -> Any:
         is_full = x.shape[-2 if is_svd and i == 2 else -1] > w.shape[-1]  # and has no derivative
         return x if is_full else with_slope(slope.astype(x.dtype), x)
 
-    return structure.unflatten([spoiled(i, x) for i, x in enumerate(leaves)])
+    return jax.tree.unflatten(structure, [spoiled(i, x) for i, x in enumerate(leaves)])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from safenum._compat.jaxprs import any_promotion
+from safenum._compat.jaxprs import any_promotion, zeros_of
 from safenum._compat.x64 import x64
 from safenum._tracing.dtypes import FLOAT64, retyped
 from safenum._tracing.target import Target
@@ -138,5 +138,5 @@ def _transposed(*operands: jax.Array, inner: Kernel, unknown: Any, wanted: int) 
     # A ShapeDtypeStruct would lose the axes that the operand varies over in shard_map.
     avals = (retyped(aval, jnp.finfo(cotangent.dtype).dtype) for _, aval in unknown)
     if inner.traits.snaps:
-        return jax.vjp(of_unknown, *map(jnp.zeros_like, avals))[1](cotangent)[wanted]
+        return jax.vjp(of_unknown, *map(zeros_of, avals))[1](cotangent)[wanted]
     return jax.linear_transpose(of_unknown, *avals)(cotangent)[wanted]

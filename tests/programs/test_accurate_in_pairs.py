@@ -68,8 +68,7 @@ def test_the_choice_of_arithmetic(x64_on):
     assert_same(accurate(lambda x: rest(x).astype("f4"))(X), 0 * single)
     assert_same(accurate(lambda x: rest(x).astype("f8"))(single), single.astype("f8") * 2.0**-70)
     assert accurate(lambda x: rest(x) > 0)(X).all()
-    with pytest.warns(UserWarning, match="nothing changes"):
-        assert_same(accurate(rest, dtype=jnp.float64)(X), 0 * X)
+    assert_same(accurate(rest, dtype=jnp.float64)(X), 0 * X)
 
 
 def test_one_inside_another_runs_in_the_wider():

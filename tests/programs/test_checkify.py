@@ -93,7 +93,6 @@ AROUND = {
 
 
 @pytest.mark.exhaustive
-@pytest.mark.filterwarnings("ignore:safenum.accurate. .* nothing changes")
 @either_wrapper
 @pytest.mark.parametrize("fun", [checked, indexed])
 @pytest.mark.parametrize("name", AROUND)

@@ -130,3 +130,24 @@ def test_bytecode_shows_literal_operands_and_finfo():
     assert bytecode.literal_operands(plain) == [0.1]
     assert bytecode.calls_finfo(limited)
     assert not bytecode.calls_finfo(plain)
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jax.jit], ids=["traced", "from a jaxpr"])
+@pytest.mark.parametrize("root", [lax.sqrt, jnp.sqrt])
+def test_what_a_derivative_rule_adds_is_told_from_the_operation(root, around):
+    program = jax.make_jaxpr(lambda x: jax.jvp(around(root), (x,), (x,)))(np.float32(1))
+    equations = opened(list(programs_in(program))[-1])[0].eqns
+    names = [e.primitive.name for e in equations]
+    added = dict(zip(names, origins.made_by_derivative_rules(equations), strict=True))
+    assert added == {"sqrt": False, "div": True, "mul": True}
+
+
+def test_the_repeated_forward_pass_of_a_checkpoint_is_told_from_the_backward_one():
+    equations = equations_of(jax.grad(jax.checkpoint(lambda x: lax.sin(x).sum())))
+    assert {e.primitive.name for e in equations if origins.is_recomputed(e)} - {"sin"} == {"cos"}
+
+
+def test_a_call_of_sum_is_told_from_an_addition():
+    additions = equations_of(lambda x: (sum([x]), 0 + x, jnp.add(0, sum([x]))))
+    sites = [site_of(e) for e in additions if e.primitive.name == "add"]
+    assert list(map(bytecode.calls_sum, sites)) == [True, False, True, False]

@@ -162,6 +162,11 @@ def norm_2(terms: Terms, x: Any) -> Any:
 
 
 def norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
+    y = _norm_p(terms, x, p, has_extra_range)
+    return y + without_curvature(y == 0, terms.total(_add(real_parts(x))))
+
+
+def _norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
     """Relative to the modulus that dominates, wherever a power could leave the range."""
     sizes = _modulus(x)
     if any(x.shape[axis] == 0 for axis in terms.axes):
@@ -169,10 +174,10 @@ def norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
     if p < 0:  # a zero makes the norm zero
         has_zero = jnp.any(sizes == 0, terms.axes, keepdims=True)
         inverses = divide(jnp.ones_like(sizes), jnp.where(sizes == 0, 1, sizes))
-        inverse = norm_p(terms, inverses, -p, False)
+        inverse = _norm_p(terms, inverses, -p, False)
         return jnp.where(
             has_zero,
-            without_curvature(has_zero, terms.total(sizes)),
+            0,
             divide(jnp.ones_like(inverse), inverse),
         )
     if p in _SMALL_ORDERS and has_extra_range:
@@ -193,7 +198,7 @@ def norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
 
 
 def _root_of_order(p: float, x: Any) -> Any:
-    return _flat_at_zero(lambda x: jnp.exp(jnp.log(x) / p), x)
+    return _flat_at_zero(lambda x: jnp.exp(jnp.log(x) / p), x, False)
 
 
 def _flat_at_zero(fun: Callable[[Any], Any], x: Any, is_sharp: bool = True) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ from safenum._programs.stable_rules import WideValue
 class Move(NamedTuple):
     step: Array
     is_relative: Array  # whether the step counts in sizes of the value, and not of the matrix
-    jitter: Array  # of the derivative's products, in a run that is to show its rounding errors
+    probe: Array  # from 1, in a run where the derivative's products are shaken
 
 
 def apart(
@@ -79,10 +79,10 @@ def _times(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def pattern(like: Array) -> Array:
+def pattern(like: Array, seed: Any = 0) -> Array:
     """Matrices of numbers up to 1 in size, with no relation between them."""
     rows, columns = (index(like, axis).astype(np.float32) for axis in (-2, -1))
-    return jnp.sin((rows + 1.3) * (columns + 2.9) * 7.7).astype(like.dtype)
+    return jnp.sin((rows + 1.3) * (columns + 2.9 + jnp.float32(seed) / 7) * 7.7).astype(like.dtype)
 
 
 def index(like: Array, axis: int = -1) -> Array:

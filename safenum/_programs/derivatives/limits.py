@@ -16,14 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._compat.jaxprs import any_promotion
+from safenum._compat.jaxprs import any_promotion, zeros_of
 from safenum._compat.sharding import zeros_like
 from safenum._guards.debugging import is_float
 from safenum._programs.accurate import Widened, repeated_callbacks
 from safenum._programs.derivatives.extrapolation import RATIO, next_row, unknown
 from safenum._programs.derivatives.marks import has_derivatives
 from safenum._programs.derivatives.mending import silenced
-from safenum._programs.kinds import wide_type
+from safenum._programs.kinds import widened
 from safenum._programs.stable_rules import WideValue
 from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.sealed import Traced
@@ -60,16 +60,18 @@ class Limited(Widened):
 def _limits(at: Callable[[Array], list[Any]], avals: Any, is_derivative: bool) -> list[Any]:
     """The first step is 0, and gives the results that are no floats."""
 
+    def update(step: Array, old: Any, y: Array, aval: Any) -> Any:
+        if not is_float(y):
+            return jnp.where(step == 0, y[0], old)
+        return _next(old, y, step == 0, float(jnp.finfo(aval.dtype).eps))
+
     def descend(searches: list[Any], step: Array) -> tuple[list[Any], None]:
         rays = lax.map(at, step * _RAYS)
-        return [
-            _next(old, y, step == 0) if is_float(y) else jnp.where(step == 0, y[0], old)
-            for old, y in zip(searches, rays, strict=True)
-        ], None
+        return list(map(functools.partial(update, step), searches, rays, avals)), None
 
-    blanks = [_blank(aval) for aval in avals]
+    blanks = [zeros_of(widened(aval, FLOAT64)) for aval in avals]
     start = [_Search.before(y, is_derivative) if is_float(y) else y for y in blanks]
-    ends = lax.scan(descend, start, _STEPS)[0]
+    ends = lax.scan(descend, start, jnp.asarray(_STEPS))[0]
     return [_verdict(x) if isinstance(x, _Search) else x for x in ends]
 
 
@@ -114,7 +116,7 @@ def _worst(y: Array, x: Array) -> Array:
     return jnp.where(jnp.isnan(y), 0, jnp.where(jnp.isnan(x), jnp.inf, abs(x))).max(0)
 
 
-def _next(old: _Search, y: Array, is_at_point: Array) -> _Search:
+def _next(old: _Search, y: Array, is_at_point: Array, eps: float) -> _Search:
     at_point = jnp.where(is_at_point & jnp.isfinite(y[0]), y[0], old.at_point)
     y = jnp.where(is_at_point, jnp.nan, y)
     row, worst = next_row(old.row, y), functools.partial(_worst, y)
@@ -123,7 +125,7 @@ def _next(old: _Search, y: Array, is_at_point: Array) -> _Search:
     sizes = [worst(y), *old.sizes[:-1]]
     bound = _TOLERANCE * functools.reduce(jnp.maximum, sizes, abs(value))
     value = jnp.where(abs(value) <= 4 * error + 2.0**-10 * bound, 0, value)
-    new = _Estimate(value, error, bound, worst(y - old.row[0]) == 0)
+    new = _Estimate(value, error, bound + eps / 32 * abs(value), worst(y - old.row[0]) == 0)
     best = _weighed(old.best, new, (error <= bound) & (bound < jnp.inf), old.may_vanish)
     fades = (error > bound) & (abs(value - best.value) < 2.0**-20 * abs(best.value))
     before = worst(old.row[0] - at_point)
@@ -142,22 +144,22 @@ def _next(old: _Search, y: Array, is_at_point: Array) -> _Search:
 
 
 def _weighed(old: _Estimate, new: _Estimate, holds: Array, may_vanish: Array) -> Any:
-    """Two estimates that differ leave none, but for two causes.
+    """Two estimates that differ leave none, unless the function was constant for one of them.
 
-    A function that was constant at the longer steps has a narrow bump, which counts. An exact 0
-    at the shorter ones does not count in a derivative, where it comes from a guard, nor after the
-    digits have faded, as those of x - sin x do.
+    Then the shorter steps count, as for a narrow bump. But an exact 0 there does not in a
+    derivative, where it comes from a guard, nor once the digits have faded, as in x - sin x.
     """
 
     def either(condition: Array, a: _Estimate, b: _Estimate) -> _Estimate:
-        return _Estimate(*map(functools.partial(jnp.where, condition), a, b))
+        return jax.tree.map(functools.partial(jnp.where, condition), a, b)
 
     is_guarded = may_vanish & new.is_flat & (new.value == 0)
     none = _Estimate(unknown(old.value), old.error + jnp.inf, old.bound, zeros_like(old.is_flat))
-    differing = either(old.is_flat == is_guarded, none, either(is_guarded, old, new))
+    is_nearer = old.is_flat | (new.is_flat & ~may_vanish)
+    differing = either(is_guarded, either(old.is_flat, none, old), either(is_nearer, new, none))
     bound, is_flat = jnp.maximum(old.bound, new.bound), old.is_flat & new.is_flat
     better = either(new.error < old.error, new, old)._replace(bound=bound, is_flat=is_flat)
-    both = either(abs(new.value - old.value) <= 4 * bound, better, differing)
+    both = either(abs(new.value - old.value) <= 16 * bound, better, differing)
     return either(holds, either(jnp.isnan(old.value) & (old.error == 0), new, both), old)
 
 
@@ -171,7 +173,3 @@ def _verdict(x: _Search) -> Array:
     largest = jnp.where(is_found, abs(best.value), 0).max(initial=0)
     is_noise = (x.early[1] > 0) & (x.early[0] < _FAINT * largest)
     return jnp.where(is_found, best.value, jnp.where(is_noise, 0, unknown(best.value)))
-
-
-def _blank(aval: Any) -> Array:
-    return jnp.zeros(aval.shape, wide_type(aval, FLOAT64))

@@ -97,7 +97,7 @@ def _zeros(equation: JaxprEqn, operands: list[WideValue], run: Run) -> Any:
         ):
             return short
         case "reduce_sum" | "squeeze":
-            gone = params.get("axes", params.get("dimensions"))
+            gone = params["axes" if name == "reduce_sum" else "dimensions"]
             kept = [axis for axis in range(operands[0].array.ndim) if axis not in gone]
             return onto(first, kept, range(result.ndim), result.ndim)
         case "triangular_solve" if flags[1] is not None:

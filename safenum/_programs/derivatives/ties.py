@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -29,7 +30,8 @@ from safenum._programs.stable_rules import COMPARISONS, WideValue
 _DECISIONS = (*COMPARISONS, "sign", "floor", "ceil", "round")
 _COLUMNS = 4  # of the table
 _LONGEST_STEP = 2.0**-6 * 0.618  # irrational, or whole numbers would be moved onto each other
-_NOISE = 16  # roundoffs by which a product is shaken
+_PROBES = 3  # runs with shaken products, whose changes show the size of a result's terms
+_SHAKE = 2.0**16  # in roundoffs
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ class Ties:
             and is_of_a_derivative(equation)
             and (y := results[0].array).ndim > 1
         ):
-            results = [replace(results[0], array=y + y * move.jitter.astype(y.dtype) * pattern(y))]
+            shake = jnp.where(move.probe > 0, _SHAKE * self.roundoff, 0)
+            results = [
+                replace(results[0], array=y + y * shake.astype(y.dtype) * pattern(y, move.probe))
+            ]
         if all(x.unmoved is None for x in operands):
             return results
         # The program still decides as it would have, so that no move crosses a threshold.
@@ -125,15 +130,15 @@ class Ties:
     def _ladder(self, run: Any, is_relative: Array, likes: Any, wanted: Any) -> dict[int, Any]:
         """For each result its value, NaN where that has not settled, and its error."""
         longest = min(_LONGEST_STEP, self._too_near * 2**22 * 0.618)
-        count = math.ceil(math.log(longest / self._too_near, RATIO)) + 4
+        count = math.ceil(math.log(longest / self._too_near, RATIO)) + 3 + _PROBES
         dtype = jnp.result_type(*(y.real for y in likes.values()))
 
         def descend(state: Any) -> Any:
-            level, step, rungs = state  # the first step runs twice, to show its rounding errors
-            jitter = jnp.where(level == 0, _NOISE * self.roundoff, 0).astype(dtype)
-            results = run(Move(step, is_relative, jitter))
-            rungs = {i: self._next(level, step, rungs[i], y) for i, y in results.items()}
-            return level + 1, jnp.where(level == 0, step, step / RATIO), rungs
+            turn, step, rungs = state  # the probes follow the first run, with its step
+            probe = jnp.where(turn <= _PROBES, turn, 0)
+            results = run(Move(step, is_relative, probe))
+            rungs = {i: self._next(probe > 0, step, rungs[i], y) for i, y in results.items()}
+            return turn + 1, jnp.where(turn < _PROBES, step, step / RATIO), rungs
 
         def goes_on(state: Any) -> Array:
             level, _, rungs = state
@@ -151,22 +156,23 @@ class Ties:
 
         return {i: verdict(x) for i, x in rungs[2].items()}
 
-    def _next(self, level: Array, step: Array, old: _Rung, y: Array) -> _Rung:
+    def _next(self, is_probe: Array, step: Array, old: _Rung, y: Array) -> _Rung:
         growth = (step**self.order).astype(old.terms.dtype)
-        terms = jnp.where(level == 1, abs(y - old.row[0]) * growth / (4 * self.roundoff), old.terms)
-        row = next_row([jnp.where(level == 1, jnp.nan, x) for x in old.row], y)
-        latest, noise = abs(row[-1] - old.row[-1]), _NOISE * self.roundoff * terms / growth
+        terms = abs(y - old.row[0]) * growth / (_SHAKE * self.roundoff)
+        probed = old._replace(terms=jnp.maximum(old.terms, terms), is_done=jnp.isnan(y))
+        row = next_row(old.row, y)
+        latest, noise = abs(row[-1] - old.row[-1]), 16 * self.roundoff * old.terms / growth
         change = jnp.maximum(latest, old.change / 16)  # one may be small by chance
         is_better = change + noise < old.error
-        is_settled = change <= self.tolerance * abs(row[-1]) + noise
-        return _Rung(
+        new = _Rung(
             row,
             jnp.where(is_better, row[-1], old.value),
             jnp.where(is_better, change + noise, old.error),
-            terms,
+            old.terms,
             latest,
-            old.is_done | is_settled | (jnp.isnan(y) & jnp.isnan(old.row[0]) & (level > 0)),
+            old.is_done | (change <= self.tolerance * abs(row[-1]) + noise),
         )
+        return jax.tree.map(partial(jnp.where, is_probe), probed, new)
 
 
 class _Rung(NamedTuple):

@@ -1,0 +1,140 @@
+"""Equal and nearly equal eigenvalues, beyond the generated programs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+
+import safenum
+import safenum.numpy as snp
+from safenum import accurate
+from tests.derivatives.programs import RING
+from tests.derivatives.test_cases import ONES, of_values
+from tests.support import slow
+
+
+def error_of(actual, exact):
+    return abs(np.asarray(actual) - exact).max() / abs(exact).max() / 2.0**-24
+
+
+def exponential(a, np_=jnp):
+    return of_values(jnp.exp, np_)(a)[0, 1]
+
+
+def gradient_of_exponential(a):
+    half = np.zeros(a.shape)
+    half[0, 1] = half[1, 0] = 0.5
+    return scipy.linalg.expm_frechet(a.astype(float), half)[1]
+
+
+def test_at_every_distance_from_a_tie(rng):
+    change = rng.standard_normal((3, 3))
+    a = np.diag([0.0, 0, 1]) + 10.0 ** np.arange(-20, 0)[:, None, None] * (change + change.T)
+    a = np.concatenate([a, np.zeros((1, 3, 3))]).astype("float32")
+    actual = jax.vmap(jax.grad(accurate(exponential)))(a)
+    assert max(map(error_of, actual, map(gradient_of_exponential, a))) < 4
+
+
+@pytest.mark.slow
+def test_a_large_matrix_with_many_ties():
+    shift = np.roll(np.eye(200), 1, 0)
+    a = (shift + shift.T).astype("float32")
+    assert error_of(accurate(jax.grad(exponential))(a), gradient_of_exponential(a)) < 4
+
+
+def test_small_values_that_are_far_apart_for_their_size():
+    w = np.array([1e-20, 3e-20, 1], "float32")
+    slope = accurate(jax.grad(lambda a: of_values(jnp.log)(a)[0, 1]))(jnp.diag(w))[0, 1]
+    low, high = w[:2].astype(float)
+    assert error_of(slope, np.log(high / low) / (high - low) / 2) < 4
+
+
+def test_a_threshold_near_a_tie_is_not_crossed():
+    def filled(a):
+        w, v = jnp.linalg.eigh(a)
+        return ((v * jnp.where(w < 1 + 2.0**-20, 1.0, 0.0)) @ v.T)[0, 1]
+
+    def lowest(a):
+        v = jnp.linalg.eigh(a)[1][:, 2]
+        return -v[0] * v[1]
+
+    a = ONES.astype("float32")
+    assert error_of(*(accurate(jax.grad(fun))(a) for fun in (filled, lowest))) < 4
+
+
+def test_a_derivative_that_is_zero_by_symmetry():
+    def fun(t):
+        v = jnp.linalg.eigh(t * RING.copy())[1][:, :3]
+        return v[0] @ v[1]
+
+    for derivative in (jax.grad, jax.jacfwd):
+        assert abs(accurate(derivative(fun))(np.float32(1.1))) < 1e-9
+
+
+def test_one_vector_of_a_tie_has_no_derivative():
+    for derivative in (jax.jacrev, jax.jacfwd):
+        slopes = accurate(derivative(lambda a: jnp.linalg.eigh(a)[1][:, 0]))(ONES.astype("float32"))
+        assert not jnp.isfinite(slopes[0, 0, 1]) or not jnp.isfinite(slopes[1, 0, 1])
+
+
+def test_without_widening_a_tie_is_not_finite_unless_it_is_unused():
+    a = (RING + 3 * np.eye(6)).astype("float32")
+    assert not jnp.isfinite(accurate(jax.grad(exponential), dtype="float32")(a)).any()
+    top = accurate(jax.grad(lambda a: jnp.linalg.eigh(a)[1][0, -1] ** 2), dtype="float32")
+    assert jnp.isfinite(top(a)).all()
+
+
+def test_the_value_is_that_of_the_matrix_itself_and_a_callback_fires_once():
+    seen = []
+
+    def fun(a):
+        jax.debug.callback(seen.append, jnp.linalg.eigvalsh(a))
+        return exponential(a)
+
+    a = ONES.astype("float32")
+    value, slopes = accurate(jax.value_and_grad(fun))(a)
+    jax.effects_barrier()
+    assert (value, [w.tolist() for w in seen]) == (accurate(exponential)(a), [[1, 1, 4]])
+    assert error_of(slopes, gradient_of_exponential(a)) < 4
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda f: accurate(lambda a: accurate(jax.grad(f))(a)),
+        *slow(
+            lambda f: accurate(jax.grad(accurate(f))),
+            lambda f: safenum.reproducible(accurate(jax.grad(f))),
+            lambda f: accurate(jax.grad(f), dtype=safenum.DoubleWord),
+        ),
+    ],
+)
+def test_inside_other_wrappers(wrap):
+    a = ONES.astype("float32")
+    assert error_of(wrap(exponential)(a), gradient_of_exponential(a)) < 4
+
+
+@pytest.mark.slow
+def test_without_float64(without_float64):
+    a = ONES.astype("float32")
+    assert error_of(accurate(jax.grad(exponential))(a), gradient_of_exponential(a)) < 4
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("x64_on")
+def test_our_float64_at_the_highest_accuracy():
+    def fun(a):
+        w, v = snp.linalg.eigh(a, accuracy="highest")
+        return (v[0] * jnp.exp(w)) @ v[1]
+
+    np.testing.assert_allclose(accurate(jax.grad(fun))(ONES), gradient_of_exponential(ONES), 1e-13)
+
+
+def test_as_many_tangents_as_values_are_not_mixed_up():
+    def values(np_):
+        return lambda t: np_.linalg.eigh(jnp.diag(t) + jnp.outer(t, t))[0]
+
+    t = jnp.array([1.0, 2, 4])
+    actual = accurate(jax.jacfwd(lambda t: values(snp)(t) * t))(t)
+    np.testing.assert_allclose(actual, jax.jacfwd(lambda t: values(jnp)(t) * t)(t), rtol=1e-4)
