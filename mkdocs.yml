@@ -12,6 +12,7 @@ nav:
   - functions.md
   - accurate.md
   - pairs.md
+  - derivatives.md
   - accurate-recipes.md
   - diagnose.md
   - reproducible.md

@@ -1,6 +1,7 @@
 """The rows of docs/performance.md, picked from the other modules."""
 
 from . import (
+    derivatives,
     factorizations,
     numerics,
     pairs,
@@ -33,6 +34,7 @@ ROWS = {
     rounding: ["stochastic_round 2^22 to bfloat16, over a cast"],
     training: list(training.COMPARISONS),
     programs: ["value and gradient of network float32"],
+    derivatives: list(derivatives.COMPARISONS),
     pairs: ["Lorenz, 1000 orbits", "matmul 512", "Gaussian process"],
     reproducible: [
         *(f"product 1024^2 {dtype}" for dtype in ("bfloat16", *BOTH)),
@@ -54,6 +56,8 @@ COMPARISONS = {name: module.COMPARISONS[name] for module, names in ROWS.items() 
 COMPILED = [
     "var 2^22 float64 high",
     "Gaussian process",
+    "gradient through eigh 128x128, ties",
+    "limit of a slope at 1000 points",
     "product 1024^2 float32",
     "transformer float32",
 ]

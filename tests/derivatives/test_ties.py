@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.linalg
 import numpy as np
 import pytest
 import scipy.linalg
@@ -70,6 +71,23 @@ def test_a_derivative_that_is_zero_by_symmetry():
 
     for derivative in (jax.grad, jax.jacfwd):
         assert abs(accurate(derivative(fun))(np.float32(1.1))) < 1e-9
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("x64_on")
+def test_a_decomposition_that_depends_on_another():
+    """Each step changes the second matrix's last bits, and so the vectors that its ties get."""
+
+    def fun(t):
+        scale = exponential(ONES + t * np.eye(3)[[1, 0, 2]])
+        return exponential((RING + t * np.diag(np.arange(6.0))) * scale / 16)
+
+    def by_series(t):
+        scale = jax.scipy.linalg.expm(ONES + t * np.eye(3)[[1, 0, 2]])[0, 1]
+        return jax.scipy.linalg.expm((RING + t * np.diag(np.arange(6.0))) * scale / 16)[0, 1]
+
+    zero = np.float64(0)
+    np.testing.assert_allclose(accurate(jax.grad(fun))(zero), jax.grad(by_series)(zero), 1e-13)
 
 
 def test_one_vector_of_a_tie_has_no_derivative():
