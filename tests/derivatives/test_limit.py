@@ -112,6 +112,12 @@ def test_complex_numbers_closures_and_other_wrappers():
     assert accurate(lambda x: limit(lambda x: jnp.sin(x) / x)(x) - 1)(np.float32(0)) == 0
 
 
+@pytest.mark.slow
+def test_a_key_may_be_a_result():
+    key = jax.random.key(0)
+    assert limit(lambda x, key: (x / x, key))(0.0, key)[1] == key
+
+
 def test_only_the_chosen_arguments_approach():
     def fun(label, x):
         return jnp.where(label == 1, jnp.sin(x) / x, 5)

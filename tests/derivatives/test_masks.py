@@ -41,6 +41,11 @@ def through_products(x):
     return jnp.where(USED, hidden, 0).sum() * 2.0**20 / 3
 
 
+def of_weights_in_products(w):
+    rows = jnp.array([[0, 1, 0, 0], [np.nan] * 4, [0, 0, 1, 0]])
+    return jnp.where(jnp.isnan(y := rows @ w), 0, jnp.sqrt(y)).sum()
+
+
 def through_a_convolution(x):
     y = lax.conv(jnp.sqrt(x).reshape(4, 1, 1), jnp.ones((1, 1, 1)), (1,), "VALID")
     return jnp.where(USED, y.ravel(), 0).sum()
@@ -73,6 +78,7 @@ MASKS = {
     "last state": lambda x: lax.scan(lambda y, x: (jnp.sqrt(x), y), 0.0, x[1:])[1].sum(),
     "checkpoint": jax.checkpoint(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0).sum()),
     "products": through_products,
+    "weights in products": of_weights_in_products,
     "convolution": through_a_convolution,
     "solve": through_a_solve,
     "our where": lambda x: snp.sum(jnp.sqrt(x), where=USED),

@@ -12,7 +12,7 @@ import safenum.numpy as snp
 from safenum import accurate
 from tests.derivatives.programs import RING
 from tests.derivatives.test_cases import ONES, of_values
-from tests.support import slow
+from tests.support import mesh, needs_explicit_sharding, shard_map, slow
 
 
 def error_of(actual, exact):
@@ -42,6 +42,42 @@ def test_a_large_matrix_with_many_ties():
     shift = np.roll(np.eye(200), 1, 0)
     a = (shift + shift.T).astype("float32")
     assert error_of(accurate(jax.grad(exponential))(a), gradient_of_exponential(a)) < 4
+
+
+def test_a_function_whose_scale_is_not_that_of_the_matrix():
+    gradient = accurate(jax.grad(lambda a, c: of_values(lambda w: jnp.exp(w - c))(a)[0, 1]))
+    for scale in np.float32(10.0 ** np.arange(-9, 2)):
+        a = ONES.astype("float32") * scale
+        assert error_of(gradient(a, np.float32(0)), gradient_of_exponential(a)) < 4
+    for offset in np.float32(10.0 ** np.arange(7)):
+        error = error_of(
+            gradient(np.float32(ONES + offset * np.eye(3)), offset), gradient_of_exponential(ONES)
+        )
+        assert error < 4 or (np.isnan(error) and offset > 1e4)
+
+
+def test_long_steps_do_not_pass_over_a_narrow_feature():
+    def fun(a):
+        return of_values(lambda w: w * jnp.exp(-((w / 1e-7) ** 2)))(a)[0, 1]
+
+    slope = accurate(jax.grad(fun))(jnp.diag(jnp.array([0.0, 0, 1])))[0, 1]
+    assert not jnp.isfinite(slope) or slope == 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("explicit", [False, pytest.param(True, marks=needs_explicit_sharding)])
+def test_a_batch_on_several_devices(explicit):
+    a, spec = (
+        np.float32(ONES * np.linspace(0.5, 1, 8)[:, None, None]),
+        jax.sharding.PartitionSpec("d"),
+    )
+    gradient = jax.vmap(accurate(jax.grad(exponential)))
+    if explicit:
+        with jax.set_mesh(mesh(explicit)):
+            actual = np.asarray(gradient(jax.device_put(a, spec)))
+    else:
+        actual = shard_map(gradient, mesh=mesh(), in_specs=spec, out_specs=spec)(a)
+    assert max(map(error_of, actual, map(gradient_of_exponential, a))) < 4
 
 
 def test_small_values_that_are_far_apart_for_their_size():
@@ -150,9 +186,9 @@ def test_our_float64_at_the_highest_accuracy():
 
 
 def test_as_many_tangents_as_values_are_not_mixed_up():
-    def values(np_):
-        return lambda t: np_.linalg.eigh(jnp.diag(t) + jnp.outer(t, t))[0]
+    def fun(np_, t):
+        return of_values(jnp.sqrt, np_)(jnp.diag(t) + jnp.outer(t, t))[0]
 
     t = jnp.array([1.0, 2, 4])
-    actual = accurate(jax.jacfwd(lambda t: values(snp)(t) * t))(t)
-    np.testing.assert_allclose(actual, jax.jacfwd(lambda t: values(jnp)(t) * t)(t), rtol=1e-4)
+    actual = accurate(jax.jacfwd(lambda t: fun(snp, t)))(t)
+    np.testing.assert_allclose(actual, jax.jacfwd(lambda t: fun(jnp, t))(t), atol=1e-5)

@@ -161,10 +161,12 @@ class Pairs(Arithmetic[Any]):
 
     def round(self, x: Any, dtype: Any) -> jax.Array:
         """An integer is rounded down."""
+        if not is_number(x):
+            return x
         x, dtype = each(self.operations.checked, x), np.dtype(dtype)
         nearest = round_with_subnormals if self.grade == "exact" else Pair.rounded
         x = each(Pair.floor, x) if dtype.kind in "iu" else x
-        return elementwise.rounded(x, dtype, nearest) if is_number(x) else x
+        return elementwise.rounded(x, dtype, nearest)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> Any:
         if not self._is_wide(jax.core.ShapedArray((), dtype) if dtype else None):

@@ -13,6 +13,7 @@ from safenum._compat.jaxprs import any_promotion
 from safenum._guards.debugging import is_float
 from safenum._programs.accurate import accurately
 from safenum._programs.calls import Outcome, StaticArguments, on_arrays
+from safenum._programs.derivatives.extrapolation import scattered
 from safenum._programs.derivatives.limits import Limited
 from safenum._tracing.dtypes import FLOAT64
 
@@ -70,19 +71,14 @@ def moved(x: Array, step: Array, seed: int) -> Array:
     size = jnp.where((size > 0) & (size < jnp.inf), size, 1)
 
     def part(seed: int) -> Array:
-        each = (step[i].astype(size.dtype) * _generic(size, seed + i) for i in (0, 1))
+        each = (
+            step[i].astype(size.dtype)
+            * ((3 + scattered(size.shape, seed + i)) / 4).astype(size.dtype)
+            for i in (0, 1)
+        )
         return size * sum(each)
 
     move = (
         lax.complex(part(4 * seed), part(4 * seed + 2)) if x.dtype.kind == "c" else part(4 * seed)
     )
     return x + move
-
-
-def _generic(like: Array, seed: int) -> Array:
-    """Numbers from 1/2 to 1 with no relation between them, by a multiplicative hash."""
-    n = jnp.asarray(seed + 1, np.uint32)
-    for axis in (None, *range(like.ndim), None):
-        n += 0 if axis is None else lax.broadcasted_iota(np.uint32, like.shape, axis)
-        n = (n ^ n >> 15) * np.uint32(2654435761)
-    return (0.5 + (n >> 9).astype(np.float32) * 2.0**-24).astype(like.dtype)

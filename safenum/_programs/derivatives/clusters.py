@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import enum
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from safenum._compat.sharding import zeros_like
+from safenum._programs.derivatives.extrapolation import scattered
 from safenum._programs.derivatives.marks import VALUES
 from safenum._programs.stable_rules import WideValue
 
 
+class Unit(enum.IntEnum):
+    """What a step is measured in. A function must be smooth on that scale."""
+
+    MATRIX = 0
+    VALUE = 1  # as for `log` of small ones
+    ONE = 2  # as for `exp` of a small matrix
+
+
 class Move(NamedTuple):
     step: Array
-    is_relative: Array  # whether the step counts in sizes of the value, and not of the matrix
+    unit: Array  # of the step
     probe: Array  # from 1, in a run where the derivative's products are shaken
+    seeds: Iterator[int]  # one for each product, or their shakes could cancel
 
 
 def apart(
@@ -25,14 +37,15 @@ def apart(
     """The results of `eigh` or `svd`. Values within `nearest` of the largest's size are moved."""
     values, moved, is_svd = results[VALUES[name]], list(results), name == "svd"
     size = abs(values).max(-1, keepdims=True, initial=0)
-    size, own_size = jnp.where(size == 0, 1, size), abs(values)
+    size = jnp.where((size == 0) | ((move.unit == Unit.ONE) & (size < 1)), 1, size)
+    own_size = abs(values)
     ranks = _ranks(values[..., ::-1] if is_svd else values, nearest * size, is_svd)
     ranks = ranks[..., ::-1] if is_svd else ranks
     if len(results) > 1:  # a value that is itself a rounding error has no size of its own
         vectors = results[1 - VALUES[name]][..., : values.shape[-1]]
         terms = (abs(vectors) * abs(matrix).max(-1, keepdims=True, initial=0)).sum(-2)
         own_size = jnp.where(own_size > 2**8 * roundoff * terms, own_size, jnp.nan)
-    unit = jnp.where(move.is_relative, own_size, size)
+    unit = jnp.where(move.unit == Unit.VALUE, own_size, size)
     moved = _in_fixed_bases(name, results, unit * (roundoff**0.5 / 64))
     moves = ranks.astype(unit.dtype) * move.step.astype(unit.dtype) * unit
     moved[VALUES[name]] = values + jnp.where(ranks > 0, moves, 0)
@@ -63,7 +76,11 @@ def _in_fixed_bases(name: str, results: list[Array], least: Array) -> list[Array
 
     def turn(vectors: Array) -> Array:
         q, r = jnp.linalg.qr(
-            jnp.where(is_free, _times(vectors.mT.conj(), pattern(vectors)), is_diagonal)
+            jnp.where(
+                is_free,
+                _times(vectors.mT.conj(), scattered(vectors.shape[-2:], 0).astype(vectors.dtype)),
+                is_diagonal,
+            )
         )
         return q * jnp.where(r.real < 0, -1, 1).diagonal(0, -2, -1)[..., None, :]
 
@@ -79,11 +96,5 @@ def _times(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def pattern(like: Array, seed: Any = 0) -> Array:
-    """Matrices of numbers up to 1 in size, with no relation between them."""
-    rows, columns = (index(like, axis).astype(np.float32) for axis in (-2, -1))
-    return jnp.sin((rows + 1.3) * (columns + 2.9 + jnp.float32(seed) / 7) * 7.7).astype(like.dtype)
-
-
 def index(like: Array, axis: int = -1) -> Array:
-    return lax.broadcasted_iota(np.int32, like.shape, like.ndim + axis)
+    return zeros_like(like, np.int32) + lax.broadcasted_iota(np.int32, like.shape, like.ndim + axis)

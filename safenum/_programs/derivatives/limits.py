@@ -59,20 +59,17 @@ class Limited(Widened):
 
 def _limits(at: Callable[[Array], list[Any]], avals: Any, is_derivative: bool) -> list[Any]:
     """The first step is 0, and gives the results that are no floats."""
+    floats = {i: aval for i, aval in enumerate(avals) if is_float(aval)}
 
-    def update(step: Array, old: Any, y: Array, aval: Any) -> Any:
-        if not is_float(y):
-            return jnp.where(step == 0, y[0], old)
-        return _next(old, y, step == 0, float(jnp.finfo(aval.dtype).eps))
-
-    def descend(searches: list[Any], step: Array) -> tuple[list[Any], None]:
+    def descend(old: dict[int, _Search], step: Array) -> Any:
         rays = lax.map(at, step * _RAYS)
-        return list(map(functools.partial(update, step), searches, rays, avals)), None
+        new = {i: _next(old[i], rays[i], step == 0, jnp.finfo(floats[i].dtype)) for i in floats}
+        return new, {i: y[0] for i, y in enumerate(rays) if i not in floats}
 
-    blanks = [zeros_of(widened(aval, FLOAT64)) for aval in avals]
-    start = [_Search.before(y, is_derivative) if is_float(y) else y for y in blanks]
-    ends = lax.scan(descend, start, jnp.asarray(_STEPS))[0]
-    return [_verdict(x) if isinstance(x, _Search) else x for x in ends]
+    zeros = {i: zeros_of(widened(aval, FLOAT64)) for i, aval in floats.items()}
+    start = {i: _Search.before(y, is_derivative) for i, y in zeros.items()}
+    ends, others = lax.scan(descend, start, jnp.asarray(_STEPS))
+    return [_verdict(ends[i]) if i in floats else others[i][0] for i in range(len(avals))]
 
 
 class _Estimate(NamedTuple):
@@ -116,7 +113,7 @@ def _worst(y: Array, x: Array) -> Array:
     return jnp.where(jnp.isnan(y), 0, jnp.where(jnp.isnan(x), jnp.inf, abs(x))).max(0)
 
 
-def _next(old: _Search, y: Array, is_at_point: Array, eps: float) -> _Search:
+def _next(old: _Search, y: Array, is_at_point: Array, info: Any) -> _Search:
     at_point = jnp.where(is_at_point & jnp.isfinite(y[0]), y[0], old.at_point)
     y = jnp.where(is_at_point, jnp.nan, y)
     row, worst = next_row(old.row, y), functools.partial(_worst, y)
@@ -125,7 +122,9 @@ def _next(old: _Search, y: Array, is_at_point: Array, eps: float) -> _Search:
     sizes = [worst(y), *old.sizes[:-1]]
     bound = _TOLERANCE * functools.reduce(jnp.maximum, sizes, abs(value))
     value = jnp.where(abs(value) <= 4 * error + 2.0**-10 * bound, 0, value)
-    new = _Estimate(value, error, bound + eps / 32 * abs(value), worst(y - old.row[0]) == 0)
+    new = _Estimate(
+        value, error, bound + float(info.eps) / 32 * abs(value), worst(y - old.row[0]) == 0
+    )
     best = _weighed(old.best, new, (error <= bound) & (bound < jnp.inf), old.may_vanish)
     fades = (error > bound) & (abs(value - best.value) < 2.0**-20 * abs(best.value))
     before = worst(old.row[0] - at_point)

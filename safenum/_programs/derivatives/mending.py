@@ -85,7 +85,11 @@ def _can_repeat(program: Program) -> bool:
     """Not if it asks the host for a value, or waits for devices that may not repeat it."""
     own = programs_in(program, lambda e: e.primitive.name == "shard_map")
     equations = (e for inner in own for e in opened(inner)[0].eqns)
-    names = (e.params.get("axis_name", e.params.get("axes")) for e in equations)
+    names = (
+        e.params.get("axis_name", e.params.get("axes"))
+        for e in equations
+        if e.primitive.name != "pvary"
+    )
     has_collectives = any(isinstance(name, str) for name in jax.tree.leaves(list(names)))
     asks = any(is_effectful_callback(e) and e.outvars for e in equations_in(program))
     return not has_collectives and not asks

@@ -8,8 +8,10 @@ to a move of 0. Where they do not settle they stay NaN.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,8 +24,8 @@ from jax.extend.core import JaxprEqn
 
 from safenum._compat.sharding import zeros_like
 from safenum._guards.debugging import is_float
-from safenum._programs.derivatives.clusters import Move, apart, index, pattern
-from safenum._programs.derivatives.extrapolation import RATIO, next_row, unknown
+from safenum._programs.derivatives.clusters import Move, Unit, apart, index
+from safenum._programs.derivatives.extrapolation import RATIO, next_row, scattered, unknown
 from safenum._programs.derivatives.marks import VALUES, gaps_of, is_of_a_derivative
 from safenum._programs.stable_rules import COMPARISONS, WideValue
 
@@ -70,9 +72,16 @@ class Ties:
             and is_of_a_derivative(equation)
             and (y := results[0].array).ndim > 1
         ):
-            shake = jnp.where(move.probe > 0, _SHAKE * self.roundoff, 0)
+            shake = scattered(y.shape, move.probe + _PROBES * next(move.seeds))
+            shake *= (move.probe > 0) * np.float32(_SHAKE * self.roundoff)
             results = [
-                replace(results[0], array=y + y * shake.astype(y.dtype) * pattern(y, move.probe))
+                replace(
+                    results[0],
+                    array=y
+                    + y
+                    * shake.astype(y.dtype)
+                    * pattern(y, move.probe + _PROBES * next(move.seeds)),
+                )
             ]
         if all(x.unmoved is None for x in operands):
             return results
@@ -98,11 +107,7 @@ class Ties:
         return WideValue(jnp.where(is_apart, y.array, 0))
 
     def mended(self, run: Callable[[Ties], list[Any]], first: list[Any]) -> list[Any]:
-        """The results of the first run, and others from `run` where those are not finite.
-
-        Moves in sizes of the matrix serve a function that is smooth on that scale, as `exp` is.
-        If they fail, those in sizes of each value serve one like `log`, for a small cluster.
-        """
+        """The results of the first run, and others from `run` where those are not finite."""
         floats = {i: y for i, y in enumerate(first) if is_float(y)}
         wanted = {i: ~jnp.isfinite(y) for i, y in floats.items()}
 
@@ -110,86 +115,106 @@ class Ties:
             results = run(replace(self, move=move))
             return {i: results[i] for i in floats}
 
-        def is_open(state: Any) -> Array:
-            return (state[0] < 2) & _any(jax.tree.map(lambda y: ~jnp.isfinite(y), state[1]))
+        def next_unit(done: Any, known: dict[int, _Found]) -> Array:
+            """Steps in sizes of each value may settle more, and those of 1 may gain digits."""
+            is_open = _any(~jnp.isfinite(x.value) for x in known.values())
+            is_rough = _any(
+                x.error > 16 * self.tolerance * _largest(x.value) for x in known.values()
+            )
+            after = jnp.where((done < Unit.ONE) & is_rough, Unit.ONE, len(Unit))
+            return jnp.where((done < Unit.VALUE) & is_open, done + 1, after).astype(np.int32)
 
         def attempt(state: Any) -> Any:
-            turn, known = state
-            found = self._ladder(of_floats, turn == 1, floats, wanted)
+            unit, known = state
+            found = self._ladder(of_floats, unit, floats, wanted)
 
-            def chosen(i: int) -> Array:
-                value, error = found[i]
-                is_better = wanted[i] & jnp.isfinite(value) & ~(abs(value - known[i]) <= 4 * error)
-                return jnp.where(is_better, value, known[i])
+            def chosen(old: _Found, new: _Found, is_wanted: Array) -> _Found:
+                gap = abs(new.value - old.value)
+                refines = (new.error < old.error) & (gap <= 4 * old.error)
+                corrects = jnp.isfinite(new.value) & ~(gap <= 4 * new.error) & (unit != Unit.ONE)
+                return jax.tree.map(partial(jnp.where, is_wanted & (refines | corrects)), new, old)
 
-            return turn + 1, {i: chosen(i) for i in floats}
+            known = {i: chosen(known[i], found[i], wanted[i]) for i in floats}
+            return next_unit(unit, known), known
 
-        results = lax.while_loop(is_open, attempt, (np.int32(0), floats))[1]
-        return [results.get(i, y) for i, y in enumerate(first)]
+        known = {i: _Found(y, zeros_like(y.real)) for i, y in floats.items()}
+        start = jnp.where(_any(wanted.values()), Unit.MATRIX, len(Unit)).astype(np.int32), known
+        known = lax.while_loop(lambda state: state[0] < len(Unit), attempt, start)[1]
+        return [known[i].value if i in known else y for i, y in enumerate(first)]
 
-    def _ladder(self, run: Any, is_relative: Array, likes: Any, wanted: Any) -> dict[int, Any]:
-        """For each result its value, NaN where that has not settled, and its error."""
+    def _ladder(self, run: Any, unit: Array, likes: Any, wanted: Any) -> dict[int, _Found]:
+        """A run at the shortest step and its probes come first, and then the steps shrink to it."""
         longest = min(_LONGEST_STEP, self._too_near * 2**22 * 0.618)
-        count = math.ceil(math.log(longest / self._too_near, RATIO)) + 3 + _PROBES
-        dtype = jnp.result_type(*(y.real for y in likes.values()))
+        count = math.ceil(math.log(longest / self._too_near, RATIO)) + 2
+        steps = longest / float(RATIO) ** np.array([count - 1] * (1 + _PROBES) + [*range(count)])
+        steps = steps.astype(jnp.result_type(*(y.real for y in likes.values())))
 
         def descend(state: Any) -> Any:
-            turn, step, rungs = state  # the probes follow the first run, with its step
-            probe = jnp.where(turn <= _PROBES, turn, 0)
-            results = run(Move(step, is_relative, probe))
-            rungs = {i: self._next(probe > 0, step, rungs[i], y) for i, y in results.items()}
-            return turn + 1, jnp.where(turn < _PROBES, step, step / RATIO), rungs
+            turn, rungs = state
+            step = jnp.asarray(steps)[turn]
+            results = run(Move(step, unit, jnp.where(turn <= _PROBES, turn, 0), itertools.count()))
+            return turn + 1, {i: self._next(turn, step, rungs[i], y) for i, y in results.items()}
 
         def goes_on(state: Any) -> Array:
-            level, _, rungs = state
-            return (level < count) & _any({i: wanted[i] & ~x.is_done for i, x in rungs.items()})
+            turn, rungs = state
+            return (turn < len(steps)) & _any(wanted[i] & ~x.is_done for i, x in rungs.items())
 
-        start = {i: _Rung.before(y) for i, y in likes.items()}
-        rungs = lax.while_loop(goes_on, descend, (np.int32(0), jnp.asarray(longest, dtype), start))
-        # Where a derivative of second order cannot have all the digits, it has most.
-        allowed = max(16 * self.tolerance, 2.0**-32 if self.order > 1 else 0)
+        def verdict(x: _Rung) -> _Found:
+            """A second derivative cannot always have all the digits."""
+            allowed = max(16 * self.tolerance, 2.0**-32 if self.order > 1 else 0)
+            holds = x.best.error <= allowed * (abs(x.best.value) + x.terms)
+            return _Found(jnp.where(holds, x.best.value, jnp.nan), x.best.error)
 
-        def verdict(x: _Rung) -> tuple[Array, Array]:
-            return jnp.where(
-                x.error <= allowed * (abs(x.value) + x.terms), x.value, jnp.nan
-            ), x.error
+        zeros = {i: _Rung.before(y) for i, y in likes.items()}
+        turn = zeros_like(_any(wanted.values()), np.int32)
+        return {
+            i: verdict(x) for i, x in lax.while_loop(goes_on, descend, (turn, zeros))[1].items()
+        }
 
-        return {i: verdict(x) for i, x in rungs[2].items()}
-
-    def _next(self, is_probe: Array, step: Array, old: _Rung, y: Array) -> _Rung:
+    def _next(self, turn: Array, step: Array, old: _Rung, y: Array) -> _Rung:
         growth = (step**self.order).astype(old.terms.dtype)
-        terms = abs(y - old.row[0]) * growth / (_SHAKE * self.roundoff)
-        probed = old._replace(terms=jnp.maximum(old.terms, terms), is_done=jnp.isnan(y))
+        nearest = jnp.where(turn == 0, y, old.nearest)
+        terms = jnp.maximum(old.terms, abs(y - nearest) * growth / (_SHAKE * self.roundoff))
+        probed = old._replace(nearest=nearest, terms=terms, is_done=jnp.isnan(y))
+
         row = next_row(old.row, y)
         latest, noise = abs(row[-1] - old.row[-1]), 16 * self.roundoff * old.terms / growth
         change = jnp.maximum(latest, old.change / 16)  # one may be small by chance
-        is_better = change + noise < old.error
-        new = _Rung(
-            row,
-            jnp.where(is_better, row[-1], old.value),
-            jnp.where(is_better, change + noise, old.error),
-            old.terms,
-            latest,
-            old.is_done | (change <= self.tolerance * abs(row[-1]) + noise),
+        # Long steps may all lie beyond a narrow feature, such as a Gaussian of the values.
+        is_near = abs(row[-1] - nearest) <= abs(nearest) / 64 + 2**14 * self.tolerance * old.terms
+        is_better = is_near & (change + noise < old.best.error)
+        best = jax.tree.map(
+            partial(jnp.where, is_better), _Found(row[-1], change + noise), old.best
         )
-        return jax.tree.map(partial(jnp.where, is_probe), probed, new)
+        is_done = old.is_done | (is_near & (change <= self.tolerance * abs(row[-1]) + noise))
+        new = old._replace(row=row, change=latest, best=best, is_done=is_done)
+        return jax.tree.map(partial(jnp.where, turn <= _PROBES), probed, new)
+
+
+class _Found(NamedTuple):
+    value: Array
+    error: Array
 
 
 class _Rung(NamedTuple):
     """What is known of a result, after some of the steps."""
 
-    row: list[Array]
-    value: Array  # the best so far
-    error: Array
+    nearest: Array  # at the shortest step
     terms: Array  # the size of those whose sum it is, which may be 0 by symmetry
-    change: Array
+    row: list[Array]
+    change: Array  # of the row's last entry
+    best: _Found
     is_done: Array
 
     @classmethod
     def before(cls, like: Array) -> _Rung:
         nans, zeros = unknown(like), zeros_like(like.real)
-        return cls([nans] * _COLUMNS, nans, zeros + jnp.inf, zeros, zeros, zeros_like(like, bool))
+        return cls(nans, zeros, [nans] * _COLUMNS, zeros, _Found(nans, zeros + jnp.inf), zeros > 0)
 
 
-def _any(flags: dict[int, Array]) -> Array:
-    return jnp.array([x.any() for x in flags.values()]).any()
+def _largest(x: Array) -> Array:
+    return jnp.where(jnp.isfinite(x), abs(x), 0).max(initial=0)
+
+
+def _any(flags: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.logical_or, (x.any() for x in flags))
