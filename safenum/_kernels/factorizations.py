@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -15,24 +13,16 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.formulas.marks import in_one_word
-from safenum._compat.context import setting
 from safenum._compat.sharding import zeros_like
 from safenum._kernels.in_range import Scaled
 from safenum._kernels.singular import unknown_at_ties
 from safenum._numbers.tables import is_for_pairs
+from safenum._programs.kinds import MENDS_TIES
 from safenum._tracing.dtypes import FLOAT32, with_parts
 
 # Up to this 1-norm, JAX's Pade approximants meet their type's precision (Higham, 2005).
 _PADE_LIMIT = 3.925724783138660
 _TAYLOR_TERMS = 48  # at that norm, the first one left out is below 2^-110
-
-DECOMPOSITION = "safenum_decomposition"  # the name of a scope, around `eigh` and `svd`
-_has_jaxs_derivatives = ContextVar("has_jaxs_derivatives", default=False)
-
-
-def with_jaxs_derivatives() -> AbstractContextManager[None]:
-    """For `accurate`, which mends them at equal values."""
-    return setting(_has_jaxs_derivatives, True)
 
 
 def cholesky(a: jax.Array, factor: Callable[..., jax.Array], **options: Any) -> jax.Array:
@@ -64,14 +54,14 @@ def eigh(
     value = jax.custom_jvp(lambda *xs: with_tangent(xs, xs)[0])
     value.defjvp(with_tangent)
     results = (value if options.get("symmetrize_input", True) else plain)(*matrices)
-    return results if _has_jaxs_derivatives.get() else unknown_at_ties(results, a, eps, False)
+    return results if MENDS_TIES.get() else unknown_at_ties(results, a, eps, False)
 
 
 def svd(a: jax.Array, factor: Callable[..., Any], eps: float, **options: Any) -> Any:
     """`factor(a)`, reduced where that is the same. Full factors take room, even if unwanted."""
     is_same = a.shape[-2] == a.shape[-1] or not options.get("compute_uv", True)
     results = factor(a, **(options | {"full_matrices": False} if is_same else options))
-    return results if _has_jaxs_derivatives.get() else unknown_at_ties(results, a, eps, True)
+    return results if MENDS_TIES.get() else unknown_at_ties(results, a, eps, True)
 
 
 def _taylor(a: jax.Array) -> jax.Array:

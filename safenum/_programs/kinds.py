@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -28,6 +29,9 @@ R = TypeVar("R")
 AS_WRITTEN = "safenum_as_written"  # the name of a `jit` or a scope
 DROP_IN = "safenum_drop_in"  # the name of a scope
 FOR_CHECKS = "safenum_for_checks"  # the name of a `jit` that has no results
+
+DECOMPOSITION = "safenum_decomposition"  # the name of a scope, around our `eigh` and `svd`
+MENDS_TIES = ContextVar("mends_ties", default=False)  # while `accurate` traces their formulas
 
 CALLBACKS = ("pure_callback", "io_callback", "debug_callback", "debug_print", "buffer_callback")
 # The user would expect these to be widened, but their types are fixed somewhere out of reach.

@@ -100,11 +100,13 @@ def test_approximate_hardware_is_corrected(kernel, exact, arity, ulps, rng):
     is_ordinary = (abs(expected) > 2.0**-125) & (abs(expected) < 2.0**127)
     error = np.where(is_ordinary, rng.integers(-ulps, ulps + 1, expected.size), 0).astype("i4")
 
-    class Approximate(kernel):
+    class Approximate(type(kernel)):
         def __call__(self, *operands):
             return (super().__call__(*operands).view("i4") + error).view("f4")
 
-    run = jax.jit(lambda *x: divide._guarded(Approximate(), x, x[0].dtype, Target.of("tpu")))
+    run = jax.jit(
+        lambda *x: divide._guarded(Approximate(kernel.operation), x, x[0].dtype, Target.of("tpu"))
+    )
     assert_same(np.asarray(run(*operands))[~is_subnormal], expected[~is_subnormal])
 
 

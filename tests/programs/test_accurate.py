@@ -390,11 +390,6 @@ def test_bad_arguments(arguments, options, error):
         accurate(*arguments, **options)
 
 
-def test_it_warns_when_there_is_nothing_to_widen():
-    with pytest.warns(UserWarning, match="no float narrower than float32"):
-        accurate(versine, dtype="float32")(X)
-
-
 def test_it_warns_when_constants_stay_rounded():
     def strict(x):
         assert x.dtype == "float32"

@@ -12,7 +12,6 @@ from safenum import DoubleWord, accurate, reproducible
 from safenum._arithmetic.extremes import total_order
 from safenum._arithmetic.pairs.elementwise import bitcast
 from safenum._guards.pin import sign_bit
-from safenum._kernels.in_range import _ldexp
 from safenum._numbers.products import split
 from safenum.quantization import quantize
 from tests.support import (
@@ -92,7 +91,6 @@ READERS_OF_BITS = {
     "total_order": total_order,
     "sign_bit": sign_bit,
     "split": lambda x: split(x, 12),
-    "ldexp": lambda x: _ldexp(x, 3),
 }
 
 

@@ -17,7 +17,7 @@ from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
 from safenum._kernels.linalg import least_squares
-from safenum._programs.kinds import marked
+from safenum._programs.kinds import DECOMPOSITION, marked
 from safenum._tracing.kernel import Formula
 
 __all__ = [
@@ -34,7 +34,7 @@ def rounded_once(accuracy: Accuracy, scaling: Any, function: Any = None, **optio
     return solvers.by_factors(accuracy, scaling, function, **options)
 
 
-@marked(kernels.DECOMPOSITION)
+@marked(DECOMPOSITION)
 def decomposed(accuracy: Accuracy, scaling: Any, function: Any, factor: Any) -> Any:
     eps = min(float(jnp.finfo(jax_call().dtype).eps), 2.0**-23)
     return rounded_once(accuracy, scaling, function, factor=factor, eps=eps)

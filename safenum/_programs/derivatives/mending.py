@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from safenum._compat.context import setting
 from safenum._compat.jaxprs import (
     Program,
     any_promotion,
@@ -25,7 +26,6 @@ from safenum._compat.jaxprs import (
 from safenum._compat.sharding import aval_of
 from safenum._compat.source import own_tracebacks, scopes_of, site_of
 from safenum._guards.debugging import is_float
-from safenum._kernels.factorizations import DECOMPOSITION, with_jaxs_derivatives
 from safenum._programs.derivatives import masks
 from safenum._programs.derivatives.lengths import at_length_zero
 from safenum._programs.derivatives.marks import (
@@ -36,7 +36,12 @@ from safenum._programs.derivatives.marks import (
     order_at_ties,
 )
 from safenum._programs.derivatives.ties import Ties
-from safenum._programs.kinds import is_bound_to_a_type, is_effectful_callback
+from safenum._programs.kinds import (
+    DECOMPOSITION,
+    MENDS_TIES,
+    is_bound_to_a_type,
+    is_effectful_callback,
+)
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import Widener
 from safenum._tracing.arithmetic import Arithmetic, Rule
@@ -55,24 +60,29 @@ def mended(
     """The program's results in the wide types. They are to be rounded to those of `results`."""
     if not has_derivatives(program):
         return [y.array for y in Walker(widener).run(program, operands)]
-    plain, program = program, marked(with_decompositions_opened(program))
+    opened_up = marked(with_decompositions_opened(program))
+    ties = _ties_in(opened_up, widener, results)
+    if not (ties and ties.can_mend) and any(_decompositions(program)):
+        opened_up = marked(program)
 
     def run(widener: Widener, ties: Ties | None) -> list[Any]:
         flows = masks.MASKED_FLOWS | (_INLINED if ties and ties.move else {})
-        walker = Walker(_Mending(widener, ties), flows)
-        return [y.array for y in walker.run(program, list(map(replace, operands)))]
+        values = Walker(_Mending(widener, ties), flows).run(opened_up, list(map(replace, operands)))
+        return [y.array for y in values]
 
-    roundoffs = [float(jnp.finfo(aval.dtype).eps) / 2 for aval in results if is_float(aval)]
-    if not roundoffs or not (order := order_at_ties(program)):
-        program = program if len(list(_decompositions(plain))) == 0 else marked(plain)
-        return run(widener, None)
-    roundoff = widener.roundoff(next(e for e in equations_in(program) if gaps_of(e)))
-    ties = Ties(roundoff, min(roundoffs) / 16, order, _can_repeat(program))
+    first = run(widener, ties)
+    if not (ties and ties.can_mend):
+        return first
     with any_promotion():
-        if not ties.can_mend:
-            program = marked(plain)
-            return run(widener, ties)
-        return ties.mended(partial(run, silenced(widener, program)), run(widener, ties))
+        return ties.mended(partial(run, silenced(widener, program)), first)
+
+
+def _ties_in(program: Program, widener: Widener, results: Sequence[Any]) -> Ties | None:
+    least = min((float(jnp.finfo(aval.dtype).eps) for aval in results if is_float(aval)), default=0)
+    if not least or not (order := order_at_ties(program)):
+        return None
+    roundoff = max(map(widener.roundoff, filter(gaps_of, equations_in(program))))
+    return Ties(roundoff, least / 32, order, _can_repeat(program))
 
 
 def silenced(widener: Widener, program: Program) -> Widener:
@@ -109,7 +119,7 @@ def with_decompositions_opened(program: Program) -> Program:
     def opened_up(e: JaxprEqn) -> JaxprEqn:
         if not _is_our_decomposition(e):
             return e
-        with with_jaxs_derivatives():
+        with setting(MENDS_TIES, True):
             return as_a_call(e, _formula(e, avals_of(e.invars), e.params["dtype"]))
 
     return map_equations(opened_up, program, {}) if any(_decompositions(program)) else program

@@ -70,19 +70,11 @@ class Ties:
         if (
             name == "dot_general"
             and is_of_a_derivative(equation)
-            and (y := results[0].array).ndim > 1
+            and is_float(y := results[0].array)
         ):
             shake = scattered(y.shape, move.probe + _PROBES * next(move.seeds))
             shake *= (move.probe > 0) * np.float32(_SHAKE * self.roundoff)
-            results = [
-                replace(
-                    results[0],
-                    array=y
-                    + y
-                    * shake.astype(y.dtype)
-                    * pattern(y, move.probe + _PROBES * next(move.seeds)),
-                )
-            ]
+            results = [replace(results[0], array=y + y * shake.astype(y.dtype))]
         if all(x.unmoved is None for x in operands):
             return results
         # The program still decides as it would have, so that no move crosses a threshold.
