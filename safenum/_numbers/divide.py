@@ -74,12 +74,12 @@ def _guarded(
     word = FLOAT32 if stays_narrow else target.word
     words = [pin(x.astype(word) if x.dtype.kind in "iu" else x).astype(word) for x in operands]
     is_nan = words[0] != words[0]
-    if kernel == _QUOTIENT:
+    if is_plain and len(words) == 2:
         # A divisor that depends on each element is neither a constant nor a scalar to invert.
         words[1] = jnp.where(is_nan, words[0], words[1])
     result = kernel(*words)
     if is_plain and not target.has_float64:
-        result = (_exact_quotient if kernel == _QUOTIENT else _exact_root)(result, *words)
+        result = (_exact_quotient if len(words) == 2 else _exact_root)(result, *words)
     if is_plain:  # the CPU ends a fusion at a quotient with two users, as a pin is
         result = jnp.where(is_nan, words[0], result)
     return cast(pin(result), dtype)
