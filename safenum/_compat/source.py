@@ -122,9 +122,7 @@ def scopes_of(equation: JaxprEqn) -> list[str]:
 def transformations_of(equation: JaxprEqn) -> list[str]:
     """Such as "jvp", for those that were applied within its jaxpr."""
     parts = equation.source_info.name_stack.stack
-    names = [part.name for part in parts if type(part) is not _SCOPE]
-    # JAX 0.4 leaves them out for the backward pass of a `checkpoint`.
-    return names or ["transpose", "jvp"] * bool(equation.params.get("differentiated"))
+    return [part.name for part in parts if type(part) is not _SCOPE]
 
 
 def is_transposed(equation: JaxprEqn) -> bool:

@@ -1,6 +1,7 @@
 """For each kind of fault: a true headline, the right line, and a first remedy that works."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -193,10 +194,6 @@ def test_a_cut_off_that_drops_what_float64_keeps():
     assert normwise_error(remedied(a, b), [2, -3000]) < 1e-6
 
 
-def two_wheres(fun, is_safe):
-    return lambda x: jnp.where(is_safe(x), fun(jnp.where(is_safe(x), x, 0.5)), 0)
-
-
 def vectors(decompose, a):
     return (decompose(a) * np.arange(3)).sum()
 
@@ -205,52 +202,33 @@ def x_log_x(x):
     return x * jnp.log(x)
 
 
-PARTED = np.diag([1e-3, 2e-3, 3e-3]).astype(single)
 # The function, its operand, the first finding's kind, words of its remedy, and the mended function.
 NOT_FINITE = {
-    "sqrt": (jnp.sqrt, 0, "singularity", "jnp.where", two_wheres(jnp.sqrt, lambda x: x > 0)),
-    "arccos": (jnp.arccos, 1, "singularity", "clip", lambda x: jnp.arccos(jnp.clip(x, 0, 0.999))),
-    "norm": (
-        jnp.linalg.norm,
-        [0, 0],
-        "singularity",
-        "offset",
-        lambda x: jnp.linalg.norm(x + 1e-12),
-    ),
-    "a masked pole": (
-        lambda x: jnp.where(x > 0, x_log_x(x), 0),
-        0,
-        "branch",
-        "second where",
-        two_wheres(x_log_x, lambda x: x > 0),
-    ),
-    "a masked NaN": (
-        lambda x: jnp.where(x > 0, jnp.sqrt(x), 0).sum(),
-        [-1, 4],
-        "branch",
-        "second where",
-        lambda x: two_wheres(jnp.sqrt, lambda x: x > 0)(x).sum(),
-    ),
-    "a masked overflow": (
-        lambda x: jnp.where(x < 50, jnp.exp(x), 0),
-        100,
-        "branch",
-        "second where",
-        two_wheres(jnp.exp, lambda x: x < 50),
-    ),
+    "sqrt": (jnp.sqrt, 0, "singularity", "Neither", None),
+    "arccos": (jnp.arccos, 1, "singularity", "Neither", None),
     **{
-        name: (
-            lambda a, decompose=decompose: vectors(decompose, a),
-            np.eye(3),
-            "singularity",
-            "diagonal",
-            lambda a, decompose=decompose: vectors(decompose, a + PARTED),
-        )
-        for name, decompose in {
-            "eigh": lambda a: jnp.linalg.eigh(a)[1],
-            "svd": lambda a: jnp.linalg.svd(a)[0],
+        name: (fun, x, kind, "in safenum.accurate. That gives 0", accurate(fun))
+        for name, (fun, x, kind) in {
+            "norm": (jnp.linalg.norm, [0, 0], "singularity"),
+            "a masked pole": (lambda x: jnp.where(x > 0, x_log_x(x), 0), 0, "branch"),
+            "a masked NaN": (lambda x: jnp.where(x > 0, jnp.sqrt(x), 0).sum(), [-1, 4], "branch"),
+            "a masked overflow": (lambda x: jnp.where(x < 50, jnp.exp(x), 0), 100, "branch"),
         }.items()
     },
+    "eigh": (
+        partial(vectors, lambda a: jnp.linalg.eigh(a)[1]),
+        np.eye(3),
+        "singularity",
+        "Neither",
+        None,
+    ),
+    "svd": (
+        partial(vectors, lambda a: jnp.linalg.svd(a)[0]),
+        np.eye(3),
+        "singularity",
+        "Neither",
+        None,
+    ),
     "an argument": (
         lambda x: (x * x).sum(),
         [1, np.nan],
@@ -285,8 +263,10 @@ def test_a_gradient_that_is_not_finite_is_traced_to_its_cause(name, dtype):
     assert (report.findings[0].kind, words in report.findings[0].remedy) == (kind, True), str(
         report
     )
-    assert ("would not help" in str(report)) == ("overflow" not in name)
-    assert jnp.isfinite(jax.grad(mended)(x)).all()
+    assert ("would not help" in str(report)) == (
+        "safenum.accurate." not in report.findings[0].remedy
+    )
+    assert mended is None or jnp.isfinite(jax.grad(mended)(x)).all()
 
 
 def likelihood(theta):
