@@ -14,7 +14,7 @@ from typing import Any
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import called_program, opened
-from safenum._compat.source import Frame, frames_of, jax_module_of, scopes_of
+from safenum._compat.source import Frame, frames_of, jax_module_of
 
 _ELEMENTARY = ("_src.numpy", "_src.lax", "_src.ops")
 _FUNCTIONS = ("_src.numpy", "_src.nn", "_src.scipy", "_src.ops", "_src.image", "_src.random")
@@ -70,11 +70,6 @@ def made_by_derivative_rules(equations: Sequence[JaxprEqn]) -> Iterator[bool]:
         yield id(traceback) in seen or ("_src.interpreters.ad", "process_primitive") in callers
         if traceback and equation.primitive.name not in _PREPARE_OPERANDS:
             seen.add(id(traceback))
-
-
-def is_recomputed(equation: JaxprEqn) -> bool:
-    """Whether it is the forward pass that `checkpoint` repeats within the backward one."""
-    return "rematted_computation" in scopes_of(equation)
 
 
 def is_from(equation: JaxprEqn, functions: set[str]) -> bool:

@@ -122,7 +122,9 @@ def scopes_of(equation: JaxprEqn) -> list[str]:
 def transformations_of(equation: JaxprEqn) -> list[str]:
     """Such as "jvp", for those that were applied within its jaxpr."""
     parts = equation.source_info.name_stack.stack
-    return [part.name for part in parts if type(part) is not _SCOPE]
+    names = [part.name for part in parts if type(part) is not _SCOPE]
+    # Old versions leave them out for the backward pass of a `checkpoint`.
+    return names or ["transpose", "jvp"] * bool(equation.params.get("differentiated"))
 
 
 def is_transposed(equation: JaxprEqn) -> bool:

@@ -11,7 +11,7 @@ from jax import lax
 import safenum
 import safenum.numpy as snp
 from tests.programs.transformations import TRANSFORMATIONS
-from tests.support import JAX_VERSION, slow
+from tests.support import slow
 
 X = np.array([-1, 4, 9, 0], "float32")
 USED = X > 0
@@ -84,10 +84,6 @@ MASKS = {
     "our where": lambda x: snp.sum(jnp.sqrt(x), where=USED),
     "our rows": lambda x: snp.linalg.norm(jnp.sqrt(x)[:, None], axis=1)[1:3].sum(),
 }
-
-
-if JAX_VERSION < (0, 5):  # which does not name its backward pass
-    del MASKS["checkpoint"]
 
 
 @pytest.mark.parametrize("wrap", [plainly, *slow(safenum.accurate)])

@@ -142,11 +142,6 @@ def test_what_a_derivative_rule_adds_is_told_from_the_operation(root, around):
     assert added == {"sqrt": False, "div": True, "mul": True}
 
 
-def test_the_repeated_forward_pass_of_a_checkpoint_is_told_from_the_backward_one():
-    equations = equations_of(jax.grad(jax.checkpoint(lambda x: lax.sin(x).sum())))
-    assert {e.primitive.name for e in equations if origins.is_recomputed(e)} - {"sin"} == {"cos"}
-
-
 def test_a_call_of_sum_is_told_from_an_addition():
     additions = equations_of(lambda x: (sum([x]), 0 + x, jnp.add(0, sum([x]))))
     sites = [site_of(e) for e in additions if e.primitive.name == "add"]

@@ -18,7 +18,7 @@ from safenum._compat.jaxprs import (
     with_fields,
     without_dead_code,
 )
-from safenum._compat.origins import is_recomputed, made_by_derivative_rules
+from safenum._compat.origins import made_by_derivative_rules
 from safenum._compat.source import in_scope, is_transposed, scopes_of, site_of, transformations_of
 
 VALUES = {"eigh": 1, "svd": 0}  # which result of a decomposition they are
@@ -61,7 +61,7 @@ def marked(program: Program, is_derivative: bool = False) -> Program:
         values: dict[int, Any] = {}  # the number and the site of their decomposition
         for e, is_added in zip(equations, made_by_derivative_rules(equations), strict=True):
             name, is_under = e.primitive.name, is_in_jvp or "jvp" in transformations_of(e)
-            is_behind = (is_backward or is_transposed(e)) and not is_recomputed(e)
+            is_behind = is_backward or is_transposed(e)
             inside = partial(of_program, is_backward=is_behind, is_in_jvp=is_under)
             e = e.replace(params=map_programs(inside, e.params))
             if is_behind or (is_under and (is_added or _makes_a_mask(e))):
