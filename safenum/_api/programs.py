@@ -1,4 +1,4 @@
-"""Transformations of whole functions. Each has a page of its name in `docs/`."""
+"""Transformations of whole functions. Each has a page in `docs/`."""
 
 from __future__ import annotations
 
@@ -48,6 +48,9 @@ def accurate(
     does; arguments that are not arrays are static. Random draws, thresholds from `finfo`, bit
     manipulation and anything under `as_written` keep their original precision. Otherwise it gives
     what `fun` gives with x64 on, which can be worse where `fun` branches on rounding noise.
+
+    It also mends derivatives at masks, at a length of 0, and at equal eigenvalues or singular
+    values. With `dtype=float32` a float32 function gets the first two, and is not widened.
 
     Args:
         fun: A function of pytrees.
