@@ -15,7 +15,7 @@ DERIVATIVES = [(1, jax.grad), (1, jax.grad), (1, jax.jacfwd), (2, jax.hessian)]
 
 
 def marked(seed):
-    marks = [pytest.mark.slow] * (seed % 60 > 0) + [pytest.mark.exhaustive] * (seed % 15 > 0)
+    marks = [pytest.mark.slow] * (seed > 0) + [pytest.mark.exhaustive] * (seed % 15 > 0)
     return pytest.param(seed, marks=marks)
 
 
