@@ -30,8 +30,8 @@ from safenum._guards.debugging import show_nans
 from safenum._numbers.doubles import from_words
 from safenum._programs.calls import Outcome, StaticArguments, name_of, on_arrays
 from safenum._programs.constants import cached_tables, with_own_integers
-from safenum._programs.derivatives.marks import has_derivatives, marked, order_at_ties
-from safenum._programs.derivatives.mending import mended, with_decompositions_opened
+from safenum._programs.derivatives.marks import has_derivatives
+from safenum._programs.derivatives.mending import divides_twice_by_gaps, mended
 from safenum._programs.in_pairs import ForPairs
 from safenum._programs.index_checks import show_indices
 from safenum._programs.kinds import is_effectful_callback, is_narrower
@@ -195,7 +195,7 @@ class Widened(Lowering):
         """A second derivative at equal eigenvalues divides by the square of a tiny gap."""
         if self.pairs != "without float64" or not has_derivatives(traced.plain):
             return self.pairs == "always"
-        return order_at_ties(marked(with_decompositions_opened(traced.plain))) > 1
+        return divides_twice_by_gaps(traced.plain)
 
     def run(self, traced: Traced, widener: Widener, *operands: jax.Array) -> list[jax.Array]:
         results = self.wide_results(traced, widener, list(map(widener.lift, operands)))

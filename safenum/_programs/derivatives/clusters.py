@@ -35,7 +35,7 @@ def apart(
     name: str, matrix: Array, results: list[Array], move: Move, nearest: float, roundoff: float
 ) -> list[WideValue]:
     """The results of `eigh` or `svd`. Values within `nearest` of the largest's size are moved."""
-    values, moved, is_svd = results[VALUES[name]], list(results), name == "svd"
+    values, is_svd = results[VALUES[name]], name == "svd"
     size = abs(values).max(-1, keepdims=True, initial=0)
     size = jnp.where((size == 0) | ((move.unit == Unit.ONE) & (size < 1)), 1, size)
     own_size = abs(values)

@@ -29,6 +29,7 @@ from safenum._guards.debugging import is_float
 from safenum._programs.derivatives import masks
 from safenum._programs.derivatives.lengths import at_length_zero
 from safenum._programs.derivatives.marks import (
+    VALUES,
     gaps_of,
     has_derivatives,
     is_of_a_derivative,
@@ -60,7 +61,7 @@ def mended(
     """The program's results in the wide types. They are to be rounded to those of `results`."""
     if not has_derivatives(program):
         return [y.array for y in Walker(widener).run(program, operands)]
-    opened_up = marked(with_decompositions_opened(program))
+    opened_up = marked(_with_decompositions_opened(program))
     ties = _ties_in(opened_up, widener, results)
     if not (ties and ties.can_mend) and any(_decompositions(program)):
         opened_up = marked(program)
@@ -75,6 +76,15 @@ def mended(
         return first
     with any_promotion():
         return ties.mended(partial(run, silenced(widener, program)), first)
+
+
+def divides_twice_by_gaps(program: Program) -> bool:
+    """Most programs have no decomposition, and need not be marked to tell."""
+    if not any(
+        e.primitive.name in VALUES or _is_our_decomposition(e) for e in equations_in(program)
+    ):
+        return False
+    return order_at_ties(marked(_with_decompositions_opened(program))) > 1
 
 
 def _ties_in(program: Program, widener: Widener, results: Sequence[Any]) -> Ties | None:
@@ -113,7 +123,7 @@ def _is_our_decomposition(equation: JaxprEqn) -> bool:
     return equation.primitive is kernel_p and DECOMPOSITION in scopes_of(equation)
 
 
-def with_decompositions_opened(program: Program) -> Program:
+def _with_decompositions_opened(program: Program) -> Program:
     """With the formulas of our `eigh` and `svd` in the place of their kernels."""
 
     def opened_up(e: JaxprEqn) -> JaxprEqn:
