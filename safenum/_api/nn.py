@@ -23,7 +23,9 @@ def _along_rows(function: Any, x: Any, axis: Axis, accuracy: Accuracy) -> Any:
     bits = jnp.finfo(jax_call().dtype).bits
     if any(map(jnp.iscomplexobj, jax_call().traced.values())):
         return by_formula(levels.UP_TO_FLOAT64[accuracy])
-    level = (levels.SOFTMAX_16_BIT if bits <= 16 else levels.SOFTMAX)[accuracy]
+    # Softmax uses its powers twice, and a fused sum would make the CPU store them in float64.
+    wide = levels.SOFTMAX if function is _softmax else levels.LOG_SOFTMAX
+    level = (levels.SOFTMAX_16_BIT if bits <= 16 else wide)[accuracy]
     rows = kernels.Rows(axes_of(x, axis), 0 if level is levels.PLAIN else bits)
     return by_formula(level, function, axis=rows)
 
