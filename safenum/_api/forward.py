@@ -57,6 +57,11 @@ def forward(
 
 def alias(name: str) -> None:
     """Make the module `name`, which is being imported, and its children JAX's of the same path."""
-    module = sys.modules[name] = importlib.import_module(name.replace("safenum", "jax", 1))
+    sys.modules[name] = alias_children(name)
+
+
+def alias_children(name: str) -> ModuleType:
+    module = importlib.import_module(name.replace("safenum", "jax", 1))
     for child in pkgutil.iter_modules(getattr(module, "__path__", ())):
         alias(f"{name}.{child.name}")
+    return module

@@ -87,6 +87,7 @@ _TABLE = {
     "with_memory_space_constraint": "memory_space",
     "platform_index": "platforms has_default",
     "safenum_fit": "fit bits",
+    "safenum_special": "function orders level dtype weak_type",
     "safenum_kernel": "kernel level dtype weak_type",
 }
 UNDERSTOOD = {name: set(known.split()) for names, known in _TABLE.items() for name in names.split()}

@@ -43,6 +43,13 @@ def has_jaxs_own_derivative(equation: JaxprEqn) -> bool:
     return jax_module_of(equation, ("custom_jvp_call",)).startswith(("_src.nn", "_src.scipy"))
 
 
+def scipy_function_called(equation: JaxprEqn) -> str:
+    """The name, less leading underscores, if it is a `jit` or a `custom_jvp` in `jax.scipy`."""
+    if not jax_module_of(equation, ("jit", "pjit", "custom_jvp_call")).startswith("_src.scipy"):
+        return ""
+    return opened(called_program(equation))[0].debug_info.func_name.lstrip("_")
+
+
 def helper_of_a_derivative(equation: JaxprEqn) -> str | None:
     """The name of the private function of `jax.lax` that it calls, if that has its own rule."""
     if not jax_module_of(equation, ("custom_jvp_call",)).startswith("_src.lax"):

@@ -61,6 +61,7 @@ from safenum.reference._rounding import (
     stochastic_round_bits as stochastic_round_bits,
     two_sum as two_sum,
 )
+from safenum.reference._special import special as special
 from safenum.reference._spectra import csd as csd, istft as istft, stft as stft, welch as welch
 from safenum.reference._transforms import (
     dct as dct,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax.scipy.special
 
 from safenum._api.forward import forward
-from safenum._api.special import log_softmax as log_softmax, softmax as softmax
+from safenum._api.special import *  # noqa: F403
 from safenum.nn import logsumexp as logsumexp
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     # isort: split
     # mypy keeps the first binding of a name and pyright the last, so ours stand on both sides.
-    from safenum._api.special import log_softmax as log_softmax, softmax as softmax
+    from safenum._api.special import *  # noqa: F403
     from safenum.nn import logsumexp as logsumexp
 else:
     forward(globals(), jax.scipy.special)

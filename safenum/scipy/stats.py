@@ -1,7 +1,17 @@
-"""Importing this module gives `jax.scipy.stats` itself."""
+"""Stands in for `jax.scipy.stats`. Names that are not defined here are JAX's own."""
 
-from jax.scipy.stats import *  # noqa: F403
+from typing import TYPE_CHECKING
 
-from safenum._api.forward import alias
+import jax.scipy.stats
 
-alias(__name__)
+from safenum._api import distributions as _distributions
+from safenum._api.forward import alias_children, forward
+
+if TYPE_CHECKING:
+    from jax.scipy.stats import *  # noqa: F403
+else:
+    __path__ = []  # so that its modules can be imported
+    alias_children(__name__)
+    for _name in ("gamma", "chi2", "beta", "t", "poisson", "binom", "nbinom"):
+        globals()[_name] = _distributions.distribution(__name__, _name)
+    forward(globals(), jax.scipy.stats)

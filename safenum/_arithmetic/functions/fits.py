@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -29,10 +29,15 @@ class Fit:
     start: float
     stop: float
     nodes: int = 32  # even, so that none is the middle
+    order: int = 0  # of the derivative that it gives
 
     def __call__(self, t: jax.Array, bits: int) -> jax.Array:
         """To an absolute 2^-bits."""
         return _evaluate(t, fit=self, bits=bits)
+
+    @property
+    def derivative(self) -> Fit:
+        return replace(self, order=self.order + 1)
 
 
 def _plainly(t: jax.Array, fit: Fit, bits: int) -> jax.Array:
@@ -62,7 +67,7 @@ def _in_pairs(t: Pair, fit: Fit, bits: int) -> Pair:
     return repeat(count, lambda i, y: steps(y, blocks[i]), steps(y, head[1 : 1 + first]))
 
 
-_evaluate = step("fit", _in_pairs, _plainly)
+_evaluate = step("fit", _in_pairs, _plainly, slope=lambda t, _, fit, bits: fit.derivative(t, bits))
 
 
 def _step(y: Pair, t: Pair, c: Pair) -> Pair:
@@ -98,6 +103,7 @@ def _coefficients(fit: Fit, word: np.dtype, bits: int) -> tuple[np.ndarray, list
         mp.fdot(values, (cosines[k * (2 * j + 1) % (4 * n)] for j in range(n))) * min(k + 1, 2) / n
         for k in range(n)
     ]
+    series = chebyshev.chebder(series, fit.order, 1 / half)
     powers = np.array([mp.zero])
     for c in chebyshev.cheb2poly(series[: _count(series, tolerance / 4)])[::-1]:
         powers = np.append(c, powers / half) - np.append(powers * (middle / half), 0)

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from safenum._arithmetic.extremes import total_order
 from safenum._arithmetic.formulas import jacobi, orthogonal, scatters, triangular, windows
+from safenum._arithmetic.special.stand_ins import PRIMITIVES
 
 # It also gets the first `result`'s abstract value, and the `roundoff` of the arithmetic.
 Expansion = Callable[..., Any]
@@ -82,6 +83,7 @@ _PREFIXES: dict[str, Expansion] = {"max": lax.max, "min": lax.min, "logsumexp": 
 FORMULAS: dict[str, Expansion] = {
     **{f"reduce_window_{name}": partial(windows.pool, *how) for name, how in _POOLS.items()},
     **{f"cum{name}": partial(windows.running, how) for name, how in _PREFIXES.items()},
+    **PRIMITIVES,
     "cumsum": _cumsum,
     **{f"scatter{dash}mul": partial(scatters.combined, lax.mul) for dash in "-_"},
     "scatter": scatters.applied,

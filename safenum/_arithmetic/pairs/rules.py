@@ -22,7 +22,16 @@ from safenum._arithmetic.pairs.functions import remainder
 from safenum._arithmetic.pairs.operations import COMPENSATED, LAZY, SCALED
 from safenum._arithmetic.pairs.reductions import Reductions
 from safenum._arithmetic.pairs.selections import largest_with_exponent, selection_rules
-from safenum._arithmetic.pairs.values import each, high_words, is_number, normalised, takes_complex
+from safenum._arithmetic.pairs.values import (
+    each,
+    high_words,
+    is_number,
+    lifted,
+    normalised,
+    takes_complex,
+)
+from safenum._arithmetic.special import derivatives
+from safenum._arithmetic.special.precision import Precision
 from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.windows import is_a_filter
 from safenum._compat.compiler import relaid
@@ -72,6 +81,7 @@ def table(pairs: Pairs) -> dict[str, Rule]:
         "bitcast_convert_type": partial(elementwise.bitcast, pairs.word, pairs.wide),
         SCALING: own(_scale),
         "safenum_kernel": own(_kernel),
+        **shared({"safenum_special": own(_special)}),
         **shared({name: partial(pairs.function, record) for name, record in FUNCTIONS.items()}),
         **shared(selection_rules(pairs.target)),
         **shared({"rem": own(_remainder), "fft": own(_fft), "reduce": own(_reduce)}),
@@ -202,6 +212,17 @@ def _kernel(pairs: Pairs, equation: JaxprEqn, *operands: Any) -> Any:
         y = kernel.on_pairs(operands[0], pairs.target)
         return y if dtype.kind == "c" else y.real
     return pairs.run(program_for_pairs(kernel, dtype, avals_of(equation.invars)), operands)
+
+
+def _special(pairs: Pairs, equation: JaxprEqn, *operands: Any) -> list[Any]:
+    """Its formula is traced in words, so that its limits are those of their range."""
+    bits = 2 * (jnp.finfo(pairs.word).nmant + 1)
+    p, params = Precision.on(pairs.target, bits - 2, bits), equation.params
+    inside = pairs if pairs.word == pairs.wide else type(pairs)(pairs.target, wide=pairs.word)
+    program = derivatives.program(
+        p, params["function"], params["orders"], avals_of(equation.invars), True
+    )
+    return inside.run(program, [lifted(x, pairs.word) for x in operands])
 
 
 def _reduce(pairs: Pairs, equation: JaxprEqn, *operands: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Distributions and special functions. Each is one formula, which gives its slopes too."""

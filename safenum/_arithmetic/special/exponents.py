@@ -1,0 +1,107 @@
+"""The steps between exponents and results, in forms that neither cancel nor leave the range."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from safenum._arithmetic.functions.elementary import ATANH, EXP_EXCESS
+from safenum._arithmetic.functions.fits import Fit
+from safenum._arithmetic.functions.steps import near_one, times
+from safenum._arithmetic.special import duals
+from safenum._arithmetic.special.duals import Dual, chain, strictly
+from safenum._arithmetic.special.precision import Precision
+from safenum._numbers.tables import precise
+
+EXPREL = Fit(lambda mp, x: mp.expm1(x) / x, -1, 2, 40)
+_NEAR_ONE = 2.0**-6
+_LOG_EXCESS = Fit(lambda mp, w: (w - mp.log1p(w)) / w**2, -_NEAR_ONE, _NEAR_ONE)
+_DOUBLINGS = 5
+
+
+class Scaled(NamedTuple):
+    """factor * exp(exponent), which has no limit of range."""
+
+    exponent: Dual
+    factor: Dual
+
+    def number(self) -> Dual:
+        """The factor and the slopes go in between the two halves of the exponential."""
+        half = jnp.exp(self.exponent.value * 0.5)
+        unit = chain(self.factor.value, (self.exponent, self.factor.value), (self.factor, None))
+        slopes = {i: strictly(strictly(x, half), half) for i, x in unit.slopes.items()}
+        return Dual(strictly(strictly(unit.value, half), half), slopes)
+
+    def log(self, p: Precision) -> Dual:
+        return self.exponent + duals.log(self.factor)
+
+    def moving(self, x: Dual, slope: Any) -> Scaled:
+        """With one more dependence, by the slope of its logarithm."""
+        return self._replace(exponent=chain(self.exponent.value, (self.exponent, None), (x, slope)))
+
+    def times(self, x: Dual) -> Scaled:
+        """For a positive x. Its slopes go into the exponent, where they keep to the range."""
+        return self.moving(duals.over(x, x.value), None)._replace(factor=self.factor * x.value)
+
+    def over(self, x: Dual) -> Scaled:
+        return self.moving(duals.over(x, -x.value), None)._replace(factor=self.factor / x.value)
+
+
+def exprel(p: Precision, x: Dual) -> Dual:
+    """(exp(x) - 1) / x."""
+    half, inverse = jnp.exp(0.5 * x.value), 1 / x.value
+    lead = half * inverse
+    y = chain(lead * half - inverse, (x, lambda: lead * (1 - inverse) * half + inverse * inverse))
+    is_near = (x.value > EXPREL.start) & (x.value < EXPREL.stop)
+    return duals.select((is_near, duals.fitted(EXPREL, x, p.bits)), (x.value == np.inf, np.inf), y)
+
+
+def exp_excess(s: Array, bits: int) -> Array:
+    """exp(s) - 1 - s, for |s| up to 11. Each doubling adds terms of one sign."""
+    s = s * 2.0**-_DOUBLINGS
+    excess = s * s * EXP_EXCESS(s, bits + 1)
+    for _ in range(_DOUBLINGS):
+        s, excess = s + s, 2 * excess + jnp.square(s + excess)
+    return excess
+
+
+def log_shortfall(w: Dual, bits: int) -> Dual:
+    """1 - log(1 + w) / w, from the series of atanh."""
+    k, m = near_one(1 + w.value)
+    is_near = k == 0
+    above = jnp.where(is_near, w.value, m - 1)
+    inverse = 1 / (2 + above)
+    t = above * inverse
+    rest = 2 * t * ATANH(t * t, bits - 2)
+    logarithm = times(k.astype(t.dtype), precise().ln2) + 2 * t + t * t * rest
+    y = jnp.where(is_near, t - t * inverse * rest, 1 - logarithm / w.value)
+    over_w = jnp.where(is_near, inverse - inverse * inverse * rest, y / w.value)
+    return chain(y, (w, lambda: 1 / (1 + w.value) - over_w))
+
+
+def log_and_excess(p: Precision, r: Array, w: Array) -> tuple[Array, Array]:
+    """log r, and w - log r, where w is r - 1 with all its digits."""
+    is_near, small = abs(w) < _NEAR_ONE, w * w * _LOG_EXCESS(w, p.exponent_bits - 6)
+    logarithm = jnp.log(r)
+    return jnp.where(is_near, w - small, logarithm), jnp.where(is_near, small, w - logarithm)
+
+
+class Lifted(NamedTuple):
+    """value * 2^-shift. A number is shifted only if it is too small to count in any sum."""
+
+    value: Array
+    shift: Array
+
+    @classmethod
+    def of(cls, x: Array, shift: Array | int = 0) -> Lifted:
+        step = np.finfo(x.dtype).maxexp // 4
+        is_tiny = x < 2.0 ** (-3 * step)
+        return cls(x * jnp.where(is_tiny, 2.0**step, 1), shift + step * is_tiny.astype(x.dtype))
+
+    @property
+    def lost(self) -> Array:
+        """What its logarithm has beyond that of `value`."""
+        return times(self.shift, -precise().ln2)

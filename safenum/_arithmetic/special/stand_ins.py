@@ -1,0 +1,52 @@
+"""What runs in the place of JAX's special functions under `accurate` and `reproducible`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from safenum._arithmetic.special.primitive import special
+
+# It takes JAX's operands, and the `level` of a special function.
+StandIn = Callable[..., Any]
+
+
+def record(name: str, *xs: Any, level: Any = None, order: tuple[int, ...] = (), **_: Any) -> Array:
+    """The result has the type of the last operand."""
+    zero = sum(jnp.zeros_like(x, xs[-1].dtype) for x in xs)
+    operands = [jnp.where(zero == 0, x, zero) for x in xs]
+    return special(name, *operands, level=level, dtype=xs[-1].dtype, order=order)
+
+
+def _in_a_parameter(name: str, *xs: Array, level: Any) -> Array:
+    """The last operand says in which."""
+    slopes = [record(name, *xs[:-1], level=level, order=(i,)) for i in range(len(xs) - 2)]
+    return jnp.select([xs[-1] == i for i in range(len(slopes))], slopes)
+
+
+PRIMITIVES: dict[str, StandIn] = {
+    "igamma": partial(record, "gammainc"),
+    "igammac": partial(record, "gammaincc"),
+    "igamma_grad_a": partial(record, "gammainc", order=(0,)),
+    "regularized_incomplete_beta": partial(record, "betainc"),
+    "polygamma": partial(record, "polygamma"),
+    "zeta": partial(record, "zeta"),
+    "bessel_i0e": lambda x, **options: record("ive", 0, x * lax.sign(x), **options),
+    "bessel_i1e": partial(record, "ive", 1),
+}
+# By the name of a function in `jax.scipy`, less a leading underscore, that is compiled or has a
+# custom derivative. Those of derivatives stand where JAX has differentiated already.
+CALLS: dict[str, StandIn] = {
+    **{name: partial(record, name) for name in ("hyp1f1", "hyp2f1", "betaincinv", "zeta")},
+    "betaincinv_impl": partial(record, "betaincinv"),
+    **{f"{name}_param_derivative": partial(_in_a_parameter, name) for name in ("hyp1f1", "hyp2f1")},
+    **{
+        f"{name}_{letter}_derivative": partial(record, name, order=(i,))
+        for name, letters in (("hyp1f1", "abx"), ("hyp2f1", "abcx"))
+        for i, letter in enumerate(letters)
+    },
+}

@@ -1,0 +1,268 @@
+"""The smaller tail of the gamma, beta and Student distributions, by one method.
+
+In u = logit x, or log x for the gamma, the density is log-concave. So the tail is the density at
+the point, times Mills' ratio: the integral of exp(-drop(s)) from 0, where the drop is convex and
+starts at 0. One Gauss rule gives that, for shapes of any size.
+
+A small shape would make the integrand fall slowly, so the recurrence first raises it. If the shape
+at the other end is small too, the integrand starts with a plateau, which a series crosses.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from safenum._arithmetic.functions.steps import nearest_whole
+from safenum._arithmetic.special import duals
+from safenum._arithmetic.special.densities import (
+    binomial_term,
+    poisson_term,
+    student_density,
+    student_point,
+)
+from safenum._arithmetic.special.duals import Dual, chain, fitted, value_of, where
+from safenum._arithmetic.special.exponents import (
+    EXPREL,
+    Lifted,
+    Scaled,
+    exp_excess,
+    log_shortfall,
+)
+from safenum._arithmetic.special.precision import Precision, plain
+from safenum._numbers.tables import Table, precise
+
+
+class Tail(NamedTuple):
+    """Its slopes are those in the shapes, at a fixed point."""
+
+    size: Scaled
+    is_upper: Array
+    rate: Dual  # the slope in u of its logarithm
+    bend: Dual  # the same for the density in u
+
+
+class _Side(NamedTuple):
+    """A point, seen from the end of the support where the tail lies.
+
+    With x for its distance from that end, the density in u is x^near (1 - x)^far.
+    """
+
+    near: Dual
+    far: Dual
+    slope: Dual  # of the drop at 0: near - (near + far) x
+    part: Dual | None  # the smaller of x and 1 - x. For the gamma it vanishes
+    count: Dual  # that part, times near + far
+    is_beyond: Array  # whether that part is 1 - x
+
+    def steps(self, p: Precision) -> Array:
+        """By how many `near` is to be raised."""
+        return jnp.maximum(_raises(p) - nearest_whole(self.near.value), 1)
+
+    def raised(self, steps: Any) -> _Side:
+        """For `near + steps`."""
+        part = 0 if self.part is None else self.part
+        slope = self.slope + steps * where(self.is_beyond, part, 1 - part)
+        return self._replace(near=self.near + steps, slope=slope, count=self.count + steps * part)
+
+    def drop(self, s: Array, bits: int) -> Dual:
+        signed = jnp.where(self.is_beyond, s, -s)
+        curve: Any = exp_excess(signed, bits)
+        if self.part is not None:
+            growth = signed + curve
+            curve -= growth * log_shortfall(self.part * growth, bits)
+        return self.slope * s + self.count * curve
+
+    def steepness(self, s: Array) -> Array:
+        """The drop's derivative."""
+        growth, part = jnp.expm1(jnp.where(self.is_beyond, s, -s)), value_of(self.part or 0)
+        return self.slope.value + self.count.value * abs(growth) * (1 - part) / (1 + part * growth)
+
+
+def _raises(p: Precision) -> int:
+    return math.ceil(p.bits / 7)
+
+
+@functools.cache
+def _gauss_rule(count: int) -> tuple[Table, Table]:
+    """Legendre's nodes on [0, 1], from the largest down, and their weights."""
+    mp, nodes, weights = precise(), [], []
+    for guess in np.polynomial.legendre.leggauss(count)[0][::-1]:
+        x = mp.mpf(guess)
+        for _ in range(3):
+            last, value = mp.one, x
+            for k in range(1, count):
+                last, value = value, ((2 * k + 1) * x * value - k * last) / (k + 1)
+            slope = count * (last - x * value) / (1 - x * x)
+            x -= value / slope
+        nodes.append((x + 1) / 2)
+        weights.append(1 / ((1 - x * x) * slope**2))
+    return Table.of(nodes), Table.of(weights)
+
+
+def _length(p: Precision, side: _Side, reach: float) -> Array:
+    """Where the drop is `reach`, or a little beyond: Newton's method from its parabola."""
+    slope, curvature = side.slope.value, side.count.value * (1 - value_of(side.part or 0))
+    s = 2 * reach / (slope + jnp.hypot(slope, math.sqrt(2 * reach) * jnp.sqrt(curvature)))
+    s = jnp.where(side.is_beyond, jnp.log1p(s + 0.5 * s * s), s)
+    for _ in range(2):
+        s -= (side.drop(s, p.bits).value - reach) / side.steepness(s)
+    return s
+
+
+def _integral(p: Precision, side: _Side) -> Dual:
+    count = math.ceil(0.56 * p.bits) + 1
+    nodes, weights = map(p.table, _gauss_rule(count))
+    length = p.roughly(12, functools.partial(_length, reach=p.reach), side)
+
+    def step(k: Array, total: Dual) -> Dual:
+        return total + weights(k) * duals.exp(-side.drop(length * nodes(k), p.bits))
+
+    return length * p.loop(count, step, 0.0, (side.slope, side.count, side.part))
+
+
+def _beyond_the_plateau(
+    p: Precision, side: _Side, start: Array, logarithm: Array, plateau: Dual
+) -> Dual:
+    """What Mills' ratio has beyond `plateau`, the integral of t^(far - 1) from `start` to 1.
+
+    t is in units of the point where the count is 1. The integrand's other factor has a short series.
+    """
+    far, part = side.far, side.part or Dual(jnp.zeros_like(start))
+    count, part = side.count / start, part / start
+    end = side._replace(count=count, part=side.part and part)
+    ratio = _integral(p, end._replace(slope=where(start < 1, count - far, side.slope)))
+
+    def step(i: Array, state: tuple[Dual, Dual, Dual]) -> tuple[Dual, Dual, Dual]:
+        (term, power, total), k = state, (i + 1).astype(p.word)
+        term, power = term * ((k + far) * part - count) * (1 / k), power * start
+        return term, power, total + term * (1 - power) / (far + k)
+
+    def fall(count: Dual, part: Dual) -> Dual:
+        """Minus the logarithm of (1 - part)^near."""
+        return (
+            count
+            if side.part is None
+            else (count - far * part) * (1 - log_shortfall(-part, p.bits))
+        )
+
+    first = duals.exp(far * logarithm)
+    terms = next(n for n in range(99) if math.lgamma(n + 3) > p.reach - 3)
+    *_, total = p.loop(terms, step, (1.0, first, 0.0), (far, count, part), lambda *_: start < 1)
+    rise = duals.expm1(fall(side.count, part * start))
+    rest = (total + ratio * duals.exp(-fall(count, part))) * (rise + 1) / first + plateau * rise
+    return where(start < 1, rest, ratio)
+
+
+@plain
+def _rest(p: Precision, side: _Side, start: Array, logarithm: Array, plateau: Dual) -> Dual:
+    """The ratio for `near + 1`, less the plateau. Each step down from the raised shape adds to it."""
+    steps = side.steps(p)
+    rest = _beyond_the_plateau(p, side.raised(steps), start, logarithm, plateau)
+
+    def step(i: Array, added: Dual) -> Dual:
+        return added + _increase(side.raised(steps - (i + 1).astype(p.word)), ratio + added)
+
+    ratio = plateau + rest
+    return rest + p.loop(
+        _raises(p) - 1, step, 0.0, (ratio, side.near, side.slope), lambda k, _: k + 1 < steps
+    )
+
+
+def _increase(side: _Side, next_ratio: Dual) -> Dual:
+    return (1 - side.slope * next_ratio) / side.near
+
+
+def _ratio(p: Precision, side: _Side, lost: Array) -> Dual:
+    """Mills' ratio. The quantile of a tiny shape needs extra bits of the plateau and the last step."""
+    count = side.raised(side.steps(p)).count.value
+    has_plateau = side.is_beyond & (count < 1)
+    start = jnp.where(has_plateau, count, 1)
+    logarithm = jnp.log(start) + jnp.where(has_plateau, lost, 0)
+    plateau = -logarithm * fitted(EXPREL, -logarithm * side.far, p.exponent_bits - 6)
+    ratio = plateau + _rest(p, side, start, logarithm, plateau)
+    return ratio + _increase(side, ratio)
+
+
+@plain
+def _is_upper(p: Precision, density: Scaled, a: Array, b: Array, d: Array, counts: Any) -> Array:
+    """Whether the upper tail is the smaller, or nearly. `d` is the drop's slope for the lower one.
+
+    Near an end, a tail is about the first two terms of its series. Elsewhere each is about the
+    first convergent of its continued fraction.
+    """
+    size = density.exponent.value + jnp.log(density.factor.value)
+    lower, upper = (size - jnp.log(c) + n / (c + 1) < -0.7 for c, n in zip((a, b), counts[:2]))
+    first, second = 1 / (1 + 1 / a), 1 / (1 + 1 / b)
+    general = d * (first + second) < second - first
+    return jnp.where(counts[2] < 1, ~lower, jnp.where(counts[3] < 1, upper, general))
+
+
+def _tail(
+    p: Precision,
+    density: Scaled,
+    a: Dual,
+    b: Dual,
+    d: Dual,
+    part: Any,
+    count: Dual,
+    is_high: Any,
+    lost: Array,
+) -> Tail:
+    """For a density in u of x^a (1 - x)^b. `is_high` says whether `part` is 1 - x."""
+    m, n = value_of(part or 0), count.value
+    other = a.value + b.value - n
+    low, high = jnp.where(is_high, other, n), jnp.where(is_high, n, other)
+    raised = n + _raises(p) * m
+    counts = low, high, jnp.where(is_high, 1, raised), jnp.where(is_high, raised, 1)
+    is_upper = _is_upper(p, density, a.value, b.value, d.value, counts)
+    near, far = where(is_upper, b, a), where(is_upper, a, b)
+    side = _Side(near, far, where(is_upper, -d, d), part, count, is_upper != is_high)
+    ratio = _ratio(p, side._replace(far=where(side.is_beyond, far, 0)), lost)
+    return Tail(density.times(ratio), is_upper, jnp.where(is_upper, -1, 1) / ratio, d)
+
+
+def gamma_tail(p: Precision, a: Dual, x: Array) -> Tail:
+    """For 0 < x < Inf."""
+    term, point = poisson_term(p, a, x), Lifted.of(x)
+    density, b = term.times(a), Dual(jnp.full_like(x, np.inf))
+    return _tail(p, density, a, b, a - x, None, Dual(point.value), False, point.lost)
+
+
+def beta_tail(p: Precision, a: Dual, b: Dual, x: Array, y: Array) -> Tail:
+    """For 0 < x < 1, and y = 1 - x."""
+    term, part, n = binomial_term(p, a, b, x, y), Lifted.of(jnp.minimum(x, y)), a + b
+    share = chain(
+        a.value * (b.value / n.value),
+        (a, jnp.square(b.value / n.value)),
+        (b, jnp.square(a.value / n.value)),
+    )
+    density = term.times(share)
+    return _tail(
+        p, density, a, b, a * y - b * x, Dual(part.value), n * part.value, y < x, part.lost
+    )
+
+
+def student_tail(p: Precision, df: Dual, t: Array) -> Tail:
+    """Of |T|, for 0 < t < Inf and u = log t.
+
+    For a large df, its effects as a shape and on the point all but cancel. So each slope here is
+    that for a fixed t.
+    """
+    (near, point, y), v = student_point(df.value, t), df.value
+    x = point.value
+    density = student_density(p, df, point, y, 0).times(Dual(near * jnp.sqrt(x)))
+    is_high, shift = x < y, x * y / v  # as t rises, so does y
+    part = chain(jnp.minimum(x, y), (df, jnp.where(is_high, shift, -shift)))
+    d = chain((x - v * y) * 0.5, (df, (shift - y * y) * 0.5))
+    count = chain(
+        (v + 1) * part.value * 0.5, (df, 0.5 * jnp.where(is_high, x + x * y + shift, y * y - shift))
+    )
+    half = Dual(jnp.full_like(t, 0.5))
+    tail = _tail(p, density, half, df * 0.5, d, part, count, is_high, point.lost)
+    return tail._replace(rate=tail.rate * 2, bend=tail.bend * 2)

@@ -1,0 +1,63 @@
+"""Putting our special functions in the place of JAX's, whose methods more digits cannot mend."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
+
+from safenum._arithmetic.levels import SPECIAL_LEVELS
+from safenum._arithmetic.parameters import unknown_parameters
+from safenum._arithmetic.special.stand_ins import CALLS, PRIMITIVES
+from safenum._compat.jaxprs import (
+    Program,
+    any_promotion,
+    as_a_call,
+    avals_of,
+    map_programs,
+    opened,
+    trace,
+    with_fields,
+)
+from safenum._compat.origins import scipy_function_called
+from safenum._compat.x64 import x64, x64_is_on
+from safenum._programs.kinds import must_match_narrow_result
+from safenum._tracing.dtypes import holds_doubles
+
+
+def with_our_functions(program: Program, done: dict[int, Program] | None = None) -> Program:
+    """What is to stay as written is left alone, and so is a program that has nothing to replace."""
+    done = {} if done is None else done
+    if id(program) not in done:
+        old = opened(program)[0].eqns
+        new = [_replaced(equation, done) for equation in old]
+        is_same = all(x is y for x, y in zip(old, new, strict=True))
+        done[id(program)] = program if is_same else with_fields(program, eqns=new)
+    return done[id(program)]
+
+
+def _replaced(equation: JaxprEqn, done: dict[int, Program]) -> JaxprEqn:
+    name, avals = equation.primitive.name, avals_of(equation.invars)
+    stand_in = PRIMITIVES.get(name) or CALLS.get(scipy_function_called(equation))
+    if name in PRIMITIVES and unknown_parameters(equation):
+        return equation
+    if stand_in is None or any(map(jnp.iscomplexobj, avals)):
+        changes: list[bool] = []
+
+        def inside(program: Program) -> Program:
+            changes.append((new := with_our_functions(program, done)) is not program)
+            return new
+
+        params = map_programs(inside, equation.params)
+        new = equation.replace(params=params) if any(changes) else equation
+    else:
+        with (
+            equation.ctx.manager,
+            x64(x64_is_on() or any(map(holds_doubles, avals))),
+            any_promotion(),
+        ):
+            new = as_a_call(
+                equation, trace(partial(stand_in, level=SPECIAL_LEVELS["high"]), *avals)
+            )
+    return equation if new is equation or must_match_narrow_result(equation) else new

@@ -1,0 +1,331 @@
+"""Distributions and special functions, and their derivatives, in mpmath."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import mpmath
+import numpy as np
+from mpmath import exp, inf, log, loggamma, mpf, nan
+
+from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
+
+Tails = tuple[Any, Any]  # the lower and the upper
+
+
+def _fraction(term: Callable[[int], tuple[Any, Any]]) -> Any:
+    """1 / (b0 + a1 / (b1 + a2 / ...)) for the terms (a, b), evaluated backwards ever deeper."""
+    depth, last = 16, None
+    while True:
+        rest = mpf(0)
+        for k in range(depth, 0, -1):
+            a, b = term(k)
+            rest = a / (b + rest)
+        value = 1 / (term(0)[1] + rest)
+        if last is not None and abs(value - last) <= abs(value) * mpmath.eps * 2**24:
+            return value
+        depth, last = 2 * depth, value
+
+
+def _by_quadrature(log_density: Callable[[Any], Any], x: Any, mean: Any, spread: Any) -> Tails:
+    """For a nearly normal distribution, near its mean."""
+    step, top = spread if x > mean else -spread, log_density(x)
+    ends = mpmath.linspace(0, mpmath.sqrt(1.7 * mpmath.mp.prec), 4)
+    area = mpmath.quad(
+        lambda t: exp(log_density(x + t * step) - top), ends, method="gauss-legendre"
+    )
+    tail = area * spread * exp(top)
+    return (1 - tail, tail) if x > mean else (tail, 1 - tail)
+
+
+def _log_gamma_density(a: Any, x: Any) -> Any:
+    return _log_power(x, a - 1) - x - loggamma(a)
+
+
+def _log_beta_density(a: Any, b: Any, x: Any) -> Any:
+    rest = mpmath.fsub(1, x, exact=True)
+    return (
+        _log_power(x, a - 1) + _log_power(rest, b - 1) + loggamma(a + b) - loggamma(a) - loggamma(b)
+    )
+
+
+def _log_power(x: Any, n: Any) -> Any:
+    return n * log(x) if n else mpf(0)
+
+
+def _gamma_tails(a: Any, x: Any) -> Tails:
+    if x <= 0 or x == inf:
+        return mpf(x > 0), mpf(x <= 0)
+    if a > 1e5 and abs(x - a) < 3 * mpmath.sqrt(a):
+        constant = loggamma(a)
+        return _by_quadrature(lambda t: (a - 1) * log(t) - t - constant, x, a, mpmath.sqrt(a))
+    front = exp(_log_gamma_density(a, x)) * x
+    if x > a + 8:
+        upper = front * _fraction(lambda k: (k * (a - k), x - a + 2 * k + 1))
+        return 1 - upper, upper
+    lower = front * _fraction(lambda k: ((-(a + k // 2) if k % 2 else k // 2) * x, a + k))
+    return lower, 1 - lower
+
+
+def _beta_tails(a: Any, b: Any, x: Any) -> Tails:
+    if not 0 < x < 1:
+        return mpf(x > 0), mpf(x <= 0)
+    if x * (a + b + 2) > a + 1 + (1e-9 if x < 0.5 else -1e-9) * min(x, 1 - x):
+        return _lower_beta_tail(b, a, mpmath.fsub(1, x, exact=True))[::-1]
+    return _lower_beta_tail(a, b, x)
+
+
+def _lower_beta_tail(a: Any, b: Any, x: Any) -> Tails:
+    mean, spread = a / (a + b), mpmath.sqrt(a * b / (a + b) ** 3)
+    if min(a, b) > 1e5 and abs(x - mean) < 3 * spread:
+        constant = log(mpmath.beta(a, b))
+        return _by_quadrature(
+            lambda t: (a - 1) * log(t) + (b - 1) * log(1 - t) - constant, x, mean, spread
+        )
+
+    def term(k: int) -> tuple[Any, Any]:
+        m = k // 2
+        return (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x, a + k
+
+    lower = exp(_log_beta_density(a, b, x)) * x * (1 - x) * _fraction(term)
+    return lower, 1 - lower
+
+
+def _student_tails(df: Any, t: Any) -> Tails:
+    if t * t < df:
+        inner, outer = _beta_tails(mpf(0.5), df / 2, t * t / (df + t * t))
+    else:
+        outer, inner = _beta_tails(df / 2, mpf(0.5), df / (df + t * t))
+    return ((1 + inner) / 2, outer / 2)[:: 1 if t > 0 else -1]
+
+
+def _log_student_density(df: Any, t: Any) -> Any:
+    return -(df + 1) / 2 * mpmath.log1p(t * t / df) - log(
+        mpmath.sqrt(df) * mpmath.beta(df / 2, 0.5)
+    )
+
+
+def _log_of(tails: Tails, upper: bool) -> Any:
+    return log(tails[upper]) if tails[upper] < 0.5 else mpmath.log1p(-tails[not upper])
+
+
+def _root(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper: bool) -> Any:
+    """The point `at(u)` where that tail is q, by doubling and then by a bracketing method."""
+
+    def miss(u: Any) -> Any:
+        pair = tails(at(u))
+        return (log(pair[0] / pair[1]) - log(q / (1 - q)) * (-1) ** upper) if all(pair) else inf * u
+
+    if q in (0, 1):
+        return at(inf if q != upper else -inf)
+    low, high, sign = mpf(0), mpf(1), -1 if miss(0) > 0 else 1
+    while miss(sign * high) * sign < 0:
+        low, high = high, 2 * high
+        if high > 2048:
+            return at(sign * inf)
+    low, high = sorted((sign * low, sign * high))
+    while max(map(abs, ends := (miss(low), miss(high)))) > 0.25:
+        low, high = (low, middle) if miss(middle := (low + high) / 2) > 0 else (middle, high)
+    points = [low, high]
+    misses = list(ends)
+    while misses[1] != misses[0] and abs(misses[1]) > mpmath.eps * 2**50:
+        points = [
+            points[1],
+            points[1] - misses[1] * (points[1] - points[0]) / (misses[1] - misses[0]),
+        ]
+        misses = [misses[1], miss(points[1])]
+    return at(points[1])
+
+
+def _logistic(u: Any) -> Any:
+    small = 1 / (1 + exp(abs(u)))
+    return small if u < 0 else mpmath.fsub(1, small, exact=True)
+
+
+# The tails, the density's logarithm, and a map from the line to the support.
+_CONTINUOUS: dict[str, tuple[Any, Any, Any]] = {
+    "gamma": (_gamma_tails, _log_gamma_density, exp),
+    "chi2": (
+        lambda df, x: _gamma_tails(df / 2, x / 2),
+        lambda df, x: _log_gamma_density(df / 2, x / 2) - log(2),
+        exp,
+    ),
+    "beta": (_beta_tails, _log_beta_density, _logistic),
+    "t": (_student_tails, _log_student_density, mpmath.sinh),
+}
+# The tails up to a count and above it, and the logarithm of its probability.
+_DISCRETE: dict[str, tuple[Any, Any]] = {
+    "poisson": (
+        lambda mu, k: _gamma_tails(k + 1, mu)[::-1],
+        lambda mu, k: _log_gamma_density(k + 1, mu),
+    ),
+    "binom": (
+        lambda n, p, k: _beta_tails(k + 1, n - k, p)[::-1] if k < n else (mpf(1), mpf(0)),
+        lambda n, p, k: _log_beta_density(k + 1, n - k + 1, p) - log(n + 1),
+    ),
+    "nbinom": (
+        lambda n, p, k: _beta_tails(n, k + 1, p),
+        lambda n, p, k: _log_beta_density(n, k + 1, p) + log(p / (n + k)),
+    ),
+}
+
+
+def _from(tails: Tails, method: str) -> Any:
+    upper = method.endswith("sf")
+    return _log_of(tails, upper) if method.startswith("log") else tails[upper]
+
+
+def _continuous(name: str, method: str, x: Any, *parameters: Any) -> Any:
+    (tails, log_density, at), (*shapes, loc, scale) = _CONTINUOUS[name], parameters
+    if method in ("ppf", "isf"):
+        return loc + scale * _root(partial(tails, *shapes), at, x, method == "isf")
+    z = (x - loc) / scale
+    if not method.endswith("pdf"):
+        return _from(tails(*shapes, z), method)
+    y = log_density(*shapes, z) - log(scale) if at(-inf) <= z <= at(inf) else -inf
+    return y if method == "logpdf" else exp(y)
+
+
+def _discrete(name: str, method: str, k: Any, *parameters: Any) -> Any:
+    (tails, log_mass), (*shapes, loc) = _DISCRETE[name], parameters
+    if method.endswith("pmf"):
+        return (exp if method == "pmf" else mpf)(log_mass(*shapes, k - loc))
+    if method not in ("ppf", "isf"):
+        return _from(
+            tails(*shapes, mpmath.floor(k - loc)) if k >= loc else (mpf(0), mpf(1)), method
+        )
+
+    def is_short(count: int) -> bool:
+        lower, upper = tails(*shapes, mpf(count))
+        return (upper / k if method == "isf" else k / lower) > 1 + mpmath.eps * 2**60
+
+    low, high = -1, 0
+    while is_short(high):
+        low, high = high, 2 * high + 1
+    while high - low > 1:
+        low, high = (middle, high) if is_short(middle := (low + high) // 2) else (low, middle)
+    return loc + high
+
+
+def _real(y: Any) -> Any:
+    return y.real if y.imag == 0 else nan
+
+
+def _bessel_k(v: Any, x: Any) -> Any:
+    """mpmath's series take too long for a large order."""
+    if abs(v) < 100:
+        return mpmath.besselk(v, x)
+    count = mpmath.mp.prec
+    with mpmath.extraprec(max(mpmath.mag(x), 0)):
+        peak, width = mpmath.asinh(v / x), mpmath.hypot(v, x) ** -0.5
+        points = (peak + k * width / 6 for k in range(-count, count))
+        return sum(exp(v * t - x * mpmath.cosh(t)) for t in points) * width / 12
+
+
+def _bessel_i(v: Any, x: Any) -> Any:
+    if abs(v) < 100 or x < 0:
+        return _real(mpmath.besseli(v, x, maxterms=10**6))
+    if v < 0:
+        return _bessel_i(-v, x) - 2 / mpmath.pi * mpmath.sinpi(v) * _bessel_k(v, x)
+    ratio = x * _fraction(lambda k: (-(2 * v + 2 * k + 1) * x, 2 * v + 2 + k + (2 * x if k else x)))
+    return 1 / (x * (_bessel_k(v + 1, x) + ratio * _bessel_k(v, x)))
+
+
+def _log_bessel_i(v: Any, x: Any) -> Any:
+    with mpmath.extraprec(0 if v or not x else 2 * max(-mpmath.mag(x), 0)):
+        return _real(log(_bessel_i(v, x)))
+
+
+def _polygamma(n: Any, x: Any) -> Any:
+    return -((-1) ** int(n)) * mpmath.factorial(n) * _zeta(n + 1, x) if n else mpmath.digamma(x)
+
+
+def _zeta(s: Any, q: Any) -> Any:
+    """mpmath's own has only an absolute accuracy."""
+    if q < 0:
+        fraction = q - mpmath.floor(q)
+        return (
+            _zeta(s, fraction)
+            + (-1) ** int(s) * _zeta(s, 1 - fraction)
+            - (-1) ** int(s) * _zeta(s, 1 - q)
+        )
+    count = mpmath.mp.prec // 3
+    end, total = q + count, sum((q + k) ** -s for k in range(count))
+    if s > 3 * end:
+        return total
+    term, total = s * end ** (-s - 1) / 2, total + end**-s * (end / (s - 1) + 0.5)
+    for j in range(2, 2 * count, 2):
+        total += mpmath.bernoulli(j) * term
+        term *= (s + j - 1) * (s + j) / ((j + 1) * (j + 2) * end**2)
+    return total
+
+
+def _standard(name: str, method: str) -> Callable[..., Any]:
+    return lambda *xs: _continuous(name, method, xs[-1], *xs[:-1], 0, 1)
+
+
+_SIDES = {
+    "{}": "cdf",
+    "{}c": "sf",
+    "log_{}": "logcdf",
+    "log_{}c": "logsf",
+    "{}inv": "ppf",
+    "{}cinv": "isf",
+}
+_METHODS = tuple(_SIDES.values())
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{k.format(f"{n}inc"): _standard(n, x) for n in ("gamma", "beta") for k, x in _SIDES.items()},
+    **{
+        f"{n}.{x}": partial(_continuous, n, x)
+        for n in _CONTINUOUS
+        for x in ("pdf", "logpdf", *_METHODS)
+    },
+    **{
+        f"{n}.{x}": partial(_discrete, n, x)
+        for n in _DISCRETE
+        for x in ("pmf", "logpmf", *_METHODS)
+    },
+    "stdtr": _standard("t", "cdf"),
+    "stdtrit": _standard("t", "ppf"),
+    "kv": _bessel_k,
+    "kve": lambda v, x: _bessel_k(v, x) * exp(x),
+    "log_kv": lambda v, x: log(_bessel_k(v, x)),
+    "iv": _bessel_i,
+    "ive": lambda v, x: _bessel_i(v, x) * exp(-abs(x)),
+    "log_iv": _log_bessel_i,
+    "digamma": mpmath.digamma,
+    "polygamma": _polygamma,
+    "zeta": _zeta,
+    "hyp1f1": partial(mpmath.hyp1f1, zeroprec=4000),
+    "hyp2f1": lambda *xs: _real(mpmath.hyp2f1(*xs, zeroprec=4000)),
+    "exprel": lambda x: mpmath.expm1(x) / x if x else mpf(1),
+    "lambertw": lambda x, k: _real(mpmath.lambertw(x, int(k))),
+    "ellipk": lambda m: _real(mpmath.ellipk(m)),
+    "ellipe": lambda m: _real(mpmath.ellipe(m)),
+}
+
+
+def _derivative(fun: Callable[..., Any], order: Sequence[int], bits: int, *xs: Any) -> Any:
+    """By central differences, with a step of 2^-bits of the argument."""
+    if not order:
+        return fun(*xs)
+    i = order[0]
+    step = mpmath.ldexp(abs(xs[i]) or 1, -bits)
+    above, below = (
+        _derivative(fun, order[1:], bits, *xs[:i], xs[i] + h, *xs[i + 1 :]) for h in (step, -step)
+    )
+    return (above - below) / (2 * step)
+
+
+def special(
+    name: str, *arguments: Any, order: Sequence[int] = (), prec: int = DEFAULT_PRECISION
+) -> np.ndarray:
+    """A special function, such as "kv", or a distribution's method, such as "t.logsf".
+
+    Give every argument, `loc` and `scale` too, inside the function's domain. `order` lists those
+    in which to differentiate. A derivative is good to `prec` bits of the function over that argument.
+    """
+    with mpmath.workprec(prec + 64 + len(order) * (bits := prec // 2 + 32)):
+        return each(partial(_derivative, FUNCTIONS[name], order, bits), *map(exact, arguments))
