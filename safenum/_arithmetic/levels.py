@@ -170,10 +170,7 @@ class SpecialLevel:
             self.has_pairs and not is_narrow
         )
         exponent_bits = word_bits + (20 if is_mixed else word_bits) * in_pairs
-        is_local = target.is_cpu and not target.spans_devices
-        return Precision(
-            bits, exponent_bits, target.word, is_mixed and in_pairs, is_local, target.is_cpu
-        ), in_pairs
+        return Precision.on(target, bits, exponent_bits, is_mixed and in_pairs), in_pairs
 
     def __call__(
         self,

@@ -37,6 +37,7 @@ from safenum._programs.index_checks import show_indices
 from safenum._programs.kinds import is_effectful_callback, is_narrower
 from safenum._programs.pairing import MismatchError, merged
 from safenum._programs.rewriting import with_jaxs_rules_marked
+from safenum._programs.special_functions import with_our_functions
 from safenum._programs.wide_trace import (
     warn_of_failure,
     warn_of_what_stays_narrow,
@@ -67,7 +68,7 @@ def accurately(
     arrays, fun = operands[0], fun or on_arrays(call)
     name = name_of(call.filled(arrays)[0])
     narrow, outcome = jax.make_jaxpr(lambda arrays, _: fun(*arrays), return_shape=True)(*operands)
-    narrow = with_own_integers(narrow)
+    narrow = with_our_functions(with_own_integers(narrow))
     shardings = (getattr(x, "sharding", None) for x in narrow.in_avals + narrow.out_avals)
     if any(map(has_reduced_axes, shardings)):
         raise NotImplementedError(
@@ -85,7 +86,8 @@ def accurately(
         try:
             program = wide_trace(fun, list(map(aval_of, arrays)), dtype, tables)
             with widely(dtype):
-                program, narrow = map(with_jaxs_rules_marked, (_paired(program, narrow), narrow))
+                program = _paired(with_our_functions(program), narrow)
+                program, narrow = map(with_jaxs_rules_marked, (program, narrow))
                 wide = jax.make_jaxpr(partial(_between_casts, program, narrow, tracers))(
                     tracers, *operands
                 )
@@ -202,7 +204,8 @@ class Widened(Lowering):
         return list(map(in_type, results, traced.results))
 
     def wide_results(self, traced: Traced, widener: Widener, operands: list[Any]) -> list[Any]:
-        return mended(widener, self.program(traced, widener), operands, traced.results)
+        program = with_our_functions(self.program(traced, widener))  # a derivative brings more
+        return mended(widener, program, operands, traced.results)
 
     def program(self, traced: Traced, widener: Widener) -> Program:
         """Paired again, since derivative rules bring constants and draws of their own."""

@@ -38,6 +38,7 @@ from safenum._programs.in_pairs import ForPairs
 from safenum._programs.index_checks import show_indices
 from safenum._programs.kinds import AS_WRITTEN, CALLBACKS, is_bound_to_a_type, is_effectful_callback
 from safenum._programs.python_numbers import with_numbers_traced
+from safenum._programs.special_functions import with_our_functions
 from safenum._programs.widening import Widener, in_type
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.control_flow import FLOWS
@@ -52,7 +53,8 @@ _OF_THE_BACKEND = ("rng_bit_generator", "key<rbg>", "key<urbg>")  # whose bits d
 def reproducibly(call: StaticArguments, arrays: Sequence[Any]) -> Outcome:
     program, outcome, operands = with_numbers_traced(call, arrays)
     tracers = closed_over_tracers(program)
-    traced = Traced(name_of(call.filled(arrays)[0]), with_own_integers(program), Reproducing())
+    program = with_our_functions(with_own_integers(program))
+    traced = Traced(name_of(call.filled(arrays)[0]), program, Reproducing())
     refuse_refs(traced.plain)
     _check(traced.plain)
     show_indices(traced, *tracers, *operands)

@@ -16,6 +16,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import levels
 from safenum._arithmetic.extremes import ACROSS_DEVICES, extreme
+from safenum._arithmetic.special.primitive import special_p
 from safenum._compat.jaxprs import (
     Program,
     bind_again,
@@ -201,6 +202,8 @@ class Widener(Arithmetic[WideValue]):
         is_served = primitive is kernel_p and self.dtype is FLOAT64 and is_narrower(result, FLOAT64)
         if is_served and params["level"] in (levels.TWICE, levels.EXTRA_BITS):
             changes["level"] = levels.WORKING  # float64 is what those would have used
+        if primitive is special_p and is_narrower(result, FLOAT64):
+            changes["level"] = levels.SPECIAL_LEVELS["fast"]
         return bind_again(equation, arrays, **changes)
 
     def is_as_wide_as(self, traced: Any) -> bool:

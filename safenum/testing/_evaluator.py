@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import mpmath
 import numpy as np
 
+from safenum import reference
 from safenum.testing import _elementwise, _indexing, _linalg, _reductions
 from safenum.testing._values import Rules, Unsupported, as_value, is_float
 
@@ -261,12 +263,22 @@ def _reduce_window(*operands: np.ndarray, jaxpr: Any, **params: Any) -> Values:
     return _fold(jaxpr, [_reductions.windows(*pair, **params) for pair in pairs], operands[n:])
 
 
+def _special(*operands: np.ndarray, function: str, orders: Any, level: Any = None) -> Values:
+    try:
+        return [
+            reference.special(function, *operands, order=x, prec=mpmath.mp.prec) for x in orders
+        ]
+    except (ValueError, TypeError, ZeroDivisionError, mpmath.libmp.NoConvergence):
+        raise Unsupported(f"for {function} outside its domain") from None
+
+
 _RULES: Rules = {
     **_elementwise.RULES,
     **_indexing.RULES,
     **_reductions.RULES,
     **{f"scatter{s}{op}": _scatter for s in "-_" for op in ("add", "sub", "mul", "min", "max")},
     "scatter": _scatter,
+    "safenum_special": _special,
     "while": _while,
     "cond": _cond,
     "platform_index": _platform_index,

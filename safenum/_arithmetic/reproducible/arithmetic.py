@@ -38,6 +38,7 @@ from safenum._arithmetic.reproducible.pinned import (
     cpus_branch,
     stable,
 )
+from safenum._arithmetic.special.stand_ins import PRIMITIVES
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
 from safenum._compat.compiler import barrier
@@ -61,7 +62,7 @@ from safenum._tracing.dtypes import FLOAT64, is_double, with_parts, working_type
 from safenum._tracing.target import Target
 
 _BASIC = ("add", "add_any", "sub", "mul", "div", "sqrt", "square")
-_ELEMENTWISE = {*FUNCTIONS, *complex_formulas.FUNCTIONS, *_BASIC}
+_ELEMENTWISE = {*FUNCTIONS, *complex_formulas.FUNCTIONS, *_BASIC, *PRIMITIVES, "safenum_special"}
 _ELEMENTWISE |= {"integer_pow", "one_minus_square", "fma", "fmuladd", "polynomial"}
 # Their formulas run in the types that are written, since they only move terms to one sum.
 _OF_SUMS = {"conv_general_dilated", "reduce_window_sum", "reduce_window", "reduce", "scatter"}
@@ -192,7 +193,8 @@ class Reproducible(Pinned):
         if 0 in (n for x in xs for n in x.shape):
             return as_written(equation, *xs)
         wide = [cast(x, with_parts(x.dtype, FLOAT64)) if is_float(x) else x for x in xs]
-        program = trace(partial(as_written, equation), *wide)
+        types = {"dtype": FLOAT64} if equation.primitive.name == "safenum_special" else {}
+        program = trace(partial(as_written, equation.replace(params=params | types)), *wide)
         in_pairs = equation.primitive.name in _ELEMENTWISE and is_double(avals[0].dtype)
         results = (self.inside.in_pairs if in_pairs else self.inside.run)(program, wide)
         return [_cast(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]

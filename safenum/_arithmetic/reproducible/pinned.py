@@ -15,6 +15,7 @@ from safenum._arithmetic.extremes import EXTREMES
 from safenum._arithmetic.formulas import complex as complex_formulas, fourier
 from safenum._arithmetic.formulas.marks import inlined
 from safenum._arithmetic.functions.records import FUNCTIONS, Function
+from safenum._arithmetic.levels import SPECIAL_LEVELS
 from safenum._arithmetic.native.arithmetic import AsWritten, as_written
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
 from safenum._arithmetic.pairs.elementwise import MOVES, rounded
@@ -27,7 +28,9 @@ from safenum._arithmetic.reproducible.formulas import (
 )
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._arithmetic.reproducible.moves import shifted, shifts_elements
+from safenum._arithmetic.special import derivatives
 from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
+from safenum._compat.sharding import aval_of
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin, ungrouped
 from safenum._numbers.complex import Complex
@@ -36,7 +39,7 @@ from safenum._numbers.products import power_by_squaring, without_fma
 from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Rule, in_context
 from safenum._tracing.control_flow import FLOWS
-from safenum._tracing.dtypes import FLOAT64, is_double
+from safenum._tracing.dtypes import FLOAT32, FLOAT64, is_double
 from safenum._tracing.target import Target
 from safenum._tracing.walk import Walker
 
@@ -131,6 +134,7 @@ class Pinned(AsWritten):
             **dict.fromkeys(("sort", "top_k"), stable),
             "platform_index": lambda e: jnp.int32(cpus_branch(**e.params)),
             "iota": as_written,
+            "safenum_special": self._special,
         }
         super().__init__(real | of_both)
         self.target, self.complex_rules = target, of_complex | of_both
@@ -152,6 +156,17 @@ class Pinned(AsWritten):
         with without_fma(), for_pairs(False):
             program = trace_loosely(partial(formula, equation), *xs)
         return self.run(program, xs)[: len(equation.outvars)]
+
+    def _special(self, equation: JaxprEqn, *xs: Array) -> list[Array]:
+        """To the bits of a float32."""
+        name, target = equation.params["function"], self.target._replace(spans_devices=True)
+        p, in_pairs = SPECIAL_LEVELS["high"].precision(name, FLOAT32, target)
+        xs = tuple(converted(x, FLOAT64) for x in xs)
+        with without_fma():
+            program = derivatives.program(
+                p, name, equation.params["orders"], list(map(aval_of, xs)), in_pairs
+            )
+        return (self.in_pairs if in_pairs else self.run)(program, xs)
 
     def run(self, program: Program, operands: Sequence[Array]) -> list[Array]:
         return Walker(self, FLOWS | {"cond": _cond}).run(program, operands)

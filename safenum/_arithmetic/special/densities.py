@@ -14,7 +14,7 @@ from jax import Array
 from safenum._arithmetic.functions.fits import Fit
 from safenum._arithmetic.special.duals import Dual, chain, fitted
 from safenum._arithmetic.special.exponents import Lifted, Scaled, log_and_excess
-from safenum._arithmetic.special.precision import Precision
+from safenum._arithmetic.special.precision import Precision, plain
 
 
 def _stirling(mp: Any, t: Any) -> Any:
@@ -57,6 +57,12 @@ def poisson_term(p: Precision, a: Dual, x: Array) -> Scaled:
     return _with_root(exponent - r, 1 / (a.value + 1), (a, 1))
 
 
+@plain
+def _log(p: Precision, x: Array, y: Array) -> Array:
+    """That of x = 1 - y. With no successes or no failures, a tiny exponent is a multiple of it."""
+    return jnp.where(x < 0.5, jnp.log(x), jnp.log1p(-y))
+
+
 def binomial_term(p: Precision, a: Dual, b: Dual, x: Array, y: Array) -> Scaled:
     """x^a y^b (a + b)! / (a! b!), for x + y = 1, with slopes in a and b."""
     n, d = a + b, a.value * y - b.value * x
@@ -65,6 +71,9 @@ def binomial_term(p: Precision, a: Dual, b: Dual, x: Array, y: Array) -> Scaled:
         for shape, part, excess in ((a, x, -d - y), (b, y, d - x))
     )
     exponent = first + second + (1 - r - s) - stirling_rest(p, n)
+    is_simple = (jnp.minimum(a.value, b.value) == 0) & (exponent.value > -1)
+    simple = n.value * _log(p, *(jnp.where(a.value == 0, *pair) for pair in ((y, x), (x, y))))
+    exponent = Dual(jnp.where(is_simple, simple, exponent.value), exponent.slopes)
     square = (n.value + 1) / (a.value + 1) / (b.value + 1)
     return _with_root(exponent, square, (a, 1), (b, 1), (n, -1))
 

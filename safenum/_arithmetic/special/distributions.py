@@ -16,7 +16,7 @@ from safenum._arithmetic.special.duals import Dual, over, select, where
 from safenum._arithmetic.special.ends import End, off_zero, valid
 from safenum._arithmetic.special.exponents import Scaled
 from safenum._arithmetic.special.families import Beta, Family, Gamma, Student
-from safenum._arithmetic.special.precision import Precision, plain
+from safenum._arithmetic.special.precision import Precision
 
 
 def _all(*tests: Any) -> Array:
@@ -115,11 +115,6 @@ class Poisson(NamedTuple):
         mu = off_zero(self.mu.value)
         term = densities.poisson_term(p, k, mu).moving(over(self.mu, mu), k.value - mu)
         return term, End(where(mu == np.inf, -1, self.mu), k.value)
-
-
-@plain
-def _log_power(p: Precision, count: Array, x: Array, y: Array) -> Array:
-    return count * jnp.where(x < 0.5, jnp.log(x), jnp.log1p(-y))
 
 
 def _trials(p: Precision, a: Dual, b: Dual, chance: Dual) -> tuple[Scaled, End]:

@@ -100,7 +100,7 @@ def _larger_solution(p: Precision, equation: Equation, s: Dual, w: Array, log: A
         scaled = where(w == 0, 0, v * weight)
         return u, v, value + (u + scaled), moment + (k * (u + scaled) + (v + e * scaled))
 
-    count = equation._replace(c=-s).terms(p).astype(np.int32)
+    count = equation._replace(c=-s).terms(p, w).astype(np.int32)
     u = (m > 0).astype(p.word)
     start = u, 1 - u, where(m > 0, 1, weight), where(m > 0, 0, 1 + e * weight)
     *_, value, moment = p.loop(MOST_TERMS, step, start, (w, equation), lambda k, _: k < count)

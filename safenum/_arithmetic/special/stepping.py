@@ -15,7 +15,7 @@ from safenum._arithmetic.special.duals import Dual, where
 from safenum._arithmetic.special.precision import Precision
 from safenum._numbers.tables import Table, precise
 
-MOST_TERMS, _MOST_STEPS = 480, 160  # which parameters up to 50 need
+MOST_TERMS, _MOST_STEPS = 720, 160  # which parameters up to 50 need
 
 
 class Solution(NamedTuple):
@@ -36,21 +36,24 @@ class Equation(NamedTuple):
     def reach(self, p: Precision) -> Array:
         """Up to where its series at 0 cancels by no more than a third of a word."""
         growth, c = p.word_bits / 6, abs(self.c.value)
-        most = growth + 0.5 * c if self.b is None else 0.25
-        return leading(jnp.minimum(growth * (c + 0.25 * growth) / abs(self.top(0).value), most))
+        top, below = self.top(0).value, jnp.clip(-self.c.value, 0, 20)
+        most = growth + 0.6 * c if self.b is None else 0.25 + below / 80
+        far = growth * (c + 0.25 * growth) / abs(top) * jnp.where(top < 0, 1 + below / 8, 1)
+        return leading(jnp.minimum(far, most))
 
-    def terms(self, p: Precision) -> Array:
-        """How many of that series count, within its reach."""
+    def terms(self, p: Precision, z: Array) -> Array:
+        """How many of that series count, for a z within its reach."""
         a, c = abs(self.a.value), self.c.value
         if self.b is None:
-            return 0.6 * p.bits + 24 + 0.3 * a + jnp.maximum(-2.5 * c, 0.7 * c)
-        return 0.6 * p.bits + 8 + 0.6 * (a + abs(self.b.value)) + jnp.maximum(-1.7 * c, 0)
+            return 0.6 * p.bits + 24 + 0.3 * a + jnp.maximum(-3 * c, 0.8 * c)
+        count = 0.6 * p.bits + 8 + 0.6 * (a + abs(self.b.value)) + jnp.maximum(-1.7 * c, 0)
+        return count * jnp.maximum(7 * z - 0.75, 1)
 
     def series(self, p: Precision, z: Array) -> Solution:
         def ratio(k: Array) -> Dual:
             return self.top(k) * z / ((self.c + k) * (k + 1))
 
-        return summed(p, ratio, self.terms(p), self)
+        return summed(p, ratio, self.terms(p, z), self)
 
 
 def summed(p: Precision, ratio: Callable[[Array], Dual], count: Array, like: Any) -> Solution:
