@@ -80,7 +80,7 @@ def ratio_suite(comparisons, rounds=12, seconds_per_turn=0.1):
     return Ratio
 
 
-def suites(family, comparisons):
+def suites(family, comparisons, **turns):
     """The `Speed`, `Ratio`, `Compile` and `Error` classes of a family of `python -m safenum`."""
 
     class Speed:
@@ -127,4 +127,4 @@ def suites(family, comparisons):
 
         track_error.unit = "error"
 
-    return Speed, ratio_suite(comparisons), Compile, Error
+    return Speed, ratio_suite(comparisons, **turns), Compile, Error

@@ -28,6 +28,7 @@ from safenum.report import (
     rounding,
     same_bits,
     samplers,
+    special,
     timings,
     transforms,
 )
@@ -38,6 +39,7 @@ FAMILIES = {
     "error-free": error_free.checks,
     "reductions": reductions.checks,
     "numerics": reductions.checks_of_numerics,
+    "special": special.checks,
     "rounding": rounding.checks,
     "samplers": samplers.checks,
     "programs": programs.checks,
@@ -84,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         help="time JAX and safenum in place of the checks, or after those given with --only",
     )
     parser.add_argument(
-        "--plot", type=Path, metavar="DIR", help="draw four pictures in place of the table"
+        "--plot", type=Path, metavar="DIR", help="draw five pictures in place of the table"
     )
     return parser
 

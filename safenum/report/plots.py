@@ -1,4 +1,4 @@
-"""`python -m safenum --plot DIR`: four pictures of JAX and safenum on the current device."""
+"""`python -m safenum --plot DIR`: five pictures of JAX and safenum on the current device."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import numpy as np
 import safenum
 from safenum import reference, testing
 from safenum._compat.x64 import x64
+from safenum.report.special import function
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -115,7 +116,40 @@ def accumulation(figure: Figure) -> None:
     axes.set(xlabel="Terms added, each about 0.1", ylabel="Running total in bfloat16")
 
 
-PLOTS = (transform_error, sum_error, normal_tails, accumulation)
+def special_error(figure: Figure) -> None:
+    import scipy.special  # JAX needs it too
+
+    uniform = partial(np.random.default_rng(0).uniform, size=60)
+    a, b, z = 10 ** uniform(-1, 5), 10 ** uniform(-1, 5), uniform(-6, 6)
+    logit = np.log(a / b) + z * np.sqrt(1 / (a + 1) + 1 / (b + 1))
+    points = {
+        "gammainc": (a, a * np.exp(z / np.sqrt(a + 4))),
+        "betainc": (a, b, scipy.special.expit(logit)),
+        "stdtrit": (1 + a, 10 ** uniform(-12, -0.4)),
+        "kv": (uniform(0, 15), 10 ** uniform(-1, 1.7)),
+        "hyp1f1": (uniform(-10, 10), uniform(0.5, 10), uniform(-50, 50)),
+        "hyp2f1": (uniform(-10, 10), uniform(-10, 10), uniform(0.5, 10), uniform(-2, 0.9)),
+    }
+    libraries = [
+        ("JAX", jax.scipy, _JAX["color"]),
+        ("SciPy", scipy, "0.5"),
+        ("safenum", safenum.scipy, _OURS["color"]),
+    ]
+    for axes, dtype in _panels(figure, ("float32", "float64"), ylabel="Error in ulp", yscale="log"):
+        for place, (name, arguments) in enumerate(points.items()):
+            operands = [x.astype(dtype) for x in arguments]
+            exact = reference.special(name, *operands)
+            for side, (label, library, colour) in enumerate(libraries):
+                if fun := function(library, name):
+                    with x64(dtype == np.float64):
+                        errors = testing.ulp_error(np.asarray(fun(*operands), dtype), exact)
+                    places = place + 0.27 * (side - 1) + uniform(-0.08, 0.08)
+                    dots = axes.plot(places, errors.clip(0.1, 1e9), ".", color=colour, markersize=4)
+                    dots[0].set_label(None if place else label)
+        axes.set_xticks(range(len(points)), list(points), fontsize=9)
+
+
+PLOTS = (transform_error, sum_error, normal_tails, accumulation, special_error)
 
 
 def save(plot: Callable[[Figure], None], folder: Path) -> Path:

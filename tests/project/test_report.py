@@ -15,9 +15,27 @@ from tools import prove_device
 @pytest.mark.exhaustive  # CI runs the report itself
 def test_every_bound_is_met_outside_the_checkout(tmp_path):
     output = run_python("-m", "safenum", cwd=tmp_path).stdout
-    for word in ("fft", "irfft", "idct", "two_sum", "stochastic_round", "normal", "bound", "1/"):
+    for word in (
+        "fft",
+        "irfft",
+        "idct",
+        "two_sum",
+        "stochastic_round",
+        "normal",
+        "kv",
+        "bound",
+        "1/",
+    ):
         assert word in output
     assert "MISSED" not in output
+
+
+@pytest.mark.slow
+def test_special_functions_meet_their_bounds_where_jaxs_do_not(capsys):
+    assert cli.main(["--only", "special", "--json"]) == 0
+    rows = {row["name"]: row for row in json.loads(capsys.readouterr().out)["results"]}
+    assert rows["gamma.logsf, float64"]["stock_affected"]
+    assert rows["kv's slope in a parameter, float32"]["stock"] is None
 
 
 def with_first_check(monkeypatch, change):
@@ -74,7 +92,7 @@ def test_plots(tmp_path):
     image = pytest.importorskip("matplotlib.image")
     assert cli.main(["--plot", str(tmp_path / "new")]) == 0
     pictures = [image.imread(path) for path in (tmp_path / "new").iterdir()]
-    assert len(pictures) == 4
+    assert len(pictures) == 5
     for picture in pictures:  # a curve in JAX's red and one in our blue, beyond the legend's
         redness = picture[..., 0] - picture[..., 2]
         assert min((redness > 0.4).sum(), (redness < -0.4).sum()) > 300
