@@ -169,7 +169,7 @@ class SpecialLevel:
         in_pairs = (not is_mixed and (self.has_pairs or spare > 0)) or (
             self.has_pairs and not is_narrow
         )
-        exponent_bits = word_bits + (20 if is_mixed else word_bits) * in_pairs
+        exponent_bits = word_bits + (7 if is_mixed else word_bits) * in_pairs
         return Precision.on(target, bits, exponent_bits, is_mixed and in_pairs), in_pairs
 
     def __call__(
@@ -214,8 +214,7 @@ PREFIX_PRODUCTS: Row       = {"fast": WORKING, "high": COMPENSATED,        "high
 UP_TO_FLOAT64: Row         = {"fast": WORKING, "high": WIDEST,             "highest": WIDEST}
 SHARED_PARAMETER: Row      = {"fast": WORKING, "high": WIDEST,             "highest": TWICE}
 SOFTMAX: Row               = {"fast": PLAIN,   "high": PLAIN_64,           "highest": PLAIN_64}
-LOG_SHARED_PARAMETER: Row      = {"fast": WORKING, "high": WIDEST,             "highest": TWICE}
-SOFTMAX: Row           = {"fast": PLAIN,   "high": FUSED_64,           "highest": FUSED_64}
+LOG_SOFTMAX: Row           = {"fast": PLAIN,   "high": FUSED_64,           "highest": FUSED_64}
 SOFTMAX_16_BIT: Row        = {"fast": PLAIN,   "high": PLAIN,              "highest": PLAIN_64}
 TRANSFORM_64_BIT: Row      = {"fast": WORKING, "high": extra_where_needed, "highest": TWICE}
 FACTORS_64_BIT: Row        = {"fast": WORKING, "high": WORKING,            "highest": lazy_pairs}
