@@ -22,6 +22,7 @@ FAMILIES = {
     "cumprod": lambda key, x: safenum.cumprod(x, 1),
     "convolve": lambda key, x: safenum.convolve(x[0], x[1]),
     "polyval": lambda key, x: safenum.polyval(x[0, :4], x[1]),
+    "special": lambda key, x: safenum.scipy.special.gammainc(abs(x[0, 0]), abs(x)),
     "quantization": lambda key, x: safenum.quantization.fake_quantize(x, "nvfp4", key=key),
     "rounding": lambda key, x: safenum.stochastic_round(key, x),
     "normal": lambda key, x: safenum.random.normal(key, x.shape, x.dtype),

@@ -26,6 +26,8 @@ DROP_INS = [
     "scipy.linalg",
     "scipy.signal",
     "scipy.special",
+    "scipy.stats",
+    *(f"scipy.stats.{x}" for x in ("gamma", "chi2", "beta", "t", "poisson", "binom", "nbinom")),
     "nn",
     "random",
     "ops",

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -10,11 +13,17 @@ from safenum._api.arguments import array_like
 from safenum._arithmetic import levels
 from safenum._arithmetic.levels import Accuracy
 from safenum._arithmetic.special.primitive import special
-from safenum._compat.sharding import aval_of
+from safenum._compat.jaxprs import any_promotion
+from safenum._compat.sharding import aval_of, keeping_marks
 from safenum._guards.debugging import always_jit, is_float, show_nans, show_to_checks
 from safenum._programs.kinds import DROP_IN, marked
 from safenum._tracing.kernel import Formula, Traits
 from safenum._tracing.primitive import evaluate
+
+# JAX's results of these are not weakly typed even if all the arguments are.
+_NEVER_WEAK = re.compile(
+    r"hyp.*|iv|.*inv|(chi2|beta|t|nbinom)\..*|gamma\.(log)?[pc]df|poisson\.cdf"
+)
 
 
 def by_record(name: str, accuracy: Accuracy, *arguments: ArrayLike) -> jax.Array:
@@ -24,11 +33,16 @@ def by_record(name: str, accuracy: Accuracy, *arguments: ArrayLike) -> jax.Array
 @marked(DROP_IN)
 @always_jit(static_argnums=(0, 1))
 def _evaluated(name: str, accuracy: Accuracy, *arguments: ArrayLike) -> jax.Array:
+    return keeping_marks(partial(_bound, name, accuracy), *map(jnp.asarray, arguments))
+
+
+def _bound(name: str, accuracy: Accuracy, *xs: jax.Array) -> jax.Array:
     """The type of the result is JAX's. An integer is not rounded to that first."""
-    xs = list(map(jnp.asarray, arguments))
     if any(map(jnp.iscomplexobj, xs)):
         raise ValueError("it does not support complex-valued inputs.")
-    like = show_to_checks(lambda *xs: jnp.arctan(sum(map(jnp.zeros_like, xs[1:]), xs[0])), *xs)
+    jnp.result_type(float, *filter(is_float, xs))  # strict promotion lets counts and orders pass
+    with any_promotion():
+        like = show_to_checks(lambda *xs: jnp.arctan(sum(map(jnp.zeros_like, xs[1:]), xs[0])), *xs)
     spread = Formula(_spread, Traits(indices=1, linear=True, only_moves=True))
 
     def operand(x: jax.Array) -> jax.Array:
@@ -43,7 +57,8 @@ def _evaluated(name: str, accuracy: Accuracy, *arguments: ArrayLike) -> jax.Arra
             else evaluate(spread, mask, x, level=level, dtype=x.dtype)
         )
 
-    types = {"dtype": like.dtype, "weak_type": aval_of(like).weak_type}
+    is_weak = aval_of(like).weak_type and not _NEVER_WEAK.fullmatch(name)
+    types = {"dtype": like.dtype, "weak_type": is_weak}
     return show_nans(
         special(name, *map(operand, xs), level=levels.SPECIAL_LEVELS[accuracy], **types)
     )

@@ -4,13 +4,14 @@ import re
 
 import pytest
 
-from tests.contract import factorizations, numerics, reductions, samplers, transforms
+from tests.contract import factorizations, numerics, reductions, samplers, special, transforms
 
 ROWS = [*transforms.ROWS, *reductions.ROWS, *numerics.ROWS, *factorizations.ROWS, *samplers.ROWS]
+ROWS += special.ROWS
 
 # One function for each kind of kernel.
 QUICK = re.compile(
-    r"(?!.*linalg).*\.(fft|irfft|dct|sinc|sum|var|cumsum|matmul|take|segment_sum|normal)"
+    r"(?!.*linalg).*\.(fft|irfft|dct|sinc|sum|var|cumsum|matmul|take|segment_sum|normal|exprel)"
 )
 
 

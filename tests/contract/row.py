@@ -21,7 +21,8 @@ class Row:
     """`call(f, *operands)` uses the function at `path`, on operands of the given shapes.
 
     `definition(*operands)` is the same on arrays of mpmath numbers, with no code from JAX or the
-    kernels. Samplers have none: their values are tested elsewhere.
+    kernels. Samplers have none: their values are tested elsewhere. Operands are standard normal,
+    or else uniform in their `ranges`.
     """
 
     path: str
@@ -31,6 +32,7 @@ class Row:
     linear: bool = False
     definition: Callable | None = None
     ulp: float = ROUNDED_ONCE
+    ranges: tuple = ()
 
     def __str__(self):
         return f"{self.path} {self.dtype}" if self.is_double else self.path
@@ -68,6 +70,11 @@ class Row:
         pytest.skip("JAX's own function cannot do this")
 
     def operands(self, rng, dtype=None, batch=()):
+        if self.ranges:
+            return [
+                np.asarray(rng.uniform(*ends, (*batch, *shape))).astype(dtype or self.dtype)
+                for shape, ends in zip(self.shapes, self.ranges, strict=True)
+            ]
         return [
             rng.integers(0, 2**32, (*batch, 2), dtype=np.uint32)
             if shape is KEY

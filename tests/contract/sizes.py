@@ -67,6 +67,7 @@ CALLS = {
     "histogram": lambda f, x: f(x, 64, weights=x),
     "histogram2d": lambda f, x: f(x.ravel(), -x.ravel(), 8, weights=x.ravel()),
     "histogramdd": lambda f, x: f(x.reshape(-1, 2), 8, density=True),
+    "gammainc kv logpdf": lambda f, x: (f(x, x), f(x, x[0, 0])),
     "linspace": lambda f, x: f(x[0], x[1], len(x)),
     "fftfreq rfftfreq": lambda f, x: f(x.size, x[0, 0]),
     "normal exponential gumbel laplace logistic cauchy": lambda f, x: f(KEY, x.shape, x.dtype),

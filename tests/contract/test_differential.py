@@ -18,7 +18,7 @@ import safenum
 from safenum import quantization
 from safenum.nn import initializers
 from safenum.testing import in_mpmath
-from tests.contract import ROWS, rows, spellings
+from tests.contract import ROWS, rows, special, spellings
 from tests.support import FLOATS, JAX_VERSION, standard_promotion, x64
 
 hypothesis = pytest.importorskip("hypothesis")
@@ -107,7 +107,7 @@ def assert_within_bound(ours, exact, row, arguments, coarsest, ulps=0.51):
         assert share_of_bound <= 1, f"{got} for {rounded}"
 
 
-@rows(STAND_INS)
+@rows([row for row in STAND_INS if row not in special.ROWS])  # where JAX's method is no oracle
 @pytest.mark.one_in(3)
 def test_a_generated_call_means_what_it_means_in_jax(row):
     if "dct" in row.path and JAX_VERSION < (0, 10):

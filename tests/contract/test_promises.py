@@ -12,7 +12,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 from safenum.testing import assert_max_ulp
-from tests.contract import ROWS, oracle, rows
+from tests.contract import ROWS, oracle, rows, special
 from tests.contract.sizes import HUNGRY, at_size
 from tests.support import (
     DROP_INS,
@@ -30,9 +30,8 @@ from tests.support import (
 )
 
 NUMERIC = [row for row in ROWS if not row.is_sampler]
-rows_that_jax_has = rows(
-    [row for row in ROWS if row.stock_function and not row.is_double], others=None
-)
+EVERY_FUNCTION = [row for row in (*ROWS, *special.OTHERS) if not row.is_double]
+rows_that_jax_has = rows([row for row in EVERY_FUNCTION if row.stock_function], others=None)
 
 BATCH = 8
 
@@ -62,7 +61,7 @@ def test_every_overridden_function_has_a_row():
             and inspect.isroutine(getattr(ours, name))
             and getattr(ours, name) is not getattr(theirs, name)
         }
-    assert overridden == {row.path for row in ROWS if row.stock_function}
+    assert overridden == {row.path for row in EVERY_FUNCTION if row.stock_function}
 
 
 @rows_that_jax_has
@@ -201,7 +200,7 @@ def test_transposed_constants_in_a_loop(row, rng):
         assert_accurate(row, result, oracle.value(row.definition, operands))
 
 
-@rows(NUMERIC, others="slow")
+@rows([row for row in NUMERIC if row not in special.ROWS], others="slow")
 @pytest.mark.one_in(3)
 def test_derivatives_to_second_order(row, rng):
     operands, tangents = (tuple(row.operands(rng)) for _ in range(2))
@@ -230,6 +229,36 @@ def test_derivatives_to_second_order(row, rng):
     actual = jax.jit(lambda *a: derivatives(row.ours, *a))(*arguments)
     exact = oracle.derivatives(row.definition, *arguments)
     assert_accurate(row, actual, exact | ({"transpose": exact["grad"]} if row.linear else {}))
+
+
+@rows(special.ROWS, others="slow")
+def test_derivatives_of_a_special_function_to_second_order(row, rng):
+    """Its slopes are rounded before they meet a tangent, so each operand moves alone, by 1."""
+    operands = row.operands(rng)
+    last, ones = len(operands) - 1, [np.ones_like(x) for x in operands]
+
+    def total(*xs):
+        return jax.checkpoint(row.ours)(*xs).sum()
+
+    def derivatives(*xs):
+        every = range(len(xs))
+        forward = [jax.jacfwd(row.ours, i)(*xs) for i in every]
+        second = jax.grad(lambda *xs: jax.grad(total)(*xs).sum(), last)(*xs)
+        return forward, jax.grad(total, every)(*xs), second
+
+    forward, backward, second = jax.jit(derivatives)(*operands)
+    exact = oracle.derivatives(row.definition, operands, ones, np.ones(2))
+    bound = 2 if row.is_double else 1
+    for x, jacobian, got, want in zip(operands, forward, backward, exact["grad"], strict=True):
+        jacobian = np.asarray(jacobian, float)
+        if x.ndim:
+            assert_max_ulp(got, want, bound)
+            np.testing.assert_array_equal(jacobian, np.diag(got))
+        else:  # the gradient of a shared parameter is the sum of its slopes, rounded once
+            assert got == jacobian.sum().astype(x.dtype)
+            assert abs(jacobian.sum() - want) <= bound * np.finfo(x.dtype).eps * abs(jacobian).sum()
+    want = exact["grad of grad"][-1].astype(float)
+    np.testing.assert_allclose(second, want, 256 * np.finfo(row.dtype).eps)
 
 
 def hard_operands(row, rng):
@@ -311,7 +340,7 @@ def test_export_with_a_symbolic_batch_for_several_platforms(row, rng):
     assert_all_same(actual, one_by_one(row, batched))
 
 
-@rows([row for row in ROWS if not row.is_double], others=None)
+@rows(EVERY_FUNCTION, others=None)
 def test_bad_arguments_name_the_function(row, rng):
     operands = row.operands(rng)
     takes_lists = row.path.startswith(("scipy.linalg.", "numpy.fft.ihfft"))

@@ -13,6 +13,7 @@ from tests.support import draw, x64
 CURVED = [r for r in ROWS if r.definition and r.stock_function and not (r.linear or r.is_double)]
 # Vectors have a test below. A solver that cuts off a rank has the derivative at that rank.
 CURVED = [r for r in CURVED if not r.path.endswith(("eigh", "svd", "lstsq", "polyfit"))]
+CURVED = [r for r in CURVED if not r.path.endswith("gammainc")]  # JAX's has no second derivative
 
 
 def special_operands(row, rng):
