@@ -30,6 +30,7 @@ class Fit:
     stop: float
     nodes: int = 32  # even, so that none is the middle
     order: int = 0  # of the derivative that it gives
+    is_in_a_loop: bool = False  # where the time is that of the longest chain of steps
 
     def __call__(self, t: jax.Array, bits: int) -> jax.Array:
         """To an absolute 2^-bits."""
@@ -42,7 +43,16 @@ class Fit:
 
 def _plainly(t: jax.Array, fit: Fit, bits: int) -> jax.Array:
     head, tail, _ = _coefficients(fit, t.dtype, bits)
-    return horner(t, [*tail, *head[:, 0]])
+    coefficients = [*tail, *head[:, 0]]
+    if fit.is_in_a_loop and len(coefficients) > 2:
+        return _estrin(t, coefficients[-2::-1]) * t + coefficients[-1]
+    return horner(t, coefficients)
+
+
+def _estrin(t: jax.Array, terms: list[Any]) -> jax.Array:
+    """For coefficients from the lowest up, in a number of rounds that is their logarithm."""
+    pairs = [low + high * t for low, high in zip(terms[::2], terms[1::2], strict=False)]
+    return _estrin(t * t, pairs + terms[2 * len(pairs) :]) if terms[1:] else terms[0]
 
 
 def horner(t: jax.Array, coefficients: list[Any]) -> jax.Array:

@@ -25,7 +25,7 @@ from safenum._arithmetic.special import duals
 from safenum._arithmetic.special.densities import stirling_rest
 from safenum._arithmetic.special.duals import Dual, chain, fitted, select, where
 from safenum._arithmetic.special.ends import End, off_zero, valid
-from safenum._arithmetic.special.exponents import Lifted, Scaled, exp_excess, exprel, log_and_excess
+from safenum._arithmetic.special.exponents import Lifted, Scaled, exp_parts, exprel, log_and_excess
 from safenum._arithmetic.special.precision import Precision, plain
 from safenum._numbers.tables import precise
 
@@ -39,8 +39,8 @@ def _orders(p: Precision) -> int:
 
 def _drop(p: Precision, alpha: Dual, beta: Dual, s: Array) -> tuple[Dual, Array]:
     """That of the exponent at s from its peak, and exp(s) - 1."""
-    right = exp_excess(s, p.bits)
-    return alpha * right + beta * exp_excess(-s, p.bits), s + right
+    even, odd = exp_parts(s, p.bits)
+    return (alpha + beta) * even + (alpha - beta) * odd, s + even + odd
 
 
 def _length(p: Precision, alpha: Array, beta: Array, reach: float) -> Array:
@@ -57,7 +57,9 @@ def _by_trapezoids(p: Precision, alpha: Dual, beta: Dual) -> tuple[Dual, Dual]:
     """K over the integrand's peak, and x K(v + 1) / 2 likewise."""
     count = math.ceil(0.78 * p.bits)
     ends = jnp.stack([alpha.value, beta.value])
-    right, left = p.roughly(12, lambda rough, ends: _length(rough, ends, ends[::-1], p.reach), ends)
+    right, left = p.roughly(
+        p.bits // 2, lambda rough, ends: _length(rough, ends, ends[::-1], p.reach), ends
+    )
     spacing = (right + left) / count
 
     def step(k: Array, totals: tuple[Dual, Dual]) -> tuple[Dual, Dual]:
@@ -91,7 +93,7 @@ def _by_series(p: Precision, v: Dual, x: Dual, log: Dual, is_needed: Array) -> t
 
     count = next(n for n in range(99) if 2 * math.lgamma(n + 1) + 1.4 * n > p.reach)
     start = f, first, second * duals.exp(power), f, first
-    *_, low, high = p.loop(count, term, start, (v, x), lambda *_: is_needed)
+    *_, low, high = p.loop(count, term, start, (v, x), is_needed)
     return p.loop(
         _orders(p), raise_order, (low, high), (v, x), lambda k, _: is_needed & (k < steps)
     )
@@ -158,7 +160,7 @@ def k(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
     y = _restored(y if scaled else y._replace(exponent=y.exponent - z), x)
     is_infinite, zero = (x.value == 0) | jnp.isinf(v.value), -np.inf if log else 0
     result = select(
-        (x.value == np.inf, zero), (is_infinite, np.inf), y.log(p) if log else y.number()
+        (x.value == np.inf, zero), (is_infinite, np.inf), y.log(p) if log else y.number(p)
     )
     return valid((x.value >= 0) & (v.value == v.value), result)
 
@@ -203,7 +205,7 @@ def i(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
             holds & ~is_flipped,
             where(size.value == np.inf, np.inf, end.log(_log_of_sum(p, own, mirror))),
         )
-    total = y.number() + mirror.number()
+    total = y.number(p) + mirror.number(p)
     limit = end.number(total)
     limit = where((end.power < 0) & (weight.value < 0) & (x.value == 0), -limit, limit)
     result = where(size.value == np.inf, 0 if scaled else np.inf, limit)
@@ -212,5 +214,5 @@ def i(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
 
 def _log_of_sum(p: Precision, log: Dual, other: Scaled) -> Dual:
     """log(exp(log) + other). Where `other` is far the larger, the first term is lost."""
-    share = other._replace(exponent=other.exponent - log).number()
+    share = other._replace(exponent=other.exponent - log).number(p)
     return where(share.value < 2.0 ** (2 * p.word_bits), log + duals.log1p(share), other.log(p))

@@ -30,7 +30,7 @@ def _zeta_over_first_term(p: Precision, s: Dual, q: Dual) -> Dual:
 
     def term(k: Array | int) -> Dual:
         logarithm = chain(jnp.log1p(k / q.value), (duals.over(q, q.value), -k / (q.value + k)))
-        return Scaled(-s * logarithm, Dual(jnp.ones_like(q.value))).number()
+        return Scaled(-s * logarithm, Dual(jnp.ones_like(q.value))).number(p)
 
     def step(i: Array, state: tuple[Dual, Dual]) -> tuple[Dual, Dual]:
         j = (count - i).astype(p.word)
@@ -57,7 +57,7 @@ def _power_sum(p: Precision, s: Dual, q: Dual, weight: Dual) -> Dual:
     def step(k: Array, total: Dual) -> Dual:
         start = select((k == 2, 1 - q), (k == 1, 1 - abs(offset)), (is_negative, abs(offset)), q)
         size = Scaled(weight - s * duals.log(start), Dual(jnp.ones_like(sign)))
-        term = size.times(_zeta_over_first_term(p, s, start)).number()
+        term = size.times(_zeta_over_first_term(p, s, start)).number(p)
         term *= jnp.where(k == 2, -sign, jnp.where(is_below == (k == 0), sign, 1))
         return where(jnp.isinf(total.value) | (cancels & (k < 2)), total, total + term)
 

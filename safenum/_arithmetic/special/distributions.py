@@ -179,6 +179,8 @@ def discrete(
     counts, loc = kind(*parameters[:-1]), parameters[-1]
     upper, log = method.endswith("sf"), method.startswith("log")
     holds, (mean, variance, most) = counts.is_valid() & _is_a_number(k, loc), counts.moments()
+    if not method.endswith("pmf"):  # for which JAX takes any number of trials
+        holds &= jnp.floor(most) == most
     if method in ("ppf", "isf"):
         below, above = _both_tails(k, upper)
         found = quantiles.least_count(
@@ -195,7 +197,7 @@ def discrete(
         size, end = counts.mass(p, k)
         is_possible = (k.value == whole) & (whole >= 0) & (whole <= most) & (whole < np.inf)
         end = end._replace(distance=where(is_possible, end.distance, -1))
-        return valid(holds, end.log(size.log(p)) if log else end.number(size.number()))
+        return valid(holds, end.log(size.log(p)) if log else end.number(size.number(p)))
     family, x, is_upper = counts.as_a_tail(Dual(whole))
     y = families.probability(p, family, x, _rest(family, x), is_upper != upper, log)
     never, always = (-np.inf, 0) if log else (0, 1)

@@ -8,18 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from safenum._arithmetic.functions.elementary import ATANH, EXP_EXCESS
+from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.functions.fits import Fit
-from safenum._arithmetic.functions.steps import near_one, times
+from safenum._arithmetic.functions.steps import leading, times
 from safenum._arithmetic.special import duals
 from safenum._arithmetic.special.duals import Dual, chain, strictly
-from safenum._arithmetic.special.precision import Precision
+from safenum._arithmetic.special.precision import Precision, plain
 from safenum._numbers.tables import precise
 
 EXPREL = Fit(lambda mp, x: mp.expm1(x) / x, -1, 2, 40)
 _NEAR_ONE = 2.0**-6
 _LOG_EXCESS = Fit(lambda mp, w: (w - mp.log1p(w)) / w**2, -_NEAR_ONE, _NEAR_ONE)
-_DOUBLINGS = 5
+_COSH, _SINH = (
+    Fit(rest, 0, 3.5**2, is_in_a_loop=True)
+    for rest in (
+        lambda mp, z: (mp.cosh(z**0.5) - 1) / z,
+        lambda mp, z: (mp.sinh(z**0.5) / z**0.5 - 1) / z,
+    )
+)
 
 
 class Scaled(NamedTuple):
@@ -28,9 +34,16 @@ class Scaled(NamedTuple):
     exponent: Dual
     factor: Dual
 
-    def number(self) -> Dual:
+    def number(self, p: Precision) -> Dual:
         """The factor and the slopes go in between the two halves of the exponential."""
-        half = jnp.exp(self.exponent.value * 0.5)
+        power = self.exponent.value * 0.5
+        if p.is_mixed:
+            power = jnp.clip(power, -1024, 1024)
+            half = in_one_word(
+                lambda x, rest: jnp.exp(x) * (1 + rest), leading(power), power - leading(power)
+            )
+        else:
+            half = jnp.exp(power)
         unit = chain(self.factor.value, (self.exponent, self.factor.value), (self.factor, None))
         slopes = {i: strictly(strictly(x, half), half) for i, x in unit.slopes.items()}
         return Dual(strictly(strictly(unit.value, half), half), slopes)
@@ -59,34 +72,22 @@ def exprel(p: Precision, x: Dual) -> Dual:
     return duals.select((is_near, duals.fitted(EXPREL, x, p.bits)), (x.value == np.inf, np.inf), y)
 
 
-def exp_excess(s: Array, bits: int) -> Array:
-    """exp(s) - 1 - s, for |s| up to 11. Each doubling adds terms of one sign."""
-    s = s * 2.0**-_DOUBLINGS
-    excess = s * s * EXP_EXCESS(s, bits + 1)
-    for _ in range(_DOUBLINGS):
-        s, excess = s + s, 2 * excess + jnp.square(s + excess)
-    return excess
-
-
-def log_shortfall(w: Dual, bits: int) -> Dual:
-    """1 - log(1 + w) / w, from the series of atanh."""
-    k, m = near_one(1 + w.value)
-    is_near = k == 0
-    above = jnp.where(is_near, w.value, m - 1)
-    inverse = 1 / (2 + above)
-    t = above * inverse
-    rest = 2 * t * ATANH(t * t, bits - 2)
-    logarithm = times(k.astype(t.dtype), precise().ln2) + 2 * t + t * t * rest
-    y = jnp.where(is_near, t - t * inverse * rest, 1 - logarithm / w.value)
-    over_w = jnp.where(is_near, inverse - inverse * inverse * rest, y / w.value)
-    return chain(y, (w, lambda: 1 / (1 + w.value) - over_w))
+def exp_parts(s: Array, bits: int) -> tuple[Array, Array]:
+    """cosh(s) - 1 and sinh(s) - s. They lose bits beyond 3.5, where an integrand has few to lose."""
+    square = s * s
+    return square * _COSH(square, bits + 1), square * s * _SINH(square, bits)
 
 
 def log_and_excess(p: Precision, r: Array, w: Array) -> tuple[Array, Array]:
     """log r, and w - log r, where w is r - 1 with all its digits."""
-    is_near, small = abs(w) < _NEAR_ONE, w * w * _LOG_EXCESS(w, p.exponent_bits - 6)
+    is_near, small = abs(w) < _NEAR_ONE, w * w * _LOG_EXCESS(w, p.exponent_bits + 4)
     logarithm = jnp.log(r)
     return jnp.where(is_near, w - small, logarithm), jnp.where(is_near, small, w - logarithm)
+
+
+@plain
+def plain_log(p: Precision, x: Dual) -> Dual:
+    return duals.log(x)
 
 
 class Lifted(NamedTuple):

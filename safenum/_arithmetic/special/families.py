@@ -15,7 +15,7 @@ from jax import Array
 from safenum._arithmetic.special import densities, duals, tails
 from safenum._arithmetic.special.duals import Dual, over, where
 from safenum._arithmetic.special.ends import End, off_zero
-from safenum._arithmetic.special.exponents import Scaled
+from safenum._arithmetic.special.exponents import Scaled, plain_log
 from safenum._arithmetic.special.precision import Precision, plain
 from safenum._arithmetic.special.tails import Tail
 
@@ -99,7 +99,7 @@ class Student(NamedTuple):
 
     def density(self, p: Precision, x: Dual, y: Dual) -> Scaled:
         df, t = self._finite(p, x.value), abs(x.value)
-        near, share, rest = densities.student_point(df.value, t)
+        _, share, rest = densities.student_point(df.value, t)
         slope = -(df.value + 1) * jnp.where(rest < 0.5, t * share.value / df.value, rest / t)
         return densities.student_density(p, df, share, rest, 0.5).moving(abs(x), slope)
 
@@ -121,7 +121,8 @@ def smaller_tail(p: Precision, family: Family, x: Dual, y: Dual) -> tuple[Scaled
     is_upper = is_high | (tail.is_upper & (x.value > 0) & ~is_before)
     distance = where(is_beyond | is_before, -1, where(is_upper, y, x))
     size = tail.size.moving(over(x, at * rest), tail.rate.value)
-    return size, is_upper, End(distance, jnp.where(is_upper, b, a))
+    is_sure = is_at_zero | (a == np.inf) | (b == 0)
+    return size, is_upper, End(distance, jnp.where(is_sure, 0.5, jnp.where(is_upper, b, a)))
 
 
 def probability(p: Precision, family: Family, x: Dual, y: Dual, upper: bool, log: bool) -> Dual:
@@ -129,9 +130,13 @@ def probability(p: Precision, family: Family, x: Dual, y: Dual, upper: bool, log
     if isinstance(family, Student):
         return _symmetric(p, family, x if upper else -x, log)
     size, is_upper, end = smaller_tail(p, family, x, y)
-    small = end.number(size.number())
+    small = end.number(size.number(p))
     if log:
-        return where(is_upper == upper, end.log(size.log(p)), _log_of_rest(p, small))
+        return where(
+            is_upper == upper,
+            end.log(size.exponent + plain_log(p, size.factor)),
+            _log_of_rest(p, small),
+        )
     return where(is_upper == upper, small, 1 - small)
 
 
@@ -139,11 +144,13 @@ def _symmetric(p: Precision, family: Student, t: Dual, log: bool) -> Dual:
     """The probability of lying above t."""
     size, is_outer, end = smaller_tail(p, family, abs(t), Dual(jnp.ones_like(t.value)))
     half = size._replace(factor=size.factor * 0.5)
-    small = end.number(half.number())
+    small = end.number(half.number(p))
     signed, is_small = where(t.value < 0, -small, small), is_outer & (t.value > 0)
     if log:
         rest = where(is_outer, small, 0.5 + signed)
-        return where(is_small, end.log(half.log(p)), _log_of_rest(p, rest))
+        return where(
+            is_small, end.log(half.exponent + plain_log(p, half.factor)), _log_of_rest(p, rest)
+        )
     return where(is_small, small, where(is_outer, 1 - small, 0.5 - signed))
 
 
@@ -158,5 +165,5 @@ def density(p: Precision, family: Family, x: Dual, y: Dual, scale: Dual, log: bo
     distance = Dual(y.value) if isinstance(family, Student) else where(is_high, y, x)
     end = End(where(jnp.isinf(x.value), -1, distance), jnp.where(is_high, b, a) - 1)
     if log:
-        return end.log(size.log(p) - duals.log(scale))
-    return end.number(size.over(scale).number())
+        return end.log(size.log(p) - plain_log(p, scale))
+    return end.number(size.over(scale).number(p))

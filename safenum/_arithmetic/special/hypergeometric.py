@@ -40,9 +40,9 @@ def _weights(y: Solution, basis: Solution) -> Dual:
     return stack(*both) / (value[0] * moment[1] - value[1] * moment[0])
 
 
-def _total(exponents: Dual, values: Dual, slopes: Array) -> Dual:
+def _total(p: Precision, exponents: Dual, values: Dual, slopes: Array) -> Dual:
     """The sum of two rows. If both overflow, the larger has the sign."""
-    terms = Scaled(exponents, Dual(values.value, values.slopes | {_X: slopes})).number()
+    terms = Scaled(exponents, Dual(values.value, values.slopes | {_X: slopes})).number(p)
     sizes = exponents.value + jnp.log(abs(values.value))
     larger = where(sizes[0] > sizes[1], terms[0], terms[1])
     return where(jnp.isinf(larger.value), larger, terms[0] + terms[1])
@@ -76,6 +76,7 @@ def _confluent_by_steps(p: Precision, a: Dual, c: Dual, x: Array) -> Dual:
     slopes += jnp.where(is_growing != is_left, sums[1].value, 0)
     slope = jnp.where(is_left, y.value.value - y.moment.value / z, y.moment.value / z)
     return _total(
+        p,
         _first_row(is_far, exponents, Dual(shift)) + size,
         _first_row(is_far, weights * sums[1], y.value),
         _first_row(is_far, weights.value * slopes, Dual(slope)).value,
@@ -140,7 +141,7 @@ def _gauss_by_steps(p: Precision, a: Dual, b: Dual, c: Dual, x: Array) -> Dual:
     front = chain(strictly(power.value, log_w), (power, jnp.where(w == 0, 0, log_w))) + size
     own = chain(strictly(s.value, logs[1]), (s, logs[1]))
     exponents = stack(front + own, front)
-    return _total(exponents, values, moment * jnp.where(is_left, w, -1 / w))
+    return _total(p, exponents, values, moment * jnp.where(is_left, w, -1 / w))
 
 
 def _polynomials(p: Precision, equation: Equation, x: Dual, front: Scaled) -> Dual:
@@ -154,7 +155,7 @@ def _polynomials(p: Precision, equation: Equation, x: Dual, front: Scaled) -> Du
         return state[0] / size + change, change
 
     y, _ = p.loop(_MOST_DEGREES, step, (1.0, 0.0), (equation, x), lambda k, _: k < degree)
-    y = Scaled(front.exponent + degree * jnp.log(size), front.factor * y).number()
+    y = Scaled(front.exponent + degree * jnp.log(size), front.factor * y).number(p)
     slopes = {i: jnp.where(a.slopes.get(i, 0) == 0, slope, np.nan) for i, slope in y.slopes.items()}
     return Dual(jnp.where(degree < 0, np.nan, y.value), slopes)
 

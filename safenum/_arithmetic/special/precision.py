@@ -31,6 +31,7 @@ class Precision(NamedTuple):
     is_mixed: bool = False  # the formula runs in pairs, but its sums need only one word
     is_local: bool = False  # it runs on one CPU, where a loop may end early at no cost
     stores: bool = False  # all that a loop carries is best made in one fusion
+    is_sharp: bool = False  # the result goes into a quantile, which may magnify its error
 
     @classmethod
     def on(cls, target: Target, bits: int, exponent_bits: int, is_mixed: bool = False) -> Precision:
@@ -57,29 +58,35 @@ class Precision(NamedTuple):
         numbers = words.hi + words.low if is_for_pairs() else words.hi
         return lambda i: lax.dynamic_index_in_dim(numbers, i, keepdims=False)
 
+    def stored(self, numbers: R) -> R:
+        """Computed once, in one pass. The CPU's compiler would repeat their work for each use."""
+        is_worth_it = self.stores and not is_for_pairs() and len(jax.tree.leaves(numbers)) > 1
+        return materialize(numbers) if is_worth_it else numbers
+
     def loop(
         self, count: int, step: Callable[[Array, R], R], state: R, like: Any, needed: Any = None
     ) -> R:
         """`step(k, state)` for k from 0, on duals that get the slopes of all those in `like`.
 
         `needed(k, state)` says which elements take that step, and must then hold for no later one.
-        Once it holds for none the CPU stops. An accelerator's host would have to wait to know that.
+        Or it is a mask, and the results elsewhere are junk. The CPU stops once none is needed. An
+        accelerator's host would have to wait to know that.
         """
 
         def goes_on(carry: tuple[Array, R]) -> Array:
-            may_stop = self.is_local and needed is not None
-            return (carry[0] < count) & (jnp.any(needed(*carry)) if may_stop else True)
+            is_open = self.is_local and callable(needed)
+            return (carry[0] < last) & (jnp.any(needed(*carry)) if is_open else True)
 
-        def body(carry: tuple[Array, R]) -> tuple[Array, R]:
+        def turn(carry: tuple[Array, R]) -> tuple[Array, R]:
             new = step(*carry)
-            if needed is not None:
+            if callable(needed):
                 pick = functools.partial(where, needed(*carry))
                 new = jax.tree.map(pick, new, carry[1], is_leaf=is_dual)
-            new = alike(like, new)
-            is_stored = self.stores and not is_for_pairs() and len(jax.tree.leaves(new)) > 1
-            return carry[0] + 1, materialize(new) if is_stored else new
+            return carry[0] + 1, self.stored(alike(like, new))
 
-        return lax.while_loop(goes_on, body, (jnp.int32(0), alike(like, state)))[1]
+        is_masked = self.is_local and isinstance(needed, Array)
+        last = jnp.where(jnp.any(needed), count, 0) if is_masked else count
+        return lax.while_loop(goes_on, turn, (jnp.int32(0), alike(like, state)))[1]
 
 
 def plain(

@@ -83,7 +83,10 @@ def _search(p: Precision, family: Family, lower: Array, upper: Array) -> tuple[A
 def quantile(p: Precision, family: Family, lower: Dual, upper: Dual) -> Dual:
     """The x with these two tails. Halley's step gives its slopes too, to the square of its size."""
     targets = [Dual(off_zero(q.value), q.slopes) for q in (lower, upper)]
-    bits = min(math.ceil(0.6 * p.bits), p.word_bits)
+    has_slopes = len(jax.tree.leaves((family, lower))) > len(family) + 1
+    bits = min(math.ceil((0.56 if has_slopes else 0.4) * p.bits) + 2, p.word_bits)
+    if p.is_mixed:
+        p = p._replace(exponent_bits=p.word_bits + 20, is_sharp=True)
     part, is_high, has_converged = p.roughly(
         bits, _search, fixed(family), *(q.value for q in targets)
     )
@@ -92,7 +95,7 @@ def quantile(p: Precision, family: Family, lower: Dual, upper: Dual) -> Dual:
     bent = newton * (tail.bend - tail.rate) * 0.5
     step = newton / (1 + where(abs(bent.value) < 0.01, bent, 0))
     is_high &= isinstance(family, Beta)
-    small = Scaled(where(is_high, -step, step), Dual(part)).number()
+    small = Scaled(where(is_high, -step, step), Dual(part)).number(p)
     if isinstance(family, Beta):
         small /= 1 - part + small
     a, b = family.powers

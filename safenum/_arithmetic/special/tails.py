@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from safenum._arithmetic.functions.fits import Fit
 from safenum._arithmetic.functions.steps import nearest_whole
 from safenum._arithmetic.special import duals
 from safenum._arithmetic.special.densities import (
@@ -31,11 +32,22 @@ from safenum._arithmetic.special.exponents import (
     EXPREL,
     Lifted,
     Scaled,
-    exp_excess,
-    log_shortfall,
+    exp_parts,
 )
 from safenum._arithmetic.special.precision import Precision, plain
+from safenum._compat.compiler import barrier
 from safenum._numbers.tables import Table, precise
+
+# Beyond this range an integrand has fallen by more than the fit loses.
+_ATANH = Fit(lambda mp, z: (mp.atanh(z**0.5) / z**0.5 - 1) / z, 0, 0.3, 40, is_in_a_loop=True)
+
+
+def log_shortfall(w: Dual, bits: int) -> Dual:
+    """1 - log(1 + w) / w."""
+    inverse = 1 / (2 + w.value)
+    t = w.value * inverse
+    share = 1 - 2 * inverse * t * _ATANH(t * t, bits - 2)
+    return chain(t * share, (w, lambda: 1 / (1 + w.value) - inverse * share))
 
 
 class Tail(NamedTuple):
@@ -72,7 +84,7 @@ class _Side(NamedTuple):
 
     def drop(self, s: Array, bits: int) -> Dual:
         signed = jnp.where(self.is_beyond, s, -s)
-        curve: Any = exp_excess(signed, bits)
+        curve: Any = sum(exp_parts(signed, bits))
         if self.part is not None:
             growth = signed + curve
             curve -= growth * log_shortfall(self.part * growth, bits)
@@ -85,7 +97,7 @@ class _Side(NamedTuple):
 
 
 def _raises(p: Precision) -> int:
-    return math.ceil(p.bits / 7)
+    return math.ceil(p.bits / 3.5)
 
 
 @functools.cache
@@ -108,17 +120,27 @@ def _gauss_rule(count: int) -> tuple[Table, Table]:
 def _length(p: Precision, side: _Side, reach: float) -> Array:
     """Where the drop is `reach`, or a little beyond: Newton's method from its parabola."""
     slope, curvature = side.slope.value, side.count.value * (1 - value_of(side.part or 0))
-    s = 2 * reach / (slope + jnp.hypot(slope, math.sqrt(2 * reach) * jnp.sqrt(curvature)))
+    s = (
+        2
+        * reach
+        / (
+            slope
+            + jnp.maximum(
+                slope,
+                jnp.sqrt(
+                    jnp.minimum(slope * slope, np.finfo(p.word).max / 2) + 2 * reach * curvature
+                ),
+            )
+        )
+    )
     s = jnp.where(side.is_beyond, jnp.log1p(s + 0.5 * s * s), s)
-    for _ in range(2):
-        s -= (side.drop(s, p.bits).value - reach) / side.steepness(s)
-    return s
+    return s - (side.drop(s, p.bits).value - reach) / side.steepness(s)
 
 
 def _integral(p: Precision, side: _Side) -> Dual:
-    count = math.ceil(0.56 * p.bits) + 1
+    count = math.ceil(0.5 * p.bits) + 1
     nodes, weights = map(p.table, _gauss_rule(count))
-    length = p.roughly(12, functools.partial(_length, reach=p.reach), side)
+    length = p.roughly(p.bits // 2, functools.partial(_length, reach=p.reach), side)
 
     def step(k: Array, total: Dual) -> Dual:
         return total + weights(k) * duals.exp(-side.drop(length * nodes(k), p.bits))
@@ -152,8 +174,8 @@ def _beyond_the_plateau(
         )
 
     first = duals.exp(far * logarithm)
-    terms = next(n for n in range(99) if math.lgamma(n + 3) > p.reach - 3)
-    *_, total = p.loop(terms, step, (1.0, first, 0.0), (far, count, part), lambda *_: start < 1)
+    terms = next(n for n in range(99) if math.lgamma(n + 3) > p.reach + 2)
+    *_, total = p.loop(terms, step, (1.0, first, 0.0), (far, count, part), start < 1)
     rise = duals.expm1(fall(side.count, part * start))
     rest = (total + ratio * duals.exp(-fall(count, part))) * (rise + 1) / first + plateau * rise
     return where(start < 1, rest, ratio)
@@ -178,13 +200,22 @@ def _increase(side: _Side, next_ratio: Dual) -> Dual:
     return (1 - side.slope * next_ratio) / side.near
 
 
+def _plateau(p: Precision, far: Dual, start: Array, lost: Array) -> tuple[Array, Dual]:
+    """log(start), and the integral of t^(far - 1) from there to 1, over start^far."""
+    logarithm = jnp.log(start) + lost
+    return logarithm, -logarithm * fitted(
+        EXPREL, -logarithm * far, min(p.exponent_bits, p.bits + 14)
+    )
+
+
 def _ratio(p: Precision, side: _Side, lost: Array) -> Dual:
     """Mills' ratio. The quantile of a tiny shape needs extra bits of the plateau and the last step."""
     count = side.raised(side.steps(p)).count.value
     has_plateau = side.is_beyond & (count < 1)
     start = jnp.where(has_plateau, count, 1)
-    logarithm = jnp.log(start) + jnp.where(has_plateau, lost, 0)
-    plateau = -logarithm * fitted(EXPREL, -logarithm * side.far, p.exponent_bits - 6)
+    lost = jnp.where(has_plateau, lost, 0)
+    logarithm, plateau = (_plateau if p.is_sharp else plain(_plateau))(p, side.far, start, lost)
+    start, logarithm, plateau = p.stored((start, logarithm, plateau))
     ratio = plateau + _rest(p, side, start, logarithm, plateau)
     return ratio + _increase(side, ratio)
 
@@ -197,7 +228,9 @@ def _is_upper(p: Precision, density: Scaled, a: Array, b: Array, d: Array, count
     first convergent of its continued fraction.
     """
     size = density.exponent.value + jnp.log(density.factor.value)
-    lower, upper = (size - jnp.log(c) + n / (c + 1) < -0.7 for c, n in zip((a, b), counts[:2]))
+    lower, upper = (
+        size - jnp.log(c) + n / (c + 1) < -0.7 for c, n in zip((a, b), counts, strict=False)
+    )
     first, second = 1 / (1 + 1 / a), 1 / (1 + 1 / b)
     general = d * (first + second) < second - first
     return jnp.where(counts[2] < 1, ~lower, jnp.where(counts[3] < 1, upper, general))
@@ -215,12 +248,13 @@ def _tail(
     lost: Array,
 ) -> Tail:
     """For a density in u of x^a (1 - x)^b. `is_high` says whether `part` is 1 - x."""
-    m, n = value_of(part or 0), count.value
+    m, n, density = value_of(part or 0), count.value, p.stored(density)
     other = a.value + b.value - n
     low, high = jnp.where(is_high, other, n), jnp.where(is_high, n, other)
     raised = n + _raises(p) * m
     counts = low, high, jnp.where(is_high, 1, raised), jnp.where(is_high, raised, 1)
     is_upper = _is_upper(p, density, a.value, b.value, d.value, counts)
+    is_upper = barrier(is_upper) if p.stores else is_upper
     near, far = where(is_upper, b, a), where(is_upper, a, b)
     side = _Side(near, far, where(is_upper, -d, d), part, count, is_upper != is_high)
     ratio = _ratio(p, side._replace(far=where(side.is_beyond, far, 0)), lost)

@@ -1,0 +1,76 @@
+"""Every record over its whole domain, with its slope in every real argument."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from safenum._arithmetic.special.records import SPECIAL
+from safenum.reference._special import FUNCTIONS
+from tests.special.judge import assert_within_bounds, real_arguments
+from tests.special.points import points
+from tests.support import x64
+
+NAMES = [name for name in SPECIAL if name in FUNCTIONS]
+QUICK = "log_gammaincc betainc stdtr log_kv polygamma exprel lambertw ellipe beta.logpdf".split()
+SLOW = """gammaincinv betainccinv stdtrit ive digamma hyp1f1 hyp2f1 ellipk t.logpdf gamma.logsf
+    binom.logpmf nbinom.logcdf poisson.ppf""".split()
+
+
+def cases():
+    for name in NAMES:
+        for kind in ("float32", "float64", "highest"):
+            is_quick = name in QUICK and kind == ("float32", "float64")[QUICK.index(name) % 2]
+            is_slow = name in QUICK + SLOW and kind != "highest" or name in ("stdtr", "log_kv")
+            marks = [] if is_quick else pytest.mark.slow if is_slow else pytest.mark.exhaustive
+            yield pytest.param(name, kind, marks=marks)
+
+
+def check(name, kind, count, seed=0):
+    """The oracle finds a quantile by many evaluations."""
+    is_quantile = name.endswith(("inv", "trit", "ppf", "isf"))
+    is_a_count = name.partition(".")[0] in ("poisson", "binom", "nbinom")
+    positions = real_arguments(name)
+    if is_a_count:  # whose steps have no slope, and whose largest count is an end
+        positions = [] if is_quantile else positions[name.startswith("binom") : -1]
+    with x64(kind != "float32"):
+        dtype = np.float32 if kind == "float32" else np.float64
+        xs = points(name, dtype, count // 4 if is_quantile else count, seed)
+        assert_within_bounds(name, xs, "highest" if kind == "highest" else "high", positions)
+
+
+@pytest.mark.parametrize(("name", "kind"), list(cases()))
+def test_values_and_slopes(name, kind):
+    check(name, kind, 40)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", QUICK + SLOW)
+def test_at_ten_times_the_points(name):
+    check(name, "float64", 400, seed=1)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_sixteen_bits(dtype):
+    rng = np.random.default_rng(0)
+    assert_within_bounds("gammaincc", [rng.uniform(0.1, 9, 30).astype(dtype) for _ in range(2)])
+
+
+HARD = {
+    # Both shapes tiny; a tiny shape's larger tail; the pivot of the plateau; ends of the range.
+    "betaincinv": [(1e-6, 2e-6, 0.66666), (1e-6, 3.0, 0.9995), (2e-3, 1e9, 0.3), (1e12, 1e12, 1e-300)],
+    "gammainccinv": [(1e-6, 5e-4), (1e-6, 1e-6), (0.002, 0.6), (1e12, 1e-300), (3.0, 1 - 1e-15)],
+    "log_gammainc": [(1e12, 1e-300), (1e-6, 1e-300), (1e-6, 0.999), (1e-6, 1.001), (2.0, 650.0)],
+    "t.logsf": [(1e305, 0.002, 0, 1), (1e308, 1.0, 0, 1), (0.95, 1e12, 0, 1), (1e-200, 3.0, 0, 1)],
+    "binom.logpmf": [(0, 76, 1e-20, 0), (9, 9, 1 - 1e-15, 0), (5e11, 1e12, 0.5, 0)],
+    "log_iv": [(0, 1e-9), (1e-6, 1e-3), (1e5, 1e-305), (-0.5, 1e-100), (-3, 0.1), (-1.5, 40.0)],
+    "hyp2f1": [(1, 2, 1.5, -1.3), (50, 1, 1, -1e5), (1, 1, 2, 1 - 1e-15), (3.3, 9.1, 0.3, -1e9)],
+    "hyp1f1": [(2.5, 0.6, -50), (-50, 0.5, 400), (1e-30, 2, 300), (1, -43.6, -56.5), (3, 2, -600)],
+}  # fmt: skip
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HARD)
+def test_hard_points(name):
+    with x64(True):
+        positions = [2] if name.startswith("binom") else None
+        assert_within_bounds(name, list(np.array(HARD[name], float).T), positions=positions)
