@@ -23,6 +23,7 @@ nav:
       - solvers.md
       - factorizations.md
       - softmax.md
+      - special.md
       - error-free.md
       - rounding.md
       - training.md

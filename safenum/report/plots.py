@@ -146,7 +146,7 @@ def special_error(figure: Figure) -> None:
                     places = place + 0.27 * (side - 1) + uniform(-0.08, 0.08)
                     dots = axes.plot(places, errors.clip(0.1, 1e9), ".", color=colour, markersize=4)
                     dots[0].set_label(None if place else label)
-        axes.set_xticks(range(len(points)), list(points), fontsize=9)
+        axes.set_xticks(range(len(points)), list(points), fontsize=8)
 
 
 PLOTS = (transform_error, sum_error, normal_tails, accumulation, special_error)

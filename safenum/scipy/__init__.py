@@ -1,6 +1,6 @@
 """Stands in for `jax.scipy`.
 
-Submodules other than `fft`, `integrate`, `linalg`, `signal` and `special` are JAX's own.
+Submodules other than `fft`, `integrate`, `linalg`, `signal`, `special` and `stats` are JAX's own.
 """
 
 from typing import TYPE_CHECKING

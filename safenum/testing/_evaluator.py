@@ -15,7 +15,7 @@ import jax
 import mpmath
 import numpy as np
 
-from safenum import reference
+from safenum.reference import special
 from safenum.testing import _elementwise, _indexing, _linalg, _reductions
 from safenum.testing._values import Rules, Unsupported, as_value, is_float
 
@@ -265,9 +265,7 @@ def _reduce_window(*operands: np.ndarray, jaxpr: Any, **params: Any) -> Values:
 
 def _special(*operands: np.ndarray, function: str, orders: Any, level: Any = None) -> Values:
     try:
-        return [
-            reference.special(function, *operands, order=x, prec=mpmath.mp.prec) for x in orders
-        ]
+        return [special(function, *operands, order=x, prec=mpmath.mp.prec) for x in orders]
     except (ValueError, TypeError, ZeroDivisionError, mpmath.libmp.NoConvergence):
         raise Unsupported(f"for {function} outside its domain") from None
 

@@ -19,7 +19,7 @@ from safenum.testing import (
     ill_conditioned_dot,
     ill_conditioned_sum,
 )
-from tests.contract import ROWS
+from tests.contract import ROWS, oracle, special
 from tests.families import FAMILIES, family_operands
 from tests.support import JAX_VERSION, any_floats, assert_same, draw, export
 from tests.transforms.signals import ours, signal
@@ -57,6 +57,16 @@ def test_a_device_that_calls_itself_gpu_has_float64():
 def test_no_drop_in_gives_an_unknown_platform_float64(row, rng):
     exported = row.unless_jax_refuses(lambda f: export(f, *row.operands(rng), platforms=["mlx"]))
     assert not WIDE_TYPE.search(exported.mlir_module())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", special.SINGLE, ids=str)
+def test_special_functions_keep_their_digits_for_ordinary_parameters(row, rng):
+    operands = row.operands(rng, batch=(8,))
+    with forms_for("tpu"):
+        results = jax.vmap(row.ours)(*operands)
+    for result, *point in zip(results, *operands, strict=True):
+        assert_max_ulp(result, oracle.value(row.definition, point), 1)
 
 
 def test_an_export_gives_each_platform_its_own_form():

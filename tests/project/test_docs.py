@@ -41,9 +41,10 @@ def test_code_block(name):
 def test_the_table_of_functions_is_complete():
     listed = {
         f"{module}.{name}"
-        for module, names in re.findall(
-            r"^\| `(\S+)` \| (.*?) \|", (ROOT / "docs/functions.md").read_text(), re.M
+        for modules, names in re.findall(
+            r"^\| (`.*?`) \| (.*?) \|", (ROOT / "docs/functions.md").read_text(), re.M
         )
+        for module in re.findall(r"`([\w.]+)`", modules)
         for name in re.findall(r"`(\w+)`", names)
     }
     ours = {name.removeprefix("safenum.") for name in public_objects()}
