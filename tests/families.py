@@ -54,6 +54,7 @@ AT_THE_DEFAULT = {
     "cov": safenum.cov,
     "convolve": lambda x: safenum.convolve(x[0], x[1]),
     "softmax": safenum.nn.softmax,
+    "gammainc": lambda x: safenum.scipy.special.gammainc(x[0, 0], x),
     "rfft": safenum.fft.rfft,
     "dct": safenum.scipy.fft.dct,
 }

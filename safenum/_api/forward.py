@@ -29,7 +29,8 @@ def forward(
     module = namespace["__name__"]
     publish = functools.cache(public(module, exact=exact))  # once, for a function with two names
     for name, x in namespace.items():
-        if inspect.isfunction(x) and x.__module__.startswith("safenum._api") and x is not forward:
+        origin = x.__module__ if inspect.isfunction(x) else ""
+        if origin.startswith("safenum._api") and origin != __name__:
             namespace[name] = publish(x)
     own = {name for name, x in namespace.items() if getattr(x, "__module__", None) == module}
     names = own.union(getattr(stock, "__all__", None) or dir(stock)).difference(unlisted)
