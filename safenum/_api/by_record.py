@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +59,7 @@ def _bound(name: str, accuracy: Accuracy, *xs: jax.Array) -> jax.Array:
         )
 
     is_weak = aval_of(like).weak_type and not _NEVER_WEAK.fullmatch(name)
-    types = {"dtype": like.dtype, "weak_type": is_weak}
+    types: Any = {"dtype": like.dtype, "weak_type": is_weak}
     return show_nans(
         special(name, *map(operand, xs), level=levels.SPECIAL_LEVELS[accuracy], **types)
     )

@@ -122,7 +122,7 @@ def special_error(figure: Figure) -> None:
     uniform = partial(np.random.default_rng(0).uniform, size=60)
     a, b, z = 10 ** uniform(-1, 5), 10 ** uniform(-1, 5), uniform(-6, 6)
     logit = np.log(a / b) + z * np.sqrt(1 / (a + 1) + 1 / (b + 1))
-    points = {
+    points: dict[str, Any] = {
         "gammainc": (a, a * np.exp(z / np.sqrt(a + 4))),
         "betainc": (a, b, scipy.special.expit(logit)),
         "stdtrit": (1 + a, 10 ** uniform(-12, -0.4)),
