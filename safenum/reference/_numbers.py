@@ -12,6 +12,7 @@ import mpmath
 import numpy as np
 
 DEFAULT_PRECISION = 128
+_LARGEST_EXPONENT = 2**22  # of a fraction. A far tail, such as exp(-1e20), would not fit in memory
 
 
 def each(fun: Callable[..., Any], *arrays: Any, dtype: Any = object) -> np.ndarray:
@@ -33,6 +34,7 @@ def rational(x: Any) -> Fraction | float:
         if not mpmath.isfinite(x):
             return float(x)
         negative, significand, exponent, _ = x._mpf_
+        exponent = max(min(exponent, _LARGEST_EXPONENT), -_LARGEST_EXPONENT)
         numerator = int(-significand if negative else significand) << max(exponent, 0)
         return Fraction(numerator, 1 << max(-exponent, 0))
     if x != x or abs(x) == math.inf:

@@ -312,11 +312,12 @@ def _derivative(fun: Callable[..., Any], order: Sequence[int], bits: int, *xs: A
     if not order:
         return fun(*xs)
     i = order[0]
-    step = mpmath.ldexp(abs(xs[i]) or 1, -bits)
-    above, below = (
-        _derivative(fun, order[1:], bits, *xs[:i], xs[i] + h, *xs[i + 1 :]) for h in (step, -step)
-    )
-    return (above - below) / (2 * step)
+    size = abs(xs[i]) or min(abs(x) for x in (*xs, mpf(1)) if x)
+    step = mpmath.ldexp(size, -bits)
+    with mpmath.extraprec(0 if xs[i] else 1 - mpmath.mag(size)):
+        moved = ((*xs[:i], xs[i] + h, *xs[i + 1 :]) for h in (step, -step))
+        above, below = (_derivative(fun, order[1:], bits, *row) for row in moved)
+        return (above - below) / (2 * step)
 
 
 def special(

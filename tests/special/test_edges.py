@@ -13,7 +13,7 @@ from safenum import reference
 from safenum._arithmetic.special.records import SPECIAL
 from safenum.scipy import special, stats
 from safenum.testing import ulp_error
-from tests.special.judge import value_and_slopes
+from tests.special.judge import assert_within_bounds, value_and_slopes
 from tests.special.points import spread
 from tests.support import slow, x64
 
@@ -35,8 +35,8 @@ def scipys(name, xs):
     "name",
     [
         *["log_gammaincc", "beta.pdf", "poisson.logpmf", "kv", "exprel", "ellipk", "ellipe"],
-        *slow("gammainc", "betainc", "stdtr", "iv", "digamma", "gamma.logpdf", "t.logsf", "t.pdf"),
-        *slow("chi2.isf", "beta.ppf", "t.ppf", "poisson.sf", "binom.logcdf", "nbinom.pmf"),
+        *slow("gammainc", "betainc", "stdtr", "iv", "digamma", "beta.logpdf", "t.logsf", "t.pdf"),
+        *slow("chi2.isf", "beta.ppf", "t.ppf", "poisson.sf", "binom.cdf", "nbinom.pmf"),
     ],
 )
 def test_special_values_follow_scipy_with_no_nan_in_a_gradient(name):
@@ -112,11 +112,9 @@ def test_beyond_the_domain_a_result_is_right_or_nan(name):
     else:
         xs = [*spread(rng, -25, 25, (count - 1, 60)), rng.random(60) ** 9]
     with x64(True):
-        y = np.asarray(getattr(special, name)(*xs))
-    exact = reference.special(name, *xs, prec=256)
-    is_judged = ~np.isnan(y) & (abs(exact) > 1e-300)
-    assert is_judged.sum() > 20
-    assert ulp_error(y, exact)[is_judged].max() <= 16
+        is_given = ~np.isnan(getattr(special, name)(*xs))
+        assert is_given.sum() > 20
+        assert_within_bounds(name, [x[is_given] for x in xs], positions=[])
 
 
 def test_a_complex_argument_is_refused():

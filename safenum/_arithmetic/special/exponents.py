@@ -85,9 +85,9 @@ def log_and_excess(p: Precision, r: Array, w: Array) -> tuple[Array, Array]:
     return jnp.where(is_near, w - small, logarithm), jnp.where(is_near, small, w - logarithm)
 
 
-@plain
 def plain_log(p: Precision, x: Dual) -> Dual:
-    return duals.log(x)
+    """For a logarithm that cancels nothing. Its slopes may."""
+    return Dual(plain(lambda _: jnp.log(x.value))(p), duals.log(x).slopes)
 
 
 class Lifted(NamedTuple):
