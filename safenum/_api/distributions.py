@@ -10,12 +10,15 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import jax.scipy.stats
 
 from safenum._api.by_record import by_record
 from safenum._api.forward import forward
+from safenum._api.mended import MENDED, mended
 from safenum._api.public import signature_of
-from safenum._arithmetic.special.records import SPECIAL
+from safenum._arithmetic.special.records import CONTINUOUS, DISCRETE, SPECIAL
 
+NAMES = [name for name in CONTINUOUS | DISCRETE | MENDED if hasattr(jax.scipy.stats, name)]
 _DEFAULTS = {"loc": 0, "scale": 1}
 _MEANINGS = {
     "pdf": "density",
@@ -57,6 +60,6 @@ def distribution(package: str, name: str) -> ModuleType:
         f"{package}.{name}", f"SciPy's `{name}`."
     )
     methods = (_method(record) for record in SPECIAL if record.startswith(f"{name}."))
-    vars(module).update({method.__name__: method for method in methods})
+    vars(module).update({method.__name__: method for method in methods} | mended(name))
     forward(vars(module), importlib.import_module(f"jax.scipy.stats.{name}"))
     return module

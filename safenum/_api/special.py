@@ -12,6 +12,7 @@ from safenum._api import nn
 from safenum._api.by_record import by_record
 from safenum._api.reductions.sums import Axis
 from safenum._arithmetic.levels import Accuracy
+from safenum._arithmetic.special.rewritten import bernoulli_numbers
 
 
 def softmax(x: ArrayLike, /, *, axis: Axis = None, accuracy: Accuracy = "high") -> jax.Array:
@@ -168,6 +169,12 @@ def ellipk(m: ArrayLike, *, accuracy: Accuracy = "high") -> Array:
 def ellipe(m: ArrayLike, *, accuracy: Accuracy = "high") -> Array:
     """The complete elliptic integral of the second kind."""
     return by_record("ellipe", accuracy, m)
+
+
+def bernoulli(n: int) -> Array:
+    """The Bernoulli numbers from the 0th to the nth, each rounded once."""
+    like = jax.eval_shape(lambda: jax.scipy.special.bernoulli(n))
+    return bernoulli_numbers(like.size, like.dtype)
 
 
 __all__ = [name for name, x in globals().items() if getattr(x, "__module__", None) == __name__]

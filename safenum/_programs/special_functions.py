@@ -23,6 +23,7 @@ from safenum._compat.jaxprs import (
 from safenum._compat.origins import scipy_function_called
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._programs.kinds import must_match_narrow_result
+from safenum._programs.scipy_calls import with_better_formulas
 from safenum._tracing.dtypes import holds_doubles
 
 
@@ -31,8 +32,8 @@ def with_our_functions(program: Program, done: dict[int, Program] | None = None)
     done = {} if done is None else done
     if id(program) not in done:
         old = opened(program)[0].eqns
-        new = [_replaced(equation, done) for equation in old]
-        is_same = all(x is y for x, y in zip(old, new, strict=True))
+        new = [_replaced(e, done) for e in opened(with_better_formulas(program))[0].eqns]
+        is_same = list(map(id, old)) == list(map(id, new))
         done[id(program)] = program if is_same else with_fields(program, eqns=new)
     return done[id(program)]
 

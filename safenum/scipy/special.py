@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import jax.scipy.special
 
+from safenum._api import mended as _mended
 from safenum._api.forward import forward
 from safenum._api.special import *  # noqa: F403
 from safenum.nn import logsumexp as logsumexp
@@ -16,4 +17,5 @@ if TYPE_CHECKING:
     from safenum._api.special import *  # noqa: F403
     from safenum.nn import logsumexp as logsumexp
 else:
+    globals().update(_mended.mended())
     forward(globals(), jax.scipy.special)

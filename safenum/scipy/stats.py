@@ -12,6 +12,6 @@ if TYPE_CHECKING:
 else:
     __path__ = []  # so that its modules can be imported
     alias_children(__name__)
-    for _name in ("gamma", "chi2", "beta", "t", "poisson", "binom", "nbinom"):
+    for _name in _distributions.NAMES:
         globals()[_name] = _distributions.distribution(__name__, _name)
     forward(globals(), jax.scipy.stats)

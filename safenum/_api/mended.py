@@ -1,0 +1,61 @@
+"""Functions of `jax.scipy` that we offer as JAX's own under `accurate`. See `docs/special.md`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from safenum._api.arguments import array_like
+from safenum._api.programs import accurate
+from safenum._api.public import signature_of
+from safenum._programs.scipy_calls import jaxs_function
+
+# As JAX runs them, a value or a first derivative is over 1000 ulp off, or raises. The key is the
+# distribution, or "" for `jax.scipy.special`.
+MENDED = {
+    "": "beta betaln boxcox boxcox1p comb dawsn expit fresnel i0e i1e owens_t poch sici spence "
+    "xlog1py xlogy",
+    "betabinom": "pmf logpmf",
+    "cauchy": "pdf logpdf",
+    "dirichlet": "pdf logpdf",
+    "gennorm": "cdf",
+    "gumbel_l": "pdf logpdf cdf logcdf ppf",
+    "gumbel_r": "pdf logpdf sf logsf ppf",
+    "logistic": "cdf sf",
+    "multinomial": "pmf logpmf",
+    "multivariate_normal": "pdf logpdf",
+    "pareto": "pdf logpdf cdf logcdf sf logsf ppf",
+    "poisson": "entropy",
+    "truncnorm": "pdf logpdf cdf logcdf sf logsf",
+    "vonmises": "pdf logpdf",
+    "wrapcauchy": "pdf logpdf",
+}
+_STATIC = ("repetition", "allow_singular")
+
+
+def _under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.cache
+    def compiled(**options: Any) -> Callable[..., Any]:
+        return accurate(lambda **arrays: stock(**arrays, **options))
+
+    def function(**given: Any) -> jax.Array:
+        options = {key: given.pop(key) for key in _STATIC if key in given}
+        arrays = {key: jnp.asarray(array_like(x)) for key, x in given.items()}
+        if any(map(jnp.iscomplexobj, arrays.values())):
+            return stock(**given, **options)
+        return compiled(**options)(**arrays)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"JAX's `{name}` under `safenum.accurate`. For complex numbers it is JAX's."
+    return signature_of(stock)(function)
+
+
+def mended(distribution: str = "") -> dict[str, Callable[..., Any]]:
+    """Those that this JAX has, by name."""
+    names = MENDED.get(distribution, "").split()
+    found = {name: jaxs_function(f"{distribution}.{name}".lstrip(".")) for name in names}
+    return {name: _under_accurate(name, stock) for name, stock in found.items() if stock}

@@ -1,0 +1,177 @@
+"""Finding the calls of `jax.scipy` that have a better formula, and putting that in their place.
+
+Most of those functions leave no call in a jaxpr, only their operations. A traceback tells which
+function those may be from. Its own trace, laid over them from the result backwards, finds the
+arguments. Where the two differ, as after differentiation, the operations stay as they are.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import jax.scipy.stats
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+from safenum._arithmetic.special import rewritten
+from safenum._arithmetic.special.rewritten import REWRITTEN
+from safenum._compat.jaxprs import (
+    Program,
+    any_promotion,
+    as_a_call,
+    avals_of,
+    called_program,
+    equations_in,
+    opened,
+    trace,
+    with_fields,
+)
+from safenum._compat.origins import scipy_function_called
+from safenum._compat.source import frames_of, jax_module_of, site_of
+from safenum._compat.x64 import x64, x64_is_on
+from safenum._guards.debugging import is_float
+from safenum._programs.kinds import must_match_narrow_result
+from safenum._tracing.dtypes import holds_doubles
+from safenum._tracing.walk import needed
+
+_PROMOTIONS = ("broadcast_in_dim", "convert_element_type", "stage", "pvary")
+
+
+def jaxs_function(name: str) -> Any:
+    """None if this JAX lacks it."""
+    module = jax.scipy.stats if "." in name else jax.scipy.special
+    return functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
+
+
+def _names_around(equation: JaxprEqn) -> list[str]:
+    """Those in `REWRITTEN` that it was traced in or is a call of, from the outermost."""
+    places = [(frame.jax_module, frame.code.co_name) for frame in reversed(frames_of(equation))]
+    if called := scipy_function_called(equation):
+        places.append((jax_module_of(equation, (equation.primitive.name,)), called))
+    paths = (f"{module}.{function}" for module, function in places if "scipy" in module)
+    names = (x.removeprefix("_src.scipy.special.").removeprefix("_src.scipy.stats.") for x in paths)
+    return [name for name in names if name in REWRITTEN]
+
+
+def _outline(equation: JaxprEqn, is_shaped: bool) -> Any:
+    """With shapes, it shows whether `vmap` has paired other axes than broadcasting would."""
+    program = called_program(equation)
+    inside = equations_in(program) if program and is_shaped else ()
+    moves = [e for e in inside if e.primitive.name in ("broadcast_in_dim", "transpose")]
+    axes = [(e.params.get("broadcast_dimensions"), e.outvars[0].aval.shape) for e in moves]
+    return (
+        equation.primitive,
+        len(equation.invars),
+        len(equation.outvars),
+        {x for x in axes if x[0] != ()},
+    )
+
+
+def _arguments(pattern: Program, last: JaxprEqn, own: list[JaxprEqn], is_shaped: bool) -> Any:
+    """The atoms from which the `own` equations, up to `last`, follow the pattern, or None."""
+    jaxpr = opened(pattern)[0]
+    makers = {id(y): e for e in [*jaxpr.eqns, *own] for y in e.outvars}
+    found: dict[int, Any] = dict.fromkeys(map(id, [*jaxpr.invars, *jaxpr.constvars]))
+
+    def unpromoted(x: Any) -> Any:
+        while (e := makers.get(id(x))) and e.primitive.name in _PROMOTIONS:
+            axes = e.params.get("broadcast_dimensions", ())
+            if axes != tuple(range(x.aval.ndim - len(axes), x.aval.ndim)):
+                break
+            x = e.invars[0]
+        return x
+
+    def same(x: Any, y: Any) -> bool:
+        are_numbers = isinstance(x, Literal) and isinstance(y, Literal)
+        return x is y or (are_numbers and np.allclose(x.val, y.val, 1e-6, 0, equal_nan=True))
+
+    def fits(x: Any, y: Any) -> bool:
+        x, y = unpromoted(x), unpromoted(y)
+        if id(x) in found:
+            found[id(x)] = y if found[id(x)] is None else found[id(x)]
+            return same(found[id(x)], y)
+        if not (a := makers.get(id(x))) or not (b := makers.get(id(y))):
+            return same(x, y)
+        found[id(x)] = y
+        is_alike = _outline(a, is_shaped) == _outline(b, is_shaped)
+        return is_alike and all(map(fits, a.invars, b.invars))
+
+    if len(jaxpr.outvars) != len(last.outvars) or not all(map(fits, jaxpr.outvars, last.outvars)):
+        return None
+    return [found[id(x)] for x in jaxpr.invars]
+
+
+@functools.lru_cache(256)
+def _pattern(name: str, keys: tuple[str, ...], has_x64: bool, *types: Any) -> Program:
+    return trace(_by_keys(jaxs_function(name), keys), *(jax.ShapeDtypeStruct(*x) for x in types))
+
+
+def _by_keys(function: Callable[..., Any], keys: tuple[str, ...]) -> Callable[..., Any]:
+    return lambda *xs: function(**dict(zip(keys, xs, strict=True))) if keys else function(*xs)
+
+
+def _in_one_type(function: Callable[..., Any], like: Any, *xs: jax.Array) -> Any:
+    """On operands with the shape and the sharding of the result, in at least 32 bits."""
+    zero = sum(jnp.zeros_like(x, jnp.promote_types(like.dtype, np.float32)) for x in xs)
+    results = function(*(jnp.where(zero == 0, jnp.astype(x, zero.dtype), zero) for x in xs))
+    return jax.tree.map(lambda y: y.astype(like.dtype), results)
+
+
+def _as_ours(name: str, last: JaxprEqn, own: list[JaxprEqn]) -> JaxprEqn | None:
+    like: Any = last.outvars[0].aval
+    if name == "bernoulli":  # which has no operand, and whose last step fills the table
+        table = functools.partial(REWRITTEN[name], like.size, like.dtype)
+        is_last = last.primitive.name == "scatter"
+        return as_a_call(last.replace(invars=[]), trace(table)) if is_last else None
+    parameters = inspect.signature(function := jaxs_function(name)).parameters.values()
+    count, keys = sum(p.kind != p.KEYWORD_ONLY for p in parameters), ()
+    if hasattr(function, "lower"):  # it is compiled, and its operands go by their names
+        if scipy_function_called(last) != function.__name__:
+            return None
+        atoms, keys = last.invars, opened(called_program(last))[0].debug_info.arg_names
+        if not keys or not {p.name for p in parameters}.issuperset(keys):
+            return None
+    else:
+        scalars = _pattern(name, keys, x64_is_on(), *[((), like.dtype)] * count)
+        atoms = _arguments(scalars, last, own, False)
+    if not atoms or any(x is None for x in atoms):
+        return None
+    avals = avals_of(atoms)
+    if name.startswith("xlog") and all(map(is_float, avals)):
+        return None
+    pattern = _pattern(name, keys, x64_is_on(), *((x.shape, like.dtype) for x in avals))
+    if not _arguments(pattern, last, own, True):
+        return None
+    formula = functools.partial(_in_one_type, _by_keys(REWRITTEN[name], keys), like)
+    return as_a_call(last.replace(invars=atoms), trace(formula, *avals))
+
+
+def with_better_formulas(program: Program) -> Program:
+    """For its own equations, and not those inside them. It is the same object if none changes."""
+    equations, old = list(opened(program)[0].eqns), opened(program)[0].eqns
+    names, replaced = list(map(_names_around, old)), set[int]()
+    for i, last in reversed(list(enumerate(old))):
+        for name in names[i]:
+            like: Any = last.outvars[0].aval
+            is_ours = (site := site_of(last)) and site.file == rewritten.__file__
+            if is_ours or like.dtype.kind not in "fV" or must_match_narrow_result(last):
+                break
+            if last.primitive.name in _PROMOTIONS:
+                break
+            own = [e for e, around in zip(old[: i + 1], names, strict=False) if name in around]
+            with last.ctx.manager, x64(x64_is_on() or holds_doubles(like)), any_promotion():
+                new = _as_ours(name, last, own)
+            if new is not None:
+                equations[i] = new
+                replaced.update(map(id, own))
+                break
+    if not replaced:
+        return program
+    dead = replaced - set(map(id, needed(opened(with_fields(program, eqns=equations))[0])))
+    return with_fields(program, eqns=[e for e in equations if id(e) not in dead])

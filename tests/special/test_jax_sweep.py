@@ -1,0 +1,161 @@
+"""All of `jax.scipy.special` and `jax.scipy.stats`: values and slopes within 1000 ulp."""
+
+import inspect
+import itertools
+import types
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import jax.scipy.stats
+import mpmath
+import numpy as np
+import pytest
+import scipy.stats
+
+import safenum
+import safenum.scipy.special
+import safenum.scipy.stats
+from safenum._api.mended import MENDED
+from safenum._arithmetic.special.records import SPECIAL
+from safenum._arithmetic.special.rewritten import REWRITTEN
+from safenum._compat.jaxprs import opened
+from safenum._programs.scipy_calls import jaxs_function, with_better_formulas
+from tests.special.jax_cases import CASES, errors, function_in, points, results
+from tests.support import JAX_VERSION, assert_same, slow, standard_promotion
+
+BOUND = 1000  # in ulps
+# Records of ours, and so in the other tests of this folder. JAX's become them under `accurate`.
+RECORDS = "betainc betaincinv digamma gammainc gammaincc hyp1f1 hyp2f1 iv polygamma"
+OWN_TESTS = "bernoulli logsumexp softmax log_softmax"
+COMPLEX = "wofz sph_harm sph_harm_y"
+OF_SAMPLES = "gaussian_kde mode rankdata sem"
+REMOVED_FROM_JAX = "bessel_jn lpmn lpmn_values"
+
+OURS = [f"{key}.{name}".lstrip(".") for key, names in MENDED.items() for name in names.split()]
+QUICK = ["dawsn", "gumbel_l.ppf", "gumbel_r.logsf", "sici/ci", "wrapcauchy.logpdf"]
+FORMULAS = [name for name in CASES if name.partition("/")[0] in REWRITTEN.keys() - SPECIAL.keys()]
+
+newest = pytest.mark.skipif(JAX_VERSION < (0, 12), reason="it rests on JAX's newer algorithms")
+
+
+def cases(names, quick, mark=pytest.mark.slow):
+    return [name if name in quick else pytest.param(name, marks=mark) for name in names]
+
+
+def check(name, package, dtype, count, wrap=lambda f: f):
+    with standard_promotion():
+        found = results(name, function_in(package, name), dtype, count, wrap)
+    for i, ulps in errors(name, found, dtype, count).items():
+        assert ulps.max() <= BOUND, (i, [x[ulps.argmax()] for x in points(name, dtype, count)])
+
+
+def test_every_public_function_is_in_a_list():
+    listed = " ".join([RECORDS, OWN_TESTS, COMPLEX, OF_SAMPLES, REMOVED_FROM_JAX]).split()
+
+    def public(module):
+        for name, x in vars(module).items():
+            if isinstance(x, types.ModuleType) and name[0] != "_":
+                yield from (f"{name}.{method}" for method in public(x))
+            elif name[0] != "_" and callable(x):
+                yield name
+
+    swept = {name.partition("/")[0] for name in CASES}
+    assert {*public(jax.scipy.special), *public(jax.scipy.stats)} - swept - {*listed} == set()
+
+
+@newest
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
+@pytest.mark.parametrize(
+    "name", cases([name for name in CASES if name.partition("/")[0] in OURS], QUICK)
+)
+def test_what_we_mend(name, dtype):
+    check(name, safenum.scipy, dtype, 40)
+
+
+@newest
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", CASES)
+def test_everything_in_our_modules_and_under_accurate(name, dtype):
+    check(name, safenum.scipy, dtype, 120)
+    check(name, jax.scipy, dtype, 120, safenum.accurate)
+
+
+def test_accurate_gives_jaxs_gamma_distribution_a_finite_logarithm():
+    got = safenum.accurate(jax.scipy.stats.gamma.logsf)(np.float32(800), 2)
+    assert got == np.float32(np.log(801) - 800)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_bernoulli_numbers_are_rounded_once(dtype):
+    want = np.array([float(mpmath.bernoulli(k)) for k in range(31)], dtype)
+    with standard_promotion():
+        assert_same(safenum.scipy.special.bernoulli(30), want)
+        assert_same(safenum.accurate(lambda: jax.scipy.special.bernoulli(30))(), want)
+
+
+@pytest.mark.parametrize("name", [x for x in REWRITTEN if jaxs_function(x) and x != "bernoulli"])
+def test_each_call_is_found_whatever_its_shapes_and_defaults(name):
+    function = jaxs_function(name)
+    parameters = inspect.signature(function).parameters.values()
+    required = [p.name for p in parameters if p.default is p.empty]
+    operands = [np.ones((2, 1), "float32"), np.ones(3, "int32"), 2.5, 2][: len(required)]
+    with standard_promotion():
+        program = jax.make_jaxpr(lambda x: function(x, *operands[1:]))(operands[0])
+    new = opened(with_better_formulas(program))[0].eqns
+    assert new[-1] is not opened(program)[0].eqns[-1]
+
+
+@pytest.mark.parametrize("name", cases(["owens_t", "poch", "boxcox", "pareto.cdf"], ["boxcox"]))
+@pytest.mark.parametrize("axes", [(0, None), (None, 1), *slow((0, 1), (1, 1))], ids=str)
+def test_vmap_inside_accurate_keeps_its_axes(name, axes, rng):
+    if not (function := jaxs_function(name)):
+        pytest.skip("this JAX lacks it")
+    xs = [rng.uniform(1, 3, (3, 3)).astype("float32") for _ in axes]
+    batched = jax.vmap(function, axes)
+    with standard_promotion():
+        np.testing.assert_allclose(safenum.accurate(batched)(*xs), batched(*xs), rtol=1e-4)
+
+
+@newest
+@pytest.mark.parametrize("name", cases(FORMULAS, ["comb", "pareto.logcdf"]))
+def test_the_ends_of_a_domain_are_as_in_jax(name):
+    """Unless JAX's result is NaN, or SciPy finds a distribution's parameters invalid."""
+    count, function = len(points(name, "float32", 1)), function_in(jax.scipy, name)
+    grid = [[-np.inf, -1, 0, 0.5, 1, 3, np.inf]] * min(count, 2) + [[-1, 0, 2]] * (count - 2)
+    xs = np.array(list(itertools.product(*grid)), "float32").T
+    with standard_promotion():
+        want = jax.jit(lambda *xs: CASES[name].call(function, *xs))(*xs)
+        got = safenum.accurate(lambda *xs: CASES[name].call(function, *xs))(*xs)
+    differs = ~np.isclose(got, want, rtol=1e-4, atol=1e-6) & ~np.isnan(want)
+    if "." in name:
+        with np.errstate(all="ignore"):
+            differs &= ~np.isnan(function_in(scipy, name)(*xs.astype(float)))
+    assert np.vstack([xs, got, want]).T[differs].tolist() == []
+
+
+@pytest.mark.parametrize("name", cases(OURS, ["expit", "comb", "gumbel_r.sf"]))
+def test_signatures_and_types_are_jaxs(name):
+    if not (stock := jaxs_function(name)):
+        pytest.skip("this JAX lacks it")
+    ours = function_in(safenum.scipy, name)
+    parameters = inspect.signature(stock).parameters
+    assert inspect.signature(ours).parameters == parameters
+    count = sum(p.default is p.empty for p in parameters.values())
+    for x in (2.0, 2, *(jnp.ones(2, t) for t in ("int32", "bfloat16", "float32", "complex64"))):
+        with standard_promotion():
+            try:
+                want = jax.make_jaxpr(stock)(*[x] * count).out_avals
+            except (TypeError, ValueError, IndexError, NotImplementedError):
+                continue
+            assert jax.make_jaxpr(ours)(*[x] * count).out_avals == want
+
+
+@newest
+def test_options_and_integers():
+    special = safenum.scipy.special
+    with standard_promotion():
+        assert special.comb(10, 3, repetition=True) == 220
+        assert special.poch(m=2, z=-3) == 6
+        assert jax.grad(special.xlogy, 1)(3, 2.0) == 1.5
