@@ -154,7 +154,7 @@ def nearest(
 
 @dataclass(frozen=True)
 class SpecialLevel:
-    """For a special function. Results narrower than a word need no pairs, unless it asks for bits."""
+    """For a special function. A result narrower than a word needs pairs only for spare bits."""
 
     extra_bits: int  # of its sums, beyond those of a result as wide as a word
     has_pairs: bool = True

@@ -326,7 +326,7 @@ def special(
     """A special function, such as "kv", or a distribution's method, such as "t.logsf".
 
     Give every argument, `loc` and `scale` too, inside the function's domain. `order` lists those
-    in which to differentiate. A derivative is good to `prec` bits of the function over that argument.
+    in which to differentiate. A derivative has `prec` bits of the function over that argument.
     """
     with mpmath.workprec(prec + 64 + len(order) * (bits := prec // 2 + 32)):
         return each(partial(_derivative, FUNCTIONS[name], order, bits), *map(exact, arguments))

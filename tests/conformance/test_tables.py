@@ -13,6 +13,7 @@ from safenum import DoubleWord, accurate, reproducible
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.parameters import UNDERSTOOD, unknown_parameters
 from safenum._arithmetic.reproducible.arithmetic import RULES, has_rule
+from safenum._arithmetic.special.stand_ins import PRIMITIVES
 from safenum._compat.jaxprs import likeness, opened, trace
 from safenum._tracing.target import Target
 from safenum._tracing.walk import programs_in
@@ -36,10 +37,10 @@ ELSEWHERE = {
         with_memory_space_constraint""",
     "has no meaning in exact arithmetic, and is in test_known_faults.py": "nextafter",
     "has a table of its own, in tests/contract": "safenum_kernel",
+    "is a special function, in tests/special": " ".join([*PRIMITIVES, "safenum_special"]),
 }
 # Those of the oracle alone are in tests/oracle/test_rules.py.
-ONLY_IN_MPMATH = """and or xor not reduce_and reduce_or reduce_xor while custom_linear_solve igamma
-    igammac igamma_grad_a regularized_incomplete_beta polygamma zeta bessel_i0e bessel_i1e"""
+ONLY_IN_MPMATH = "and or xor not reduce_and reduce_or reduce_xor while custom_linear_solve"
 # They say how or where to compute, repeat a type or another parameter, or are names.
 WITHOUT_MEANING = """accuracy algorithm axis_name axis_size computation concrete_mesh consts
     context_mesh copy_semantics devices dst_sharding dtype input_dtype jaxpr layout name

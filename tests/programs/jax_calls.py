@@ -54,10 +54,8 @@ EXCEPTIONS = {
 
 # The operations that have no rule for pairs. The manual shows this list too.
 WITHOUT_RULES = [
-    "approx_top_k", "bessel_i0e", "bessel_i1e", "cholesky_update", "eig", "geqp3", "hessenberg",
-    "igamma", "igamma_grad_a", "igammac", "polygamma", "ragged_dot_general",
-    "regularized_incomplete_beta", "scaled_matmul", "schur", "symmetric_product", "tridiagonal",
-    "zeta",
+    "approx_top_k", "cholesky_update", "eig", "geqp3", "hessenberg", "ragged_dot_general",
+    "scaled_matmul", "schur", "symmetric_product", "tridiagonal",
 ]  # fmt: skip
 # The functions that have none for pairs of float32.
 NEED_TRUE_DOUBLES = ["gamma", "iv", "jn", "kn", "yn"]

@@ -223,11 +223,15 @@ def test_a_numpy_double_keeps_two_words_without_float64():
 @each_word
 def test_an_operation_without_a_rule_warns_and_runs(word):
     x = X.astype(word)
+
+    def largest(x):
+        return lax.approx_max_k(x, 1)[0]
+
     with pairs_of(word):
-        with pytest.warns(UserWarning, match=f"bessel_i0e at .*{HERE} has no rule for pairs"):
-            assert_same(accurate(lambda x: jax.scipy.special.i0e(x))(x), jax.scipy.special.i0e(x))
+        with pytest.warns(UserWarning, match=f"approx_top_k at .*{HERE} has no rule for pairs"):
+            assert_same(accurate(largest)(x), largest(x))
         with warnings.catch_warnings(action="error"):
-            accurate(lambda x: as_written(jax.scipy.special.i0e)(x))(x)
+            accurate(lambda x: as_written(largest)(x))(x)
 
 
 @pytest.mark.skipif(JAX_VERSION < (0, 12, 2), reason="this JAX computes them in another way")
@@ -257,12 +261,12 @@ def test_functions_that_need_true_doubles_keep_their_float32_results(name, monke
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(JAX_VERSION < (0, 12, 2), reason="this JAX has no betaincinv")
+@pytest.mark.skipif(JAX_VERSION < (0, 12, 2), reason="this JAX has no gammaincinv")
 def test_jaxs_own_bounds_stay_in_the_range_of_float32_words(monkeypatch):
     """Its search starts from `finfo.tiny`, and takes the logarithm of that."""
     store_as_on_a_cpu(monkeypatch)
-    inverse, y = partial(jax.scipy.special.betaincinv, 0.6, 0.3), np.float32([0.1, 0.4, 0.7])
-    with pairs_of("float32"), pytest.warns(UserWarning, match="incomplete_beta"):
+    inverse, y = partial(jax.scipy.special.gammaincinv, 0.6), np.float32([0.1, 0.4, 0.7])
+    with pairs_of("float32"):
         np.testing.assert_allclose(accurate(inverse)(y), inverse(y), 1e-5)
 
 

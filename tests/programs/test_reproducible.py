@@ -235,8 +235,10 @@ def test_what_is_not_ours_is_refused_with_its_line_unless_as_written(fun):
 
 @pytest.mark.slow
 def test_a_derivative_is_checked_too_and_so_is_the_platform():
-    with pytest.raises(NotImplementedError, match="polygamma"):
-        jax.grad(reproducible(lax.digamma))(np.float32(2))
+    fun = jax.custom_jvp(lambda x: x)
+    fun.defjvps(lambda t, _, x: t * lax.approx_max_k(x[None], 1)[0][0])
+    with pytest.raises(NotImplementedError, match="approx_top_k"):
+        jax.grad(reproducible(fun))(np.float32(2))
     with forms_for("tpu"), pytest.raises(ValueError, match="needs float64"):
         reproducible(jnp.exp)(np.float32(2))
 

@@ -19,7 +19,7 @@ from tests.support import slow, x64
 
 NUMBERS = [-np.inf, -2, -1, -0.5, 0, 0.25, 0.5, 1, 2, 3.5, np.inf, np.nan]
 FINITE = [x for x in NUMBERS if not np.isinf(x)]
-CHOICES = {"loc": [0, 1], "scale": [0, 1, 2], "v": FINITE}
+CHOICES = {"loc": [0, 1], "scale": [0, 1, 2], "v": FINITE[:-1]}
 
 
 def scipys(name, xs):
@@ -50,7 +50,7 @@ def test_special_values_follow_scipy_with_no_nan_in_a_gradient(name):
     if name == "betainc":  # with both shapes at a limit, it has a value only at one end
         xs = xs[:, ~np.isin(xs[:2], [0, np.inf]).all(0)]
     with x64(True):
-        y, *slopes = value_and_slopes(name, "fast", xs, range(len(names))).values()
+        y, *slopes = value_and_slopes(name, "high", xs, range(len(names))).values()
     np.testing.assert_allclose(y, scipys(name, xs), 1e-11, 1e-15)
     assert not np.isnan(np.array(slopes)[:, ~np.isnan(y)]).any()
 

@@ -1,13 +1,17 @@
 """Second derivatives, the other arithmetics, and JAX's own functions under the wrappers."""
 
+import inspect
+
 import jax
 import jax.numpy as jnp
 import jax.scipy.special as stock
 import numpy as np
 import pytest
+from jax import lax
 
 from safenum import accurate, as_written, reference, reproducible
 from safenum._api.by_record import by_record
+from safenum._arithmetic.special.stand_ins import PRIMITIVES
 from safenum._compat.jaxprs import equations_in
 from safenum._tracing.target import forms_for
 from safenum.scipy import special, stats
@@ -87,6 +91,16 @@ def test_where_jax_has_differentiated_already(case):
     with standard_promotion():
         slope = accurate(jax.grad(fun))(*np.float32(xs))
     assert_max_ulp(slope, reference.special(name, *np.float32(xs), order=[0]), 1)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_each_of_jaxs_primitives_has_a_rule_for_pairs(name):
+    fun = lax.betainc if "beta" in name else getattr(lax, name)
+    with x64(True):
+        xs = np.array([[2, 3, 40], [1.5, 7, 30], [0.125, 0.5, 0.75]])
+        xs = list(xs[: len(inspect.signature(fun).parameters)])
+        assert_max_ulp(reproducible(fun)(*xs), in_mpmath(fun)(*xs), 0.501)
 
 
 @pytest.mark.slow

@@ -113,7 +113,7 @@ def _coefficients(fit: Fit, word: np.dtype, bits: int) -> tuple[np.ndarray, list
         mp.fdot(values, (cosines[k * (2 * j + 1) % (4 * n)] for j in range(n))) * min(k + 1, 2) / n
         for k in range(n)
     ]
-    series = chebyshev.chebder(series, fit.order, 1 / half)
+    series = list(chebyshev.chebder(series, fit.order, 1 / half))
     powers = np.array([mp.zero])
     for c in chebyshev.cheb2poly(series[: _count(series, tolerance / 4)])[::-1]:
         powers = np.append(c, powers / half) - np.append(powers * (middle / half), 0)

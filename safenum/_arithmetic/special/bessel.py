@@ -12,7 +12,7 @@ Until the end, the slope in x is x times the derivative, which cannot overflow.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,6 +35,11 @@ _GAMMA = Fit(lambda mp, m: (mp.gamma(1 + m) - 1) / m, -0.5, 0.5, 72)
 def _orders(p: Precision) -> int:
     """Up to which the series and the recurrence serve."""
     return math.ceil(p.reach / 3)
+
+
+def _terms(p: Precision) -> int:
+    """Of a series in (x^2 / 4)^k / k!^2, for x below 1."""
+    return next(n for n in range(99) if 2 * math.lgamma(n + 1) + 1.4 * n > p.reach)
 
 
 def _drop(p: Precision, alpha: Dual, beta: Dual, s: Array) -> tuple[Dual, Array]:
@@ -91,9 +96,8 @@ def _by_series(p: Precision, v: Dual, x: Dual, log: Dual, is_needed: Array) -> t
     def raise_order(k: Array, state: tuple[Dual, Dual]) -> tuple[Dual, Dual]:
         return state[1], (m + (k + 1).astype(p.word)) * state[1] + square * state[0]
 
-    count = next(n for n in range(99) if 2 * math.lgamma(n + 1) + 1.4 * n > p.reach)
     start = f, first, second * duals.exp(power), f, first
-    *_, low, high = p.loop(count, term, start, (v, x), is_needed)
+    *_, low, high = p.loop(_terms(p), term, start, (v, x), is_needed)
     return p.loop(
         _orders(p), raise_order, (low, high), (v, x), lambda k, _: is_needed & (k < steps)
     )
@@ -120,8 +124,8 @@ def _k(p: Precision, v: Dual, x: Dual) -> _K:
     log = log_and_excess(p, less_one + 1, less_one)[0] - lifted.lost
     log_x = duals.over(x, z)
     alpha = chain(half + 0.5 * n, (v, 0.5 + 0.25 * n / half), (x, 0.25 * z / half))
-    exponent = n * log + jnp.where(is_small, z, -gap)
-    exponent = chain(exponent, (v, log), (log_x, jnp.where(is_small, z - n, -gap)))
+    peak = n * log + jnp.where(is_small, z, -gap)
+    exponent = chain(peak, (v, log), (log_x, jnp.where(is_small, z - n, -gap)))
     factor, raised = _factors(p, v, x, alpha, chain(log, (log_x, -1)), is_small)
     return _K(Scaled(exponent, factor), raised)
 
@@ -144,14 +148,14 @@ def _by_logarithm(x: Dual) -> Dual:
     return Dual(at := off_zero(x.value), dict.fromkeys(x.slopes, at))
 
 
-def _restored(y: Scaled, x: Dual, slope: Array | None = None) -> Scaled:
-    """With true slopes in x, and all in its exponent. `slope` may replace that of log y in log x."""
-    exponent = Scaled(y.exponent, Dual(y.factor.value * 0 + 1)).times(y.factor).exponent
-    own = {
-        i: (exponent.slopes[i] if slope is None else slope) * dx / off_zero(x.value)
-        for i, dx in x.slopes.items()
-    }
-    return Scaled(Dual(exponent.value, exponent.slopes | own), Dual(y.factor.value))
+def _restored(y: Scaled, x: Dual, slope: Any = None, is_replaced: Any = True) -> Scaled:
+    """With true slopes in x, all in its exponent. `slope` may replace that of log y in log x."""
+    exponent = y._replace(factor=Dual(jnp.ones_like(x.value))).times(y.factor).exponent
+    slopes = dict(exponent.slopes)
+    for i, change in x.slopes.items():
+        chosen = slopes[i] if slope is None else jnp.where(is_replaced, slope, slopes[i])
+        slopes[i] = chosen * change / off_zero(x.value)
+    return Scaled(Dual(exponent.value, slopes), Dual(y.factor.value))
 
 
 def k(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False) -> Dual:
@@ -168,8 +172,8 @@ def k(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
 @plain
 def _log_i_by_series(p: Precision, v: Dual, x: Dual) -> Array:
     """For v and x below 1, where the logarithm may be tiny."""
-    n, square, total = v.value, 0.25 * x.value * x.value, 0.0
-    for k in range(next(n for n in range(99) if 2 * math.lgamma(n + 2) + 1.4 * n > p.reach), 0, -1):
+    n, square, total = v.value, 0.25 * x.value * x.value, jnp.zeros_like(x.value)
+    for k in range(_terms(p), 0, -1):
         total = (1 + total) * square / (k * (k + n))
     log_factorial = (n + 0.5) * jnp.log1p(n) - n - stirling_rest(p, Dual(n)).value
     return n * jnp.log(0.5 * x.value) - log_factorial + jnp.log1p(total)
@@ -182,11 +186,8 @@ def i(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
     (other, raised), ratio = _k(p, n, z), _ratio(p, n, z)
     y = Scaled(-other.exponent, 0.5 / (raised + 0.5 * z * ratio * other.factor))
     slope = n.value + z.value * ratio.value
-    if scaled:
-        exact = y.exponent.slopes and _restored(y, size)
-        y = _restored(y, size, slope - z.value)
-        if size.slopes:
-            y = y._replace(exponent=where(z.value < 1, y.exponent, exact.exponent))
+    if scaled:  # whose slope cancels in this form for a large x, and in the other for a small one
+        y = _restored(y, size, slope - z.value, z.value < 1)
     else:
         y = _restored(y._replace(exponent=y.exponent + z), size, slope)
     other = _restored(other._replace(exponent=other.exponent - (2 * z if scaled else z)), size)

@@ -18,6 +18,7 @@ from safenum._arithmetic.special.duals import Dual, chain, select, where
 from safenum._arithmetic.special.ends import valid
 from safenum._arithmetic.special.exponents import Scaled
 from safenum._arithmetic.special.precision import Precision, plain
+from safenum._compat.compiler import barrier
 from safenum._numbers.tables import Table, precise
 
 
@@ -95,7 +96,8 @@ def _digamma(p: Precision, x: Array) -> Array:
 
 def digamma(p: Precision, x: Dual) -> Dual:
     return chain(
-        _digamma(p, x.value), (x, lambda: _higher(p, jnp.ones_like(x.value), Dual(x.value)).value)
+        _digamma(p, x.value),
+        (x, lambda: _higher(p, barrier(jnp.ones_like(x.value)), Dual(x.value)).value),
     )
 
 
@@ -170,5 +172,5 @@ def elliptic(p: Precision, m: Dual, *, is_second: bool) -> Dual:
             np.inf,
         )
     else:
-        y, at_one, far = chain(cosines + sines, (m, 0.5 * cosines / rest)), np.inf, 0
+        y, at_one, far = chain(cosines + sines, (m, 0.5 * cosines / rest)), chain(np.inf), 0
     return valid(rest >= 0, select((rest == 0, at_one), (rest == np.inf, far), y))

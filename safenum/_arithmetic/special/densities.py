@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from safenum._arithmetic.functions.fits import Fit
@@ -80,10 +81,10 @@ def binomial_term(p: Precision, a: Dual, b: Dual, x: Array, y: Array) -> Scaled:
 
 def student_point(df: Array, t: Array) -> tuple[Array, Lifted, Array]:
     """t >= 0, brought nearer if its square could overflow, x = df / (df + t^2), and 1 - x."""
-    shift = jnp.zeros_like(t)
-    for _ in range(2):
-        is_far = t * 2.0**-450 > jnp.sqrt(df)
-        t, shift = t * jnp.where(is_far, 2.0**-350, 1), shift + 700 * is_far.astype(t.dtype)
+    shift, far, step = jnp.zeros_like(t), *(int(np.finfo(t.dtype).maxexp * x) for x in (0.39, 0.23))
+    for _ in range(3):
+        is_far = t * 2.0**-far > jnp.sqrt(df)
+        t, shift = t * jnp.where(is_far, 2.0**-step, 1), shift + 2 * step * is_far.astype(t.dtype)
     square = t * (t / df)
     return t, Lifted(x := 1 / (1 + square), shift), square * x
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from jax import Array
 from safenum._arithmetic.special.duals import Dual
 from safenum._arithmetic.special.precision import Precision
 from safenum._arithmetic.special.records import SPECIAL
+from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, any_promotion, trace
 from safenum._compat.x64 import x64
 from safenum._numbers.tables import for_pairs
@@ -47,7 +47,10 @@ def _derivatives(p: Precision, name: str, orders: Orders, *xs: Array) -> list[Ar
 def program(
     p: Precision, name: str, orders: Orders, avals: Sequence[Any], in_pairs: bool
 ) -> Program:
-    """For operands in words."""
+    """For operands in words. The barrier hides which are constants or broadcast scalars.
+
+    XLA would move those through the formula by one step in each pass, give up, and log an error.
+    """
     with for_pairs(in_pairs), x64(p.word == FLOAT64), any_promotion():
         words = (aval.update(dtype=p.word, weak_type=False) for aval in avals)
-        return trace(partial(_derivatives, p, name, orders), *words)
+        return trace(lambda *xs: _derivatives(p, name, orders, *barrier(xs)), *words)

@@ -54,7 +54,7 @@ def _is_proper(family: Family) -> Array:
 
 
 def regularized(p: Precision, *xs: Dual, kind: Any, upper: bool, log: bool = False) -> Dual:
-    """The incomplete gamma and beta functions, and Student's integral, of shapes and then a point."""
+    """A tail in its standard form, from the shapes and then a point."""
     family, x = kind(*xs[:-1]), xs[-1]
     y, holds = _rest(family, x), _has_a_limit(family) & _is_a_number(x)
     if kind is not Student:
@@ -79,7 +79,7 @@ def _quantile(p: Precision, family: Family, q: Dual, upper: bool) -> Dual:
 
 
 def continuous(p: Precision, x: Dual, *parameters: Dual, kind: Any, method: str) -> Dual:
-    """One of a distribution's methods. `kind` makes its family from the shapes, and gives the scale."""
+    """One of a distribution's methods. `kind` gives its family and its unit from the shapes."""
     *shapes, loc, scale = parameters
     family, unit = kind(*shapes)
     scale, upper, log = scale * unit, method.endswith("sf"), method.startswith("log")

@@ -69,7 +69,7 @@ def _slopes_of(x: Any) -> dict[int, Array]:
     return x.slopes if isinstance(x, Dual) else {}
 
 
-def chain(value: Array, *terms: tuple[Any, Any], times: Any = operator.mul) -> Dual:
+def chain(value: Any, *terms: tuple[Any, Any], times: Any = operator.mul) -> Dual:
     """A function's value, given each operand with the function's slope in it. None stands for 1.
 
     A slope that is costly to trace may be a function of no arguments.
@@ -101,7 +101,7 @@ def strictly(a: Array, b: Array) -> Array:
 
 
 def alike(like: Any, x: Any) -> Any:
-    """Numbers as duals with the shape of those in `like`, and a slope wherever one of them has one."""
+    """Numbers as duals with the shape of those in `like`, and all the slopes that those have."""
     duals = jax.tree.leaves(like, is_dual)
     zero = jnp.zeros_like(value_of(duals[0]))
     positions = sorted({i for dual in duals for i in _slopes_of(dual)})
@@ -122,7 +122,7 @@ def is_dual(x: Any) -> bool:
     return isinstance(x, Dual)
 
 
-def where(test: Array, x: Any, y: Any) -> Dual:
+def where(test: Any, x: Any, y: Any) -> Dual:
     first, second = _slopes_of(x), _slopes_of(y)
     slopes = {i: jnp.where(test, first.get(i, 0), second.get(i, 0)) for i in first | second}
     return Dual(jnp.where(test, value_of(x), value_of(y)), slopes)
@@ -130,7 +130,7 @@ def where(test: Array, x: Any, y: Any) -> Dual:
 
 def select(*choices: Any) -> Dual:
     """From `(test, number), ..., default`, the first number whose test holds."""
-    return functools.reduce(lambda y, choice: where(*choice, y), reversed(choices))
+    return functools.reduce(lambda y, choice: where(choice[0], choice[1], y), reversed(choices))
 
 
 def stack(*xs: Dual) -> Dual:

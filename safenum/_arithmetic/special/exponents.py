@@ -44,7 +44,12 @@ class Scaled(NamedTuple):
             )
         else:
             half = jnp.exp(power)
-        unit = chain(self.factor.value, (self.exponent, self.factor.value), (self.factor, None))
+        unit = chain(
+            self.factor.value,
+            (self.exponent, self.factor.value),
+            (self.factor, None),
+            times=strictly,
+        )
         slopes = {i: strictly(strictly(x, half), half) for i, x in unit.slopes.items()}
         return Dual(strictly(strictly(unit.value, half), half), slopes)
 
@@ -73,7 +78,7 @@ def exprel(p: Precision, x: Dual) -> Dual:
 
 
 def exp_parts(s: Array, bits: int) -> tuple[Array, Array]:
-    """cosh(s) - 1 and sinh(s) - s. They lose bits beyond 3.5, where an integrand has few to lose."""
+    """cosh(s) - 1 and sinh(s) - s. They lose bits beyond 3.5, where an integrand is tiny."""
     square = s * s
     return square * _COSH(square, bits + 1), square * s * _SINH(square, bits)
 

@@ -29,6 +29,11 @@ _MOST_DEGREES = 100
 _X = -1  # the position of the slope in x
 
 
+def _result_bits(p: Precision) -> int:
+    """Pairs of float32 have fewer to spare."""
+    return max(p.bits - SPARE_BITS, 28)
+
+
 def _is_a_degree(a: Dual) -> Array:
     return (a.value <= 0) & (jnp.floor(a.value) == a.value)
 
@@ -56,7 +61,7 @@ def _confluent_by_steps(p: Precision, a: Dual, c: Dual, x: Array) -> Dual:
     """For x < 0, by Kummer's transformation. Far out the solutions are the asymptotic series."""
     is_left, z = x < 0, off_zero(abs(x))
     equation = Equation(a := where(is_left, c - a, a), None, c)
-    sizes, bits = (abs(a.value) + 1, abs(c.value - a.value) + 1), p.bits - SPARE_BITS
+    sizes, bits = (abs(a.value) + 1, abs(c.value - a.value) + 1), _result_bits(p)
     far = jnp.floor(jnp.square(sum(map(jnp.sqrt, sizes)) + (0.75 * bits + 8) ** 0.5))
     start, is_far = jnp.minimum(equation.reach(p), z), z > far
     y, size = stepped(p, equation, equation.series(p, start), start, jnp.minimum(z, far))
@@ -192,7 +197,7 @@ def _checked(p: Precision, methods: Callable[..., list[Dual]], *xs: Dual, reach:
     seeded = Dual(x.value, {_X: jnp.ones_like(x.value)})
     found = methods(p, *parameters, c, seeded)
     rough = p.roughly(p.bits, lambda p, *xs: [y.value for y in methods(p, *xs)], *fixed(xs))
-    goal = min(p.bits - SPARE_BITS, p.word_bits) + 1
+    goal = min(_result_bits(p) - 4, p.word_bits + 1)
     least, best = 2.0 ** (p.bits - p.word_bits - goal), found[0]
     errors = jnp.full_like(x.value, np.inf)
     for i, (y, other) in enumerate(zip(found, rough, strict=True)):

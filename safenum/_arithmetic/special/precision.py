@@ -64,7 +64,7 @@ class Precision(NamedTuple):
         return materialize(numbers) if is_worth_it else numbers
 
     def loop(
-        self, count: int, step: Callable[[Array, R], R], state: R, like: Any, needed: Any = None
+        self, count: int, step: Callable[[Array, Any], R], state: Any, like: Any, needed: Any = None
     ) -> R:
         """`step(k, state)` for k from 0, on duals that get the slopes of all those in `like`.
 

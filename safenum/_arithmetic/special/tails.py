@@ -69,7 +69,7 @@ class _Side(NamedTuple):
     far: Dual
     slope: Dual  # of the drop at 0: near - (near + far) x
     part: Dual | None  # the smaller of x and 1 - x. For the gamma it vanishes
-    count: Dual  # that part, times near + far
+    weight: Dual  # that part, times near + far
     is_beyond: Array  # whether that part is 1 - x
 
     def steps(self, p: Precision) -> Array:
@@ -80,7 +80,7 @@ class _Side(NamedTuple):
         """For `near + steps`."""
         part = 0 if self.part is None else self.part
         slope = self.slope + steps * where(self.is_beyond, part, 1 - part)
-        return self._replace(near=self.near + steps, slope=slope, count=self.count + steps * part)
+        return self._replace(near=self.near + steps, slope=slope, weight=self.weight + steps * part)
 
     def drop(self, s: Array, bits: int) -> Dual:
         signed = jnp.where(self.is_beyond, s, -s)
@@ -88,12 +88,12 @@ class _Side(NamedTuple):
         if self.part is not None:
             growth = signed + curve
             curve -= growth * log_shortfall(self.part * growth, bits)
-        return self.slope * s + self.count * curve
+        return self.slope * s + self.weight * curve
 
     def steepness(self, s: Array) -> Array:
         """The drop's derivative."""
         growth, part = jnp.expm1(jnp.where(self.is_beyond, s, -s)), value_of(self.part or 0)
-        return self.slope.value + self.count.value * abs(growth) * (1 - part) / (1 + part * growth)
+        return self.slope.value + self.weight.value * abs(growth) * (1 - part) / (1 + part * growth)
 
 
 def _raises(p: Precision) -> int:
@@ -119,7 +119,7 @@ def _gauss_rule(count: int) -> tuple[Table, Table]:
 
 def _length(p: Precision, side: _Side, reach: float) -> Array:
     """Where the drop is `reach`, or a little beyond: Newton's method from its parabola."""
-    slope, curvature = side.slope.value, side.count.value * (1 - value_of(side.part or 0))
+    slope, curvature = side.slope.value, side.weight.value * (1 - value_of(side.part or 0))
     s = (
         2
         * reach
@@ -145,7 +145,7 @@ def _integral(p: Precision, side: _Side) -> Dual:
     def step(k: Array, total: Dual) -> Dual:
         return total + weights(k) * duals.exp(-side.drop(length * nodes(k), p.bits))
 
-    return length * p.loop(count, step, 0.0, (side.slope, side.count, side.part))
+    return length * p.loop(count, step, 0.0, (side.slope, side.weight, side.part))
 
 
 def _beyond_the_plateau(
@@ -153,37 +153,37 @@ def _beyond_the_plateau(
 ) -> Dual:
     """What Mills' ratio has beyond `plateau`, the integral of t^(far - 1) from `start` to 1.
 
-    t is in units of the point where the count is 1. The integrand's other factor has a short series.
+    t is 1 where the weight is. The integrand's other factor has a short series.
     """
     far, part = side.far, side.part or Dual(jnp.zeros_like(start))
-    count, part = side.count / start, part / start
-    end = side._replace(count=count, part=side.part and part)
-    ratio = _integral(p, end._replace(slope=where(start < 1, count - far, side.slope)))
+    weight, part = side.weight / start, part / start
+    end = side._replace(weight=weight, part=side.part and part)
+    ratio = _integral(p, end._replace(slope=where(start < 1, weight - far, side.slope)))
 
     def step(i: Array, state: tuple[Dual, Dual, Dual]) -> tuple[Dual, Dual, Dual]:
         (term, power, total), k = state, (i + 1).astype(p.word)
-        term, power = term * ((k + far) * part - count) * (1 / k), power * start
+        term, power = term * ((k + far) * part - weight) * (1 / k), power * start
         return term, power, total + term * (1 - power) / (far + k)
 
-    def fall(count: Dual, part: Dual) -> Dual:
+    def fall(weight: Dual, part: Dual) -> Dual:
         """Minus the logarithm of (1 - part)^near."""
         return (
-            count
+            weight
             if side.part is None
-            else (count - far * part) * (1 - log_shortfall(-part, p.bits))
+            else (weight - far * part) * (1 - log_shortfall(-part, p.bits))
         )
 
     first = duals.exp(far * logarithm)
     terms = next(n for n in range(99) if math.lgamma(n + 3) > p.reach + 2)
-    *_, total = p.loop(terms, step, (1.0, first, 0.0), (far, count, part), start < 1)
-    rise = duals.expm1(fall(side.count, part * start))
-    rest = (total + ratio * duals.exp(-fall(count, part))) * (rise + 1) / first + plateau * rise
+    *_, total = p.loop(terms, step, (1.0, first, 0.0), (far, weight, part), start < 1)
+    rise = duals.expm1(fall(side.weight, part * start))
+    rest = (total + ratio * duals.exp(-fall(weight, part))) * (rise + 1) / first + plateau * rise
     return where(start < 1, rest, ratio)
 
 
 @plain
 def _rest(p: Precision, side: _Side, start: Array, logarithm: Array, plateau: Dual) -> Dual:
-    """The ratio for `near + 1`, less the plateau. Each step down from the raised shape adds to it."""
+    """The ratio for `near + 1`, less the plateau. Each step down to that shape adds to it."""
     steps = side.steps(p)
     rest = _beyond_the_plateau(p, side.raised(steps), start, logarithm, plateau)
 
@@ -209,10 +209,10 @@ def _plateau(p: Precision, far: Dual, start: Array, lost: Array) -> tuple[Array,
 
 
 def _ratio(p: Precision, side: _Side, lost: Array) -> Dual:
-    """Mills' ratio. The quantile of a tiny shape needs extra bits of the plateau and the last step."""
-    count = side.raised(side.steps(p)).count.value
-    has_plateau = side.is_beyond & (count < 1)
-    start = jnp.where(has_plateau, count, 1)
+    """Mills' ratio. A tiny shape's quantile needs extra bits of the plateau and the last step."""
+    weight = side.raised(side.steps(p)).weight.value
+    has_plateau = side.is_beyond & (weight < 1)
+    start = jnp.where(has_plateau, weight, 1)
     lost = jnp.where(has_plateau, lost, 0)
     logarithm, plateau = (_plateau if p.is_sharp else plain(_plateau))(p, side.far, start, lost)
     start, logarithm, plateau = p.stored((start, logarithm, plateau))
@@ -221,7 +221,7 @@ def _ratio(p: Precision, side: _Side, lost: Array) -> Dual:
 
 
 @plain
-def _is_upper(p: Precision, density: Scaled, a: Array, b: Array, d: Array, counts: Any) -> Array:
+def _is_upper(p: Precision, density: Scaled, a: Array, b: Array, d: Array, weights: Any) -> Array:
     """Whether the upper tail is the smaller, or nearly. `d` is the drop's slope for the lower one.
 
     Near an end, a tail is about the first two terms of its series. Elsewhere each is about the
@@ -229,11 +229,11 @@ def _is_upper(p: Precision, density: Scaled, a: Array, b: Array, d: Array, count
     """
     size = density.exponent.value + jnp.log(density.factor.value)
     lower, upper = (
-        size - jnp.log(c) + n / (c + 1) < -0.7 for c, n in zip((a, b), counts, strict=False)
+        size - jnp.log(c) + n / (c + 1) < -0.7 for c, n in zip((a, b), weights, strict=False)
     )
     first, second = 1 / (1 + 1 / a), 1 / (1 + 1 / b)
     general = d * (first + second) < second - first
-    return jnp.where(counts[2] < 1, ~lower, jnp.where(counts[3] < 1, upper, general))
+    return jnp.where(weights[2] < 1, ~lower, jnp.where(weights[3] < 1, upper, general))
 
 
 def _tail(
@@ -243,20 +243,20 @@ def _tail(
     b: Dual,
     d: Dual,
     part: Any,
-    count: Dual,
+    weight: Dual,
     is_high: Any,
     lost: Array,
 ) -> Tail:
     """For a density in u of x^a (1 - x)^b. `is_high` says whether `part` is 1 - x."""
-    m, n, density = value_of(part or 0), count.value, p.stored(density)
+    m, n, density = value_of(part or 0), weight.value, p.stored(density)
     other = a.value + b.value - n
     low, high = jnp.where(is_high, other, n), jnp.where(is_high, n, other)
     raised = n + _raises(p) * m
-    counts = low, high, jnp.where(is_high, 1, raised), jnp.where(is_high, raised, 1)
-    is_upper = _is_upper(p, density, a.value, b.value, d.value, counts)
+    weights = low, high, jnp.where(is_high, 1, raised), jnp.where(is_high, raised, 1)
+    is_upper = _is_upper(p, density, a.value, b.value, d.value, weights)
     is_upper = barrier(is_upper) if p.stores else is_upper
     near, far = where(is_upper, b, a), where(is_upper, a, b)
-    side = _Side(near, far, where(is_upper, -d, d), part, count, is_upper != is_high)
+    side = _Side(near, far, where(is_upper, -d, d), part, weight, is_upper != is_high)
     ratio = _ratio(p, side._replace(far=where(side.is_beyond, far, 0)), lost)
     return Tail(density.times(ratio), is_upper, jnp.where(is_upper, -1, 1) / ratio, d)
 
@@ -294,9 +294,9 @@ def student_tail(p: Precision, df: Dual, t: Array) -> Tail:
     is_high, shift = x < y, x * y / v  # as t rises, so does y
     part = chain(jnp.minimum(x, y), (df, jnp.where(is_high, shift, -shift)))
     d = chain((x - v * y) * 0.5, (df, (shift - y * y) * 0.5))
-    count = chain(
+    weight = chain(
         (v + 1) * part.value * 0.5, (df, 0.5 * jnp.where(is_high, x + x * y + shift, y * y - shift))
     )
-    half = Dual(jnp.full_like(t, 0.5))
-    tail = _tail(p, density, half, df * 0.5, d, part, count, is_high, point.lost)
+    half = Dual(barrier(jnp.full_like(t, 0.5)))
+    tail = _tail(p, density, half, df * 0.5, d, part, weight, is_high, point.lost)
     return tail._replace(rate=tail.rate * 2, bend=tail.bend * 2)
