@@ -10,6 +10,7 @@ All of that runs twice. The error in one word tells that in two, and so whether 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -70,7 +71,11 @@ def _confluent_by_steps(p: Precision, a: Dual, c: Dual, x: Array) -> Dual:
     others, inverse = stack(1 - a, a - c + 1), 1 / jnp.concatenate([points, -points], 1)
     count = jnp.broadcast_to(0.55 * (far - sum(sizes)) * is_far + 1, inverse.shape)
     sums, moments = summed(
-        p, lambda k: (k - powers) * (k + others) * (inverse / (k + 1)), count, (count, a, c)
+        p,
+        lambda k: (k - powers) * (k + others) * (inverse / (k + 1)),
+        count,
+        (count, a, c),
+        2.0**-bits,
     )
     rests, is_growing = (powers * sums - moments) / points, jnp.stack([z > 0, z < 0])
     weights = _weights(y, Solution(sums[0], (rests[0] + sums[0] * is_growing.astype(p.word)) * far))
@@ -123,27 +128,32 @@ def _gauss_by_steps(p: Precision, a: Dual, b: Dual, c: Dual, x: Array) -> Dual:
     a, b, s = where(is_turned, c - a, a), where(is_turned | is_left, c - b, b), abs(s)
     equation, smaller = Equation(a, b, c), Equation(s + a, s + b, s + 1)
     edge = jnp.minimum(equation._replace(c=s).reach(p), smaller.reach(p))
-    start, is_far = jnp.minimum(equation.reach(p), z), w < edge
+    turned = Equation(c - a, c - b, c)  # whose series may cancel less
+    is_better = abs(turned.top(0).value) < abs(equation.top(0).value)
+    first = jax.tree.map(partial(where, is_better), turned, equation, is_leaf=duals.is_dual)
+    start, is_far, lead = jnp.minimum(first.reach(p), z), w < edge, where(is_better, s, 0)
     points = jnp.stack([edge, jnp.minimum(w, edge)])
 
-    rows = jax.tree.map(stack, equation, smaller, smaller, is_leaf=duals.is_dual)
+    rows = jax.tree.map(stack, first, smaller, smaller, is_leaf=duals.is_dual)
     sums, moments = rows.series(p, jnp.concatenate([start[None], points]))
-    y, size = stepped(p, equation, Solution(sums[0], moments[0]), start, jnp.minimum(z, 1 - edge))
+    y = Solution(sums[0], moments[0] - lead * sums[0] * (start / (1 - start)))
+    y, size = stepped(p, equation, y, start, jnp.minimum(z, 1 - edge))
     y = Solution(y.value, -y.moment * jnp.where(is_far, edge / (1 - edge), w / z))
     log_w = jnp.where(is_left, -1, 1) * jnp.log1p(-x)
     logs = jnp.stack([jnp.zeros_like(w), jnp.where(is_far, log_w - jnp.log(edge), 0)])
     larger = _larger_solution(p, equation, s, points, logs)
-    first, last = (
+    matched, last = (
         Solution(
             stack(sums[i + 1], larger.value[i]),
             stack(moments[i + 1] + s * sums[i + 1], larger.moment[i]),
         )
         for i in (0, 1)
     )
-    weights = _weights(y, first)
+    weights = _weights(y, matched)
     values = _first_row(is_far, weights * last.value, y.value)
     moment = _first_row(is_far, weights * last.moment, y.moment).value + power.value * values.value
-    front = chain(strictly(power.value, log_w), (power, jnp.where(w == 0, 0, log_w))) + size
+    front = chain(strictly(power.value, log_w), (power, jnp.where(w == 0, 0, log_w)))
+    front += lead * jnp.log1p(-start) + size
     own = chain(strictly(s.value, logs[1]), (s, logs[1]))
     exponents = stack(front + own, front)
     return _total(p, exponents, values, moment * jnp.where(is_left, w, -1 / w))

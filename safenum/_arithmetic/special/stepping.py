@@ -15,7 +15,7 @@ from safenum._arithmetic.special.duals import Dual, where
 from safenum._arithmetic.special.precision import Precision
 from safenum._numbers.tables import Table, precise
 
-MOST_TERMS, _MOST_STEPS = 720, 160  # which parameters up to 50 need
+MOST_TERMS, _MOST_STEPS = 960, 160  # which parameters up to 50 need
 
 
 class Solution(NamedTuple):
@@ -36,36 +36,42 @@ class Equation(NamedTuple):
     def reach(self, p: Precision) -> Array:
         """Up to where its series at 0 cancels by no more than a third of a word."""
         growth, c = p.word_bits / 6, abs(self.c.value)
-        top, below = self.top(0).value, jnp.clip(-self.c.value, 0, 20)
-        most = growth + 0.6 * c if self.b is None else 0.25 + below / 80
-        far = growth * (c + 0.25 * growth) / abs(top) * jnp.where(top < 0, 1 + below / 8, 1)
-        return leading(jnp.minimum(far, most))
+        top, below = self.top(0).value, jnp.clip(-self.c.value, 0, 32)
+        least = self.a.value if self.b is None else jnp.minimum(self.a.value, self.b.value)
+        alternating = jnp.maximum(self.c.value - least, 1)  # terms, after those of one sign
+        most = jnp.clip(10 / alternating, 0.25, 0.25 + below / 80)
+        far = growth * (c + 0.25 * growth) / abs(top)
+        far *= jnp.where((top < 0) & (alternating < 12), 1 + below / 10, 1)
+        return leading(jnp.minimum(far, growth + 0.6 * c if self.b is None else most))
 
     def terms(self, p: Precision, z: Array) -> Array:
         """How many of that series count, for a z within its reach."""
         a, c = abs(self.a.value), self.c.value
         if self.b is None:
             return 0.6 * p.bits + 24 + 0.3 * a + jnp.maximum(-3 * c, 0.8 * c)
-        count = 0.6 * p.bits + 8 + 0.6 * (a + abs(self.b.value)) + jnp.maximum(-1.7 * c, 0)
+        count = 0.6 * p.bits + 8 + a + abs(self.b.value) + jnp.maximum(-1.7 * c, 0)
         return count * jnp.maximum(7 * z - 0.75, 1)
 
     def series(self, p: Precision, z: Array) -> Solution:
         def ratio(k: Array) -> Dual:
             return self.top(k) * z / ((self.c + k) * (k + 1))
 
-        return summed(p, ratio, self.terms(p, z), self)
+        return summed(p, ratio, self.terms(p, z), self, 2.0 ** (8 - p.bits))
 
 
-def summed(p: Precision, ratio: Callable[[Array], Dual], count: Array, like: Any) -> Solution:
-    """A power series that starts at 1, from the ratio of its terms."""
+def summed(
+    p: Precision, ratio: Callable[[Array], Dual], count: Array, like: Any, tolerance: float
+) -> Solution:
+    """A power series that starts at 1, from the ratio of its terms, or NaN if they are too few."""
 
     def step(i: Array, state: tuple[Dual, Dual, Dual]) -> tuple[Dual, Dual, Dual]:
         term = state[0] * ratio(k := i.astype(p.word))
         return term, state[1] + term, state[2] + term * (k + 1)
 
     count = jnp.where(count < MOST_TERMS, count, 0).astype(np.int32)
-    _, total, moment = p.loop(MOST_TERMS, step, (1.0, 1.0, 0.0), like, lambda k, _: k < count)
-    return Solution(where(count > 0, total, np.nan), moment)
+    last, total, moment = p.loop(MOST_TERMS, step, (1.0, 1.0, 0.0), like, lambda k, _: k < count)
+    is_done = abs(last.value) <= tolerance * (abs(total.value) + abs(moment.value))
+    return Solution(where(is_done, total, np.nan), moment)
 
 
 def _step(p: Precision, equation: Equation, y: Solution, z: Array, h: Array) -> Solution:
