@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import jax
@@ -22,12 +23,14 @@ MENDED = {
     "betabinom": "pmf logpmf",
     "cauchy": "pdf logpdf",
     "dirichlet": "pdf logpdf",
-    "gennorm": "cdf",
-    "gumbel_l": "pdf logpdf cdf logcdf ppf",
-    "gumbel_r": "pdf logpdf sf logsf ppf",
+    "gennorm": "pdf logpdf cdf",
+    "geom": "pmf",
+    "gumbel_l": "pdf logpdf cdf logcdf sf logsf ppf",
+    "gumbel_r": "pdf logpdf cdf logcdf sf logsf ppf",
     "logistic": "cdf sf",
     "multinomial": "pmf logpmf",
     "multivariate_normal": "pdf logpdf",
+    "norm": "pdf logpdf cdf logcdf sf logsf",
     "pareto": "pdf logpdf cdf logcdf sf logsf ppf",
     "poisson": "entropy",
     "truncnorm": "pdf logpdf cdf logcdf sf logsf",
@@ -55,7 +58,8 @@ def _under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def mended(distribution: str = "") -> dict[str, Callable[..., Any]]:
-    """Those that this JAX has, by name."""
+    """Those that this JAX has, by name. JAX 0.4.30's `beta` has no signature to go by."""
     names = MENDED.get(distribution, "").split()
     found = {name: jaxs_function(f"{distribution}.{name}".lstrip(".")) for name in names}
-    return {name: _under_accurate(name, stock) for name, stock in found.items() if stock}
+    usable = {name: x for name, x in found.items() if x and "args" not in signature(x).parameters}
+    return {name: _under_accurate(name, stock) for name, stock in usable.items()}

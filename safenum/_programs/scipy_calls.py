@@ -45,7 +45,7 @@ _PROMOTIONS = ("broadcast_in_dim", "convert_element_type", "stage", "pvary")
 
 def jaxs_function(name: str) -> Any:
     """None if this JAX lacks it."""
-    module = jax.scipy.stats if "." in name else jax.scipy.special
+    module: Any = jax.scipy.stats if "." in name else jax.scipy.special
     return functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
 
 
@@ -63,7 +63,7 @@ def _outline(equation: JaxprEqn, is_shaped: bool) -> Any:
     """With shapes, it shows whether `vmap` has paired other axes than broadcasting would."""
     program = called_program(equation)
     inside = equations_in(program) if program and is_shaped else ()
-    moves = [e for e in inside if e.primitive.name in ("broadcast_in_dim", "transpose")]
+    moves: list[Any] = [e for e in inside if e.primitive.name in ("broadcast_in_dim", "transpose")]
     axes = [(e.params.get("broadcast_dimensions"), e.outvars[0].aval.shape) for e in moves]
     return (
         equation.primitive,
@@ -118,7 +118,7 @@ def _by_keys(function: Callable[..., Any], keys: tuple[str, ...]) -> Callable[..
 
 def _in_one_type(function: Callable[..., Any], like: Any, *xs: jax.Array) -> Any:
     """On operands with the shape and the sharding of the result, in at least 32 bits."""
-    zero = sum(jnp.zeros_like(x, jnp.promote_types(like.dtype, np.float32)) for x in xs)
+    zero: Any = sum(jnp.zeros_like(x, jnp.promote_types(like.dtype, np.float32)) for x in xs)
     results = function(*(jnp.where(zero == 0, jnp.astype(x, zero.dtype), zero) for x in xs))
     return jax.tree.map(lambda y: y.astype(like.dtype), results)
 
@@ -130,7 +130,8 @@ def _as_ours(name: str, last: JaxprEqn, own: list[JaxprEqn]) -> JaxprEqn | None:
         is_last = last.primitive.name == "scatter"
         return as_a_call(last.replace(invars=[]), trace(table)) if is_last else None
     parameters = inspect.signature(function := jaxs_function(name)).parameters.values()
-    count, keys = sum(p.kind != p.KEYWORD_ONLY for p in parameters), ()
+    count = sum(p.kind != p.KEYWORD_ONLY for p in parameters)
+    keys: Any = ()
     if hasattr(function, "lower"):  # it is compiled, and its operands go by their names
         if scipy_function_called(last) != function.__name__:
             return None
@@ -157,14 +158,13 @@ def with_better_formulas(program: Program) -> Program:
     equations, old = list(opened(program)[0].eqns), opened(program)[0].eqns
     names, replaced = list(map(_names_around, old)), set[int]()
     for i, last in reversed(list(enumerate(old))):
-        for name in names[i]:
+        for name in names[i] if last.primitive.name not in _PROMOTIONS else ():
             like: Any = last.outvars[0].aval
             is_ours = (site := site_of(last)) and site.file == rewritten.__file__
             if is_ours or like.dtype.kind not in "fV" or must_match_narrow_result(last):
                 break
-            if last.primitive.name in _PROMOTIONS:
-                break
-            own = [e for e, around in zip(old[: i + 1], names, strict=False) if name in around]
+            start = next((j for j in range(i, 0, -1) if name not in names[j - 1]), 0)
+            own = old[start : i + 1]
             with last.ctx.manager, x64(x64_is_on() or holds_doubles(like)), any_promotion():
                 new = _as_ours(name, last, own)
             if new is not None:

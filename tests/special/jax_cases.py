@@ -282,8 +282,6 @@ SPECIAL = {
     ),
     "xlogy": Case(lambda x, y: x * log(y), lambda d: (d.real(), d.positive())),
     "zeta": Case(FUNCTIONS["zeta"], lambda d: (1 + d.spread(-6, 2), d.shape())),
-    "gammaincinv": Case(FUNCTIONS["gammaincinv"], lambda d: (d.spread(-2, 4), d.chance())),
-    "gammainccinv": Case(FUNCTIONS["gammainccinv"], lambda d: (d.spread(-2, 4), d.chance())),
 }
 
 

@@ -27,6 +27,7 @@ from tests.support import JAX_VERSION, assert_same, slow, standard_promotion
 BOUND = 1000  # in ulps
 # Records of ours, and so in the other tests of this folder. JAX's become them under `accurate`.
 RECORDS = "betainc betaincinv digamma gammainc gammaincc hyp1f1 hyp2f1 iv polygamma"
+RECORDS += " gammaincinv gammainccinv"
 OWN_TESTS = "bernoulli logsumexp softmax log_softmax"
 COMPLEX = "wofz sph_harm sph_harm_y"
 OF_SAMPLES = "gaussian_kde mode rankdata sem"
@@ -87,6 +88,15 @@ def test_accurate_gives_jaxs_gamma_distribution_a_finite_logarithm():
     assert got == np.float32(np.log(801) - 800)
 
 
+@newest
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gammaincinv", "gammainccinv"])
+def test_accurate_gives_our_quantiles_of_the_gamma_distribution(name, x64_on):
+    a, y = np.array([1e-3, 2.5, 3e6]), np.array([0.9, 1e-200, 1e-30])
+    got = safenum.accurate(jaxs_function(name))(a, y)
+    np.testing.assert_array_max_ulp(got, getattr(safenum.scipy.special, name)(a, y), 16)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_bernoulli_numbers_are_rounded_once(dtype):
     want = np.array([float(mpmath.bernoulli(k)) for k in range(31)], dtype)
@@ -98,6 +108,8 @@ def test_bernoulli_numbers_are_rounded_once(dtype):
 @pytest.mark.parametrize("name", [x for x in REWRITTEN if jaxs_function(x) and x != "bernoulli"])
 def test_each_call_is_found_whatever_its_shapes_and_defaults(name):
     function = jaxs_function(name)
+    if isinstance(function, jax.custom_jvp) and JAX_VERSION < (0, 10):
+        pytest.skip("this JAX does not name such a call")
     parameters = inspect.signature(function).parameters.values()
     required = [p.name for p in parameters if p.default is p.empty]
     operands = [np.ones((2, 1), "float32"), np.ones(3, "int32"), 2.5, 2][: len(required)]

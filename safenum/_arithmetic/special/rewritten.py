@@ -20,6 +20,7 @@ from jax.scipy import special
 
 from safenum._arithmetic.functions.fits import horner
 from safenum._arithmetic.levels import SPECIAL_LEVELS
+from safenum._arithmetic.special.duals import strictly
 from safenum._arithmetic.special.stand_ins import record
 from safenum._numbers.tables import precise
 
@@ -165,7 +166,8 @@ def _betabinom_logpmf(k: Array, n: Array, a: Array, b: Array, loc: Any = 0) -> A
         own, other = jnp.where(k == 0, b, a), jnp.where(k == 0, a, b)
         few, many = jnp.where(other < n, other, n), jnp.where(other < n, n, other)
         terms = _log_rising(jnp.stack([own, own + many]), jnp.stack([few, few]))
-        return terms[0] - terms[1]
+        by_midpoint = -few * many / (own + 0.5 * (few + many - 1))
+        return jnp.where(own > 1e8 * (many + 1), by_midpoint, terms[0] - terms[1])
 
     k -= loc
     either = functools.partial(_either, (k == 0) | (k == n), at_an_end, inside)
@@ -201,13 +203,14 @@ def _pareto(tail: Callable[..., Array], before: float, *xs: Array) -> Array:
     """`tail` is a function of -log sf."""
 
     def inside(x: Array, b: Array, loc: Array, scale: Array) -> Array:
-        return tail(b * jnp.log1p((x - loc - scale) / scale))
+        return tail(strictly(b, jnp.log1p((x - loc - scale) / scale)))
 
     return _either((xs[0] - xs[2]) / xs[3] < 1, lambda *_: before, inside, *xs)
 
 
 def _pareto_ppf(q: Array, b: Array, loc: Array, scale: Array) -> Array:
-    return jnp.where((q >= 0) & (q <= 1), loc + scale * jnp.exp(-jnp.log1p(-q) / b), np.nan)
+    z = jnp.exp(strictly(jnp.log1p(-q), -1 / b))
+    return jnp.where((q >= 0) & (q <= 1), loc + scale * z, np.nan)
 
 
 def _gennorm_cdf(x: Array, beta: Array) -> Array:
