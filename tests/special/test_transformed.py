@@ -151,6 +151,13 @@ def test_without_float64():
         assert_max_ulp(stats.poisson.cdf(k, k), reference.special("poisson.cdf", k, k, 0), 1)
 
 
+@pytest.mark.slow
+def test_a_constant_shape_compiles_quietly(capfd):
+    with x64(True):
+        jax.jit(jax.grad(lambda x: stats.t.logsf(x, 3.0, accuracy="highest").sum()))(np.ones(9))
+    assert "simplif" not in capfd.readouterr().err
+
+
 def test_a_gradient_is_one_evaluation():
     program = jax.make_jaxpr(jax.value_and_grad(stats.beta.logcdf, (0, 1, 2)))(0.5, 2.0, 3.0)
     calls = [e for e in equations_in(program) if e.primitive.name == "safenum_special"]

@@ -39,7 +39,7 @@ from safenum._compat.compiler import barrier
 from safenum._numbers.tables import Table, precise
 
 # Beyond this range an integrand has fallen by more than the fit loses.
-_ATANH = Fit(lambda mp, z: (mp.atanh(z**0.5) / z**0.5 - 1) / z, 0, 0.3, 40, is_in_a_loop=True)
+_ATANH = Fit(lambda mp, z: (mp.atanh(z**0.5) / z**0.5 - 1) / z, 0, 0.45, 48, is_in_a_loop=True)
 
 
 def log_shortfall(w: Dual, bits: int) -> Dual:
@@ -138,7 +138,7 @@ def _length(p: Precision, side: _Side, reach: float) -> Array:
 
 
 def _integral(p: Precision, side: _Side) -> Dual:
-    count = math.ceil(0.5 * p.bits) + 1
+    count = math.ceil(0.55 * p.bits)
     nodes, weights = map(p.table, _gauss_rule(count))
     length = p.roughly(p.bits // 2, functools.partial(_length, reach=p.reach), side)
 
@@ -246,6 +246,7 @@ def _tail(
     weight: Dual,
     is_high: Any,
     lost: Array,
+    may_be_upper: Any = True,
 ) -> Tail:
     """For a density in u of x^a (1 - x)^b. `is_high` says whether `part` is 1 - x."""
     m, n, density = value_of(part or 0), weight.value, p.stored(density)
@@ -253,7 +254,7 @@ def _tail(
     low, high = jnp.where(is_high, other, n), jnp.where(is_high, n, other)
     raised = n + _raises(p) * m
     weights = low, high, jnp.where(is_high, 1, raised), jnp.where(is_high, raised, 1)
-    is_upper = _is_upper(p, density, a.value, b.value, d.value, weights)
+    is_upper = _is_upper(p, density, a.value, b.value, d.value, weights) & may_be_upper
     is_upper = barrier(is_upper) if p.stores else is_upper
     near, far = where(is_upper, b, a), where(is_upper, a, b)
     side = _Side(near, far, where(is_upper, -d, d), part, weight, is_upper != is_high)
@@ -286,7 +287,7 @@ def student_tail(p: Precision, df: Dual, t: Array) -> Tail:
     """Of |T|, for 0 < t < Inf and u = log t.
 
     For a large df, its effects as a shape and on the point all but cancel. So each slope here is
-    that for a fixed t.
+    that for a fixed t. Up to a t of 1.1, those of the inner part cancel less.
     """
     (near, point, y), v = student_point(df.value, t), df.value
     x = point.value
@@ -298,5 +299,5 @@ def student_tail(p: Precision, df: Dual, t: Array) -> Tail:
         (v + 1) * part.value * 0.5, (df, 0.5 * jnp.where(is_high, x + x * y + shift, y * y - shift))
     )
     half = Dual(barrier(jnp.full_like(t, 0.5)))
-    tail = _tail(p, density, half, df * 0.5, d, part, weight, is_high, point.lost)
+    tail = _tail(p, density, half, df * 0.5, d, part, weight, is_high, point.lost, t > 1.1)
     return tail._replace(rate=tail.rate * 2, bend=tail.bend * 2)
