@@ -30,6 +30,7 @@ def scipys(name, xs):
     return np.log(y) if name.startswith("log_") else y
 
 
+@pytest.mark.skipif(scipy.__version__ < "1.17", reason="its special values differ")
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     "name",

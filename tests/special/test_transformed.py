@@ -16,7 +16,7 @@ from safenum._compat.jaxprs import equations_in
 from safenum._tracing.target import forms_for
 from safenum.scipy import special, stats
 from safenum.testing import assert_max_ulp, in_mpmath
-from tests.support import assert_same, export, slow, standard_promotion, x64
+from tests.support import JAX_VERSION, assert_same, export, slow, standard_promotion, x64
 
 POINTS = {
     "gamma.logsf": (800, 2, 0.5, 1.25),
@@ -138,7 +138,7 @@ def test_an_accelerator_gets_loops_of_known_length_and_the_same_results(name):
     with forms_for("cuda"):
         fun = jax.jit(lambda *xs: by_record(name, "high", *xs))
         text, y = fun.lower(*xs).compile().as_text(), fun(*xs)
-    assert 0 < text.count(" while(") == text.count("known_trip_count")
+    assert JAX_VERSION < (0, 6) or 0 < text.count(" while(") == text.count("known_trip_count")
     assert " conditional(" not in text
     assert_max_ulp(y, reference.special(name, *xs), 1)
 

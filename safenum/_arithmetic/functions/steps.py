@@ -82,7 +82,7 @@ def constant(number: Any, like: Array) -> Array:
 
 def leading(x: Array) -> Array:
     """`x` rounded to one word."""
-    return in_one_word(lambda x: x, x)
+    return in_one_word(lambda x: x * 1, x)  # an older `jit` would hand back its operand
 
 
 def nearest_whole(x: Array) -> Array:
