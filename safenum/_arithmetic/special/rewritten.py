@@ -181,11 +181,13 @@ def bernoulli_numbers(count: int, dtype: Any) -> Array:
         return jnp.asarray(np.array([float(precise().bernoulli(k)) for k in range(count)], dtype))
 
 
-def _log1p_square(z: Array) -> Array:
-    def far(z: Array) -> Array:
-        return 2 * jnp.log(abs(z)) + jnp.log1p((1 / z) ** 2)
+def _cauchy_logpdf(x: Array, loc: Array, scale: Array) -> Array:
+    def far(d: Array, scale: Array) -> Array:
+        return 2 * (jnp.log(abs(d)) - jnp.log(scale)) + jnp.log1p((scale / d) ** 2)
 
-    return _either(abs(z) > 1, far, lambda z: jnp.log1p(z * z), z)
+    d = x - loc
+    drop = _either(abs(d) > scale, far, lambda d, scale: jnp.log1p((d / scale) ** 2), d, scale)
+    return -jnp.log(np.pi * scale) - drop
 
 
 def _log1mexp(x: Array) -> Array:
@@ -277,9 +279,7 @@ REWRITTEN: dict[str, Callable[..., Any]] = {
     "xlog1py": lambda x, y: special.xlog1py(x, y),  # whose derivatives raise for an integer
     "xlogy": lambda x, y: special.xlogy(x, y),
     "betabinom.logpmf": _betabinom_logpmf,
-    "cauchy.logpdf": lambda x, loc, scale: (
-        -jnp.log(np.pi * scale) - _log1p_square((x - loc) / scale)
-    ),
+    "cauchy.logpdf": _cauchy_logpdf,
     "gennorm.cdf": _gennorm_cdf,
     "gumbel_l.logcdf": lambda x, loc, scale: _gumbel_tail((x - loc) / scale, scale),
     "gumbel_r.logsf": lambda x, loc, scale: _gumbel_tail((loc - x) / scale, scale),
