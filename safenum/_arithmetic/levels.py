@@ -165,12 +165,10 @@ class SpecialLevel:
         is_narrow = target.has_float64 and not is_double(dtype)
         extra = self.extra_bits if target.has_float64 else 8
         bits = min((32 if is_narrow else word_bits + extra) + spare, 2 * word_bits - 2)
-        is_mixed = target.has_float64 and bits <= word_bits + 1
-        in_pairs = (not is_mixed and (self.has_pairs or spare > 0)) or (
-            self.has_pairs and not is_narrow
-        )
-        exponent_bits = word_bits + (7 if is_mixed else word_bits) * in_pairs
-        return Precision.on(target, bits, exponent_bits, is_mixed and in_pairs), in_pairs
+        needs_pairs = bits > word_bits + 1
+        in_pairs = (needs_pairs and spare > 0) or (self.has_pairs and not is_narrow)
+        exponent_bits = word_bits + in_pairs * (word_bits if needs_pairs else 7)
+        return Precision.on(target, bits, exponent_bits, in_pairs and not needs_pairs), in_pairs
 
     def __call__(
         self,

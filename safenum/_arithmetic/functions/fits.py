@@ -77,7 +77,7 @@ def _in_pairs(t: Pair, fit: Fit, bits: int) -> Pair:
     return repeat(count, lambda i, y: steps(y, blocks[i]), steps(y, head[1 : 1 + first]))
 
 
-_evaluate = step("fit", _in_pairs, _plainly, slope=lambda t, _, fit, bits: fit.derivative(t, bits))
+_evaluate = step("fit", _in_pairs, _plainly, slope=lambda t, fit, bits: fit.derivative(t, bits))
 
 
 def _step(y: Pair, t: Pair, c: Pair) -> Pair:

@@ -18,7 +18,6 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from safenum._arithmetic.formulas.marks import in_one_word
-from safenum._compat.jaxprs import zero_tangent
 from safenum._guards.pin import pin, to_bits, ungrouped
 from safenum._numbers.pair import Overlap, Pair, where, words_of
 from safenum._numbers.products import split
@@ -37,7 +36,7 @@ def step(
 ) -> Callable[..., Any]:
     """The step as a function for formulas. Each result has the first operand's shape and type, but
     an integer that comes first is an int32. By default the plain form rounds the results of pairs.
-    `slope(x, y)` is the derivative of a step from one number to one.
+    `slope` is the derivative of a step from one number to one.
     """
     primitive = Primitive(f"safenum_{name}")
     primitive.multiple_results = True
@@ -53,14 +52,13 @@ def step(
         results = primitive.bind(*operands, **params)
         return results if gives_integer else results[0]
 
-    def jvp(xs: Any, changes: Any, **params: Any) -> Any:
-        *counts, y = results = primitive.bind(*xs, **params)
+    def tangent(xs: Any, changes: Any, **params: Any) -> Any:
         with for_pairs():
-            return results, [*map(zero_tangent, counts), changes[0] * slope(*xs, y, **params)]
+            return primitive.bind(*xs, **params), [changes[0] * slope(*xs, **params)]
 
     primitive.def_abstract_eval(types)
     if slope:
-        ad.primitive_jvps[primitive] = jvp
+        ad.primitive_jvps[primitive] = tangent
     return bind
 
 
@@ -174,6 +172,6 @@ less_doublings = step("less_doublings", _less_doublings, _less_doublings_plainly
 # x 2^n, for x near 1.
 times_two_to = step("times_two_to", _times_two_to)
 # k and m, for x = 2^k m with |m| between the roots of 1/2 and 2. A special x is m itself.
-near_one = step("near_one", _near_one, gives_integer=True, slope=lambda x, m: m / x)
+near_one = step("near_one", _near_one, gives_integer=True)
 # The quotient by a positive number in the middle of the range.
 over = step("over", _over, lax.div)

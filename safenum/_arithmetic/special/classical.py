@@ -7,14 +7,14 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from safenum._arithmetic.functions import special
 from safenum._arithmetic.functions.fits import Fit
 from safenum._arithmetic.functions.steps import constant, times
 from safenum._arithmetic.special import duals
 from safenum._arithmetic.special.densities import stirling_rest
-from safenum._arithmetic.special.duals import Dual, chain, select, where
+from safenum._arithmetic.special.duals import Dual, chain, fixed, select, where
 from safenum._arithmetic.special.ends import valid
 from safenum._arithmetic.special.exponents import Scaled
 from safenum._arithmetic.special.precision import Precision, plain
@@ -73,9 +73,12 @@ def zeta(p: Precision, s: Dual, q: Dual) -> Dual:
     is_infinite, is_whole = (s.value == 1) | _is_a_pole(q.value), jnp.floor(s.value) == s.value
     limit = jnp.where(q.value == 1, 1, jnp.where(q.value < 1, np.inf, 0))
     is_limit = (s.value == np.inf) | (q.value == np.inf)
-    y = select(
-        (is_infinite, np.inf), (is_limit, limit), _power_sum(p, s, q, Dual(jnp.zeros_like(q.value)))
+    at, zero = Dual(q.value), Dual(jnp.zeros_like(q.value))
+    y = _power_sum(p, s, at, zero)  # whose slope in q would cancel for an s near 1
+    y = chain(
+        y.value, (y, None), (q, lambda: -s.value * _power_sum(p, fixed(s + 1), at, zero).value)
     )
+    y = select((is_infinite, np.inf), (is_limit, limit), y)
     return valid(
         (s.value >= 1) & ((q.value > 0) | is_whole | is_infinite) & (q.value == q.value), y
     )
@@ -90,6 +93,7 @@ def _higher(p: Precision, n: Array, x: Dual) -> Dual:
 
 
 def _digamma(p: Precision, x: Array) -> Array:
+    x = lax.stop_gradient(x)  # no slope depends on it
     y = jnp.where(x == np.inf, x, special.digamma(x, p.exponent_bits))
     return jnp.where(x == 0, -1 / x, y)
 
