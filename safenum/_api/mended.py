@@ -43,7 +43,11 @@ _STATIC = ("repetition", "allow_singular")
 def _under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.cache
     def compiled(**options: Any) -> Callable[..., Any]:
-        return accurate(lambda **arrays: stock(**arrays, **options))
+        def run(**arrays: jax.Array) -> Any:
+            with jax.numpy_rank_promotion("allow"):  # which JAX's `entropy` needs itself
+                return stock(**arrays, **options)
+
+        return accurate(run)
 
     def function(**given: Any) -> jax.Array:
         options = {key: given.pop(key) for key in _STATIC if key in given}

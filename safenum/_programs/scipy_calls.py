@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import jax.scipy.stats
 import numpy as np
+from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._arithmetic.special import rewritten
@@ -118,8 +119,11 @@ def _by_keys(function: Callable[..., Any], keys: tuple[str, ...]) -> Callable[..
 
 def _in_one_type(function: Callable[..., Any], like: Any, *xs: jax.Array) -> Any:
     """On operands with the shape and the sharding of the result, in at least 32 bits."""
-    zero: Any = sum(jnp.zeros_like(x, jnp.promote_types(like.dtype, np.float32)) for x in xs)
-    results = function(*(jnp.where(zero == 0, jnp.astype(x, zero.dtype), zero) for x in xs))
+    operands = [jnp.astype(x, jnp.promote_types(like.dtype, np.float32)) for x in xs]
+    total = lax.stop_gradient(sum(operands[1:], operands[0]))
+    # XLA moves a broadcast through a formula by one step a pass, and logs an error after 50.
+    always = (total == total) | (total != total)
+    results = function(*(jnp.where(always, x, total) for x in operands))
     return jax.tree.map(lambda y: y.astype(like.dtype), results)
 
 
