@@ -15,6 +15,8 @@ from safenum._compat.jaxprs import (
     any_promotion,
     as_a_call,
     avals_of,
+    called_program,
+    equations_in,
     map_programs,
     opened,
     trace,
@@ -38,9 +40,23 @@ def with_our_functions(program: Program, done: dict[int, Program] | None = None)
     return done[id(program)]
 
 
+def _has_other_axes(call: JaxprEqn) -> bool:
+    """Whether `vmap` may have paired its operands' axes otherwise than broadcasting would."""
+    result, *operands = (aval.shape for aval in avals_of([call.outvars[0], *call.invars]))
+    inside = list(equations_in(called_program(call)))
+    ranks = {len(shape) for shape in operands if shape} or {0}
+    if max(ranks) < len(result) or any(e.primitive.name == "transpose" for e in inside):
+        return True
+    spreads = (e.params for e in inside if e.params.get("broadcast_dimensions"))
+    first = next(spreads, None) if len(ranks) > 1 else None
+    return bool(first and first["broadcast_dimensions"][-1] != len(first["shape"]) - 1)
+
+
 def _replaced(equation: JaxprEqn, done: dict[int, Program]) -> JaxprEqn:
     name, avals = equation.primitive.name, avals_of(equation.invars)
     stand_in = PRIMITIVES.get(name) or CALLS.get(scipy_function_called(equation))
+    if stand_in and name not in PRIMITIVES and _has_other_axes(equation):
+        stand_in = None
     if name in PRIMITIVES and unknown_parameters(equation):
         return equation
     if stand_in is None or any(map(jnp.iscomplexobj, avals)):

@@ -119,13 +119,26 @@ def test_each_call_is_found_whatever_its_shapes_and_defaults(name):
     assert new[-1] is not opened(program)[0].eqns[-1]
 
 
-@pytest.mark.parametrize("name", cases(["owens_t", "poch", "boxcox", "pareto.cdf"], ["boxcox"]))
+@pytest.mark.parametrize(
+    "name", cases(["owens_t", "poch", "boxcox", "pareto.cdf", "zeta"], ["boxcox"])
+)
 @pytest.mark.parametrize("axes", [(0, None), (None, 1), *slow((0, 1), (1, 1))], ids=str)
 def test_vmap_inside_accurate_keeps_its_axes(name, axes, rng):
     if not (function := jaxs_function(name)):
         pytest.skip("this JAX lacks it")
     xs = [rng.uniform(1, 3, (3, 3)).astype("float32") for _ in axes]
     batched = jax.vmap(function, axes)
+    with standard_promotion():
+        np.testing.assert_allclose(safenum.accurate(batched)(*xs), batched(*xs), rtol=1e-4)
+
+
+@newest
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hyp1f1", "betaincinv"])
+@pytest.mark.parametrize(("axes", "shape"), [((0, None), 3), (0, 3), ((0, 1), (3, 3))], ids=str)
+def test_so_does_a_batched_call_that_has_a_record(name, axes, shape, rng):
+    xs = [rng.uniform(0.2, 0.8, size).astype("float32") for size in (shape, (3, 3))]
+    batched = jax.vmap(lambda a, x: jaxs_function(name)(a, 2.0, x), axes)
     with standard_promotion():
         np.testing.assert_allclose(safenum.accurate(batched)(*xs), batched(*xs), rtol=1e-4)
 
