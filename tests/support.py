@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh
 
+from safenum._api import distributions
+
 FLOATS = ["bfloat16", "float16", "float32", "float64"]
 ON_CPU = jax.default_backend() == "cpu"
 JAX_VERSION = jax.__version_info__
@@ -27,7 +29,7 @@ DROP_INS = [
     "scipy.signal",
     "scipy.special",
     "scipy.stats",
-    *(f"scipy.stats.{x}" for x in ("gamma", "chi2", "beta", "t", "poisson", "binom", "nbinom")),
+    *(f"scipy.stats.{name}" for name in distributions.NAMES),
     "nn",
     "random",
     "ops",

@@ -50,6 +50,15 @@ def scipy_function_called(equation: JaxprEqn) -> str:
     return opened(called_program(equation))[0].debug_info.func_name.lstrip("_")
 
 
+def scipy_functions_around(equation: JaxprEqn) -> list[str]:
+    """Such as "poch" or "norm.cdf": those it was traced in or is a call of, from the outermost."""
+    places = [(frame.jax_module, frame.code.co_name) for frame in reversed(frames_of(equation))]
+    if called := scipy_function_called(equation):
+        places.append((jax_module_of(equation, (equation.primitive.name,)), called))
+    paths = (f"{module}.{function}" for module, function in places if "scipy" in module)
+    return [x.removeprefix("_src.scipy.special.").removeprefix("_src.scipy.stats.") for x in paths]
+
+
 def helper_of_a_derivative(equation: JaxprEqn) -> str | None:
     """The name of the private function of `jax.lax` that it calls, if that has its own rule."""
     if not jax_module_of(equation, ("custom_jvp_call",)).startswith("_src.lax"):

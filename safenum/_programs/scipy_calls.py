@@ -33,8 +33,8 @@ from safenum._compat.jaxprs import (
     trace,
     with_fields,
 )
-from safenum._compat.origins import scipy_function_called
-from safenum._compat.source import frames_of, jax_module_of, site_of
+from safenum._compat.origins import scipy_function_called, scipy_functions_around
+from safenum._compat.source import site_of
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import must_match_narrow_result
@@ -52,12 +52,7 @@ def jaxs_function(name: str) -> Any:
 
 def _names_around(equation: JaxprEqn) -> list[str]:
     """Those in `REWRITTEN` that it was traced in or is a call of, from the outermost."""
-    places = [(frame.jax_module, frame.code.co_name) for frame in reversed(frames_of(equation))]
-    if called := scipy_function_called(equation):
-        places.append((jax_module_of(equation, (equation.primitive.name,)), called))
-    paths = (f"{module}.{function}" for module, function in places if "scipy" in module)
-    names = (x.removeprefix("_src.scipy.special.").removeprefix("_src.scipy.stats.") for x in paths)
-    return [name for name in names if name in REWRITTEN]
+    return [name for name in scipy_functions_around(equation) if name in REWRITTEN]
 
 
 def _outline(equation: JaxprEqn, is_shaped: bool) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
 
 import jax.numpy as jnp
@@ -23,6 +24,7 @@ from safenum._compat.jaxprs import (
     with_fields,
 )
 from safenum._compat.origins import scipy_function_called
+from safenum._compat.source import frames_of, place_of
 from safenum._compat.x64 import x64, x64_is_on
 from safenum._programs.kinds import must_match_narrow_result
 from safenum._programs.scipy_calls import with_better_formulas
@@ -55,7 +57,15 @@ def _has_other_axes(call: JaxprEqn) -> bool:
 def _replaced(equation: JaxprEqn, done: dict[int, Program]) -> JaxprEqn:
     name, avals = equation.primitive.name, avals_of(equation.invars)
     stand_in = PRIMITIVES.get(name) or CALLS.get(scipy_function_called(equation))
+    if stand_in and must_match_narrow_result(equation):
+        return equation
     if stand_in and name not in PRIMITIVES and _has_other_axes(equation):
+        warnings.warn(
+            f"safenum: {scipy_function_called(equation)} at {place_of(frames_of(equation))} keeps "
+            "JAX's method, since vmap has moved its axes. Put the vmap outside, or call the "
+            "function in safenum.scipy.special.",
+            stacklevel=1,
+        )
         stand_in = None
     if name in PRIMITIVES and unknown_parameters(equation):
         return equation

@@ -1,13 +1,16 @@
 """Special functions and distributions. All share one primitive, so a few stand for the rest."""
 
 import dataclasses
+import inspect
 import operator
 
 import numpy as np
 
 import safenum
 from safenum import reference
+from safenum._api.mended import MENDED
 from safenum._arithmetic.special.records import SPECIAL
+from safenum._programs.scipy_calls import jaxs_function
 from tests.contract.row import Row
 
 
@@ -56,3 +59,13 @@ OTHERS = [
     for name in SPECIAL
     if _is_ours(name) and path_of(name) not in {row.path for row in ROWS}
 ]
+
+
+def _mended(name):
+    parameters = inspect.signature(jaxs_function(name)).parameters.values()
+    return Row(path_of(name), shapes=((2,),) * sum(p.default is p.empty for p in parameters))
+
+
+_MENDED = (f"{key}.{name}".lstrip(".") for key, names in MENDED.items() for name in names.split())
+OTHERS += map(_mended, filter(_is_ours, _MENDED))
+OTHERS += [Row(path_of("bernoulli"), lambda f, _: f(4), ((2,),))]

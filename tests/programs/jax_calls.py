@@ -49,6 +49,7 @@ EXCEPTIONS = {
     "lax.bitcast_convert_type": "The bits are those of the narrow type, with a warning.",
     "lax.scaled_dot": "The product runs as written, with a warning.",
     "nn.dot_product_attention": "It is more accurate: x64 leaves its softmax in float32.",
+    "scipy.special.bernoulli": "It is more accurate: each number is rounded once.",
     "lax.rng_uniform": "It draws in the narrow type.",
 }
 

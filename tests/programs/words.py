@@ -29,8 +29,8 @@ def pairs_of(word):
 def store_as_on_a_cpu(monkeypatch):
     """A TPU's form stores no values, and the CPU's compiler is very slow over a long one."""
 
-    def storing(self, *args, init=Pairs.__init__):
-        init(self, *args)
+    def storing(self, *args, init=Pairs.__init__, **options):
+        init(self, *args, **options)
         self.stores = True
 
     monkeypatch.setattr(Pairs, "__init__", storing)

@@ -54,7 +54,7 @@ def test_top_level_falls_through_to_numpy_and_not_to_jax():
         safenum.jit  # noqa: B018
 
 
-@pytest.mark.parametrize("path", ["ndimage", "optimize", "sparse.linalg", "stats.norm"])
+@pytest.mark.parametrize("path", ["ndimage", "optimize", "sparse.linalg", "stats.uniform"])
 def test_other_scipy_modules_import_as_jaxs(path):
     ours = importlib.import_module(f"safenum.scipy.{path}")
     assert ours is importlib.import_module(f"jax.scipy.{path}")

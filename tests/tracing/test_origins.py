@@ -72,6 +72,17 @@ def test_gamma_and_bessel_functions_are_recognised():
     assert not any(map(origins.calls_gamma_or_bessel, equations_of(jax.scipy.special.expi)))
 
 
+@pytest.mark.skipif(JAX_VERSION < (0, 10), reason="a custom derivative does not name its function")
+def test_scipys_functions_are_named():
+    called = map(
+        origins.scipy_function_called, equations_of(lambda x: jax.scipy.special.zeta(x, x))
+    )
+    assert "zeta" in called
+    around = map(origins.scipy_functions_around, equations_of(jax.scipy.stats.norm.pdf))
+    assert ["norm.pdf", "norm.logpdf"] in around
+    assert not any(map(origins.scipy_functions_around, equations_of(ordinary)))
+
+
 def test_scopes_are_told_from_transformations():
     def fun(x):
         with jax.named_scope("transpose"):
