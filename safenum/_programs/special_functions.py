@@ -6,11 +6,13 @@ import warnings
 from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.levels import SPECIAL_LEVELS
 from safenum._arithmetic.parameters import unknown_parameters
-from safenum._arithmetic.special.stand_ins import CALLS, PRIMITIVES
+from safenum._arithmetic.special.stand_ins import CALLS, PRIMITIVES, StandIn
 from safenum._compat.jaxprs import (
     Program,
     any_promotion,
@@ -54,19 +56,34 @@ def _has_other_axes(call: JaxprEqn) -> bool:
     return bool(first and first["broadcast_dimensions"][-1] != len(first["shape"]) - 1)
 
 
+def _by_lengths(stand_in: StandIn, call: JaxprEqn) -> StandIn | None:
+    """With each axis of an operand put where the result has one of its length, if that is clear."""
+    shape = avals_of(call.outvars)[0].shape
+    if len(lengths := [n for n in shape if n != 1]) > len(set(lengths)):
+        warnings.warn(
+            f"safenum: {scipy_function_called(call)} at {place_of(frames_of(call))} keeps JAX's "
+            "method, since vmap has moved axes of one length. Put the vmap outside, or call the "
+            "function in safenum.scipy.special.",
+            stacklevel=1,
+        )
+        return None
+
+    def placed(x: Array) -> Array:
+        axes = [shape.index(n) for n in jnp.squeeze(x).shape]
+        return lax.broadcast_in_dim(
+            jnp.transpose(jnp.squeeze(x), np.argsort(axes).tolist()), shape, sorted(axes)
+        )
+
+    return lambda *xs, **options: stand_in(*map(placed, xs), **options)
+
+
 def _replaced(equation: JaxprEqn, done: dict[int, Program]) -> JaxprEqn:
     name, avals = equation.primitive.name, avals_of(equation.invars)
     stand_in = PRIMITIVES.get(name) or CALLS.get(scipy_function_called(equation))
     if stand_in and must_match_narrow_result(equation):
         return equation
     if stand_in and name not in PRIMITIVES and _has_other_axes(equation):
-        warnings.warn(
-            f"safenum: {scipy_function_called(equation)} at {place_of(frames_of(equation))} keeps "
-            "JAX's method, since vmap has moved its axes. Put the vmap outside, or call the "
-            "function in safenum.scipy.special.",
-            stacklevel=1,
-        )
-        stand_in = None
+        stand_in = _by_lengths(stand_in, equation)
     if name in PRIMITIVES and unknown_parameters(equation):
         return equation
     if stand_in is None or any(map(jnp.iscomplexobj, avals)):

@@ -68,4 +68,4 @@ def _mended(name):
 
 _MENDED = (f"{key}.{name}".lstrip(".") for key, names in MENDED.items() for name in names.split())
 OTHERS += map(_mended, filter(_is_ours, _MENDED))
-OTHERS += [Row(path_of("bernoulli"), lambda f, _: f(4), ((2,),))]
+OTHERS += [Row(path_of("bernoulli"), lambda f, x: f(x if isinstance(x, list) else 4), ((2,),))]

@@ -73,7 +73,7 @@ SPELLINGS = {
     for module in (lax, jnp, jax.scipy.special)
     for name in FUNCTIONS
     if hasattr(module, name) and (module is lax or FUNCTIONS[name].derivative_factor)
-    if name != "digamma"  # whose derivative has no rule, and says so
+    if name != "digamma"  # whose derivative is a special function, with a bound of its own
 }
 
 

@@ -217,7 +217,7 @@ def negated_outside(x):
     "fun",
     [
         negated_outside,
-        jax.scipy.special.i0e,
+        lambda x: lax.approx_max_k(x[None], 1)[0][0],
         lambda x: x * jax.random.uniform(jax.random.key(0, impl="rbg")),
     ],
 )

@@ -111,6 +111,14 @@ def test_numpyros_cdf_gets_a_derivative_in_its_shape():
     assert_max_ulp(slope, reference.special("stdtr", 3, 1.25, order=[0]), 1)
 
 
+@pytest.mark.slow
+def test_a_vmap_inside_accurate_gets_our_function_too():
+    a, x = np.float32([2.5, 1]), np.float32([-50, -60, -70])
+    with standard_promotion():
+        y = accurate(jax.vmap(lambda a: stock.hyp1f1(a, 0.5, x), out_axes=1))(a)
+    assert_max_ulp(y, reference.special("hyp1f1", a, 0.5, x[:, None]), 1)
+
+
 def test_what_is_as_written_stays_jaxs():
     a, x = np.float32(JAXS["gammaincc"][1])
     assert_same(accurate(as_written(stock.gammaincc))(a, x), jax.jit(stock.gammaincc)(a, x))
