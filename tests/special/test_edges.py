@@ -97,6 +97,12 @@ def test_a_discrete_quantile_is_exact_at_a_tie_and_beside_it(dtype):
         np.testing.assert_array_equal(stats.binom.ppf(q, 20.0, 0.5), [k, k, k + 1])
 
 
+@pytest.mark.slow
+def test_a_beta_quantile_is_nan_where_both_shapes_are_too_small_for_its_digits():
+    y = special.betaincinv(1e-9, 1e-9, jnp.array([0.25, 0.5, 0.75]))
+    np.testing.assert_array_equal(y, [0, np.nan, 1])
+
+
 def test_an_integer_is_not_rounded_to_float32():
     k = np.int32(2**24 + 4097)
     with jax.numpy_dtype_promotion("standard"):

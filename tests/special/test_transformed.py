@@ -25,6 +25,7 @@ POINTS = {
     "log_kv": (1.5, 0.25),
     "log_iv": (2.25, 30),
     "gammaincinv": (2.5, 0.125),
+    "stdtr": (3, 0),
     "polygamma": (2, -1.25),
     "digamma": (-9.25,),
     "lambertw": (-0.25, -1),
@@ -38,7 +39,7 @@ POINTS = {
     ("name", "dtype"),
     [
         ("log_kv", "float32"),
-        *(pytest.param(x, "float32", marks=pytest.mark.slow) for x in list(POINTS)[:3]),
+        *(pytest.param(x, "float32", marks=pytest.mark.slow) for x in [*list(POINTS)[:3], "stdtr"]),
         pytest.param("gammaincinv", "float64", marks=pytest.mark.slow),
         *(pytest.param(x, "float64", marks=pytest.mark.exhaustive) for x in POINTS),
     ],

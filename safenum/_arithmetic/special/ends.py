@@ -31,6 +31,11 @@ class End(NamedTuple):
         slope = jnp.where(power < 1, power * np.inf, 0)
         slope = jnp.where(power == 1, y.value / _ghost(distance), slope)
         limit = chain(jnp.where(power < 0, np.inf, 0), (self.distance, slope), times=strictly)
+        # These are 0, but their own slopes are the mixed second derivatives.
+        share = jnp.where(power == 1, distance / _ghost(distance), 0)
+        limit = Dual(
+            limit.value, {i: strictly(x, share) for i, x in y.slopes.items()} | limit.slopes
+        )
         return select((distance < 0, 0), ((distance == 0) & (power != 0), limit), y)
 
     def log(self, y: Dual) -> Dual:

@@ -35,7 +35,7 @@ class Gamma(NamedTuple):
 
     @property
     def middle(self) -> tuple[Array, Array]:
-        """A u near the median, and the spread there."""
+        """A u near the median, and about 1 over the variance of u."""
         return jnp.log(self.a.value + 0.3), self.a.value + 0.3
 
     def tail(self, p: Precision, x: Array, y: Array) -> Tail:

@@ -19,6 +19,7 @@ from safenum._arithmetic.special.precision import Precision
 from safenum._arithmetic.special.tails import Tail
 
 _MOST_STEPS = 16
+_LEAST_SHAPES = 1e-6  # of a beta, together. A quantile magnifies errors by the inverse of that
 SPARE_BITS = 18  # by which a discrete tail is known better than a probability that is given
 
 
@@ -30,19 +31,16 @@ def _miss(p: Precision, size: Scaled, target: Dual) -> Dual:
 
 
 def _normal_score(lower: Array, upper: Array) -> Array:
-    """Within 0.1."""
+    """Roughly that of these two tails."""
     square = -2 * jnp.log(2 * jnp.minimum(lower, upper))
     return jnp.sign(lower - upper) * jnp.sqrt(
         square - jnp.log1p(square * (0.9 + 0.02 * square) / (1 + 0.02 * square))
     )
 
 
-def _point(family: Family, u: Array) -> tuple[Array, Array]:
-    """The smaller of x and y, and the other, for the beta."""
-    if not isinstance(family, Beta):
-        return jnp.exp(u), jnp.ones_like(u)
-    part = jax.nn.sigmoid(-abs(u))
-    return part, 1 - part
+def _part(family: Family, u: Array) -> Array:
+    """x, or for the beta the smaller of x and y."""
+    return jax.nn.sigmoid(-abs(u)) if isinstance(family, Beta) else jnp.exp(u)
 
 
 def _tail(p: Precision, family: Family, part: Array, is_high: Array) -> Tail:
@@ -57,7 +55,7 @@ def _search(p: Precision, family: Family, lower: Array, upper: Array) -> tuple[A
 
     def step(_: Array, state: tuple[Dual, Dual]) -> tuple[Dual, Dual]:
         u = state[0].value
-        tail = _tail(p, family, _point(family, u)[0], u > 0)
+        tail = _tail(p, family, _part(family, u), u > 0)
         miss = _miss(p, tail.size, Dual(jnp.where(tail.is_upper, upper, lower))).value
         newton, power = -miss / tail.rate.value, tail.bend.value - tail.rate.value
         bent = jnp.maximum(newton * power, -0.9)
@@ -77,7 +75,7 @@ def _search(p: Precision, family: Family, lower: Array, upper: Array) -> tuple[A
     u, miss = p.loop(
         _MOST_STEPS, step, start, start[0], lambda _, state: state[1].value > tolerance
     )
-    return _point(family, u.value)[0], u.value > 0, miss.value <= tolerance
+    return _part(family, u.value), u.value > 0, miss.value <= tolerance
 
 
 def quantile(p: Precision, family: Family, lower: Dual, upper: Dual) -> Dual:
@@ -99,6 +97,7 @@ def quantile(p: Precision, family: Family, lower: Dual, upper: Dual) -> Dual:
     if isinstance(family, Beta):
         small /= 1 - part + small
     a, b = family.powers
+    has_converged &= (a + b >= _LEAST_SHAPES) | (small.value == 0)
     is_top = upper.value == 0
     at_an_end = End(where(is_top, upper, lower), 1 / jnp.where(is_top, b, a))
     small = at_an_end.number(valid(has_converged, small))

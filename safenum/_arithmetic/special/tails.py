@@ -120,19 +120,8 @@ def _gauss_rule(count: int) -> tuple[Table, Table]:
 def _length(p: Precision, side: _Side, reach: float) -> Array:
     """Where the drop is `reach`, or a little beyond: Newton's method from its parabola."""
     slope, curvature = side.slope.value, side.weight.value * (1 - value_of(side.part or 0))
-    s = (
-        2
-        * reach
-        / (
-            slope
-            + jnp.maximum(
-                slope,
-                jnp.sqrt(
-                    jnp.minimum(slope * slope, np.finfo(p.word).max / 2) + 2 * reach * curvature
-                ),
-            )
-        )
-    )
+    square = jnp.minimum(slope * slope, np.finfo(p.word).max / 2) + 2 * reach * curvature
+    s = 2 * reach / (slope + jnp.maximum(slope, jnp.sqrt(square)))
     s = jnp.where(side.is_beyond, jnp.log1p(s + 0.5 * s * s), s)
     return s - (side.drop(s, p.bits).value - reach) / side.steepness(s)
 
