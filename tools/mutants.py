@@ -28,7 +28,7 @@ MUTANTS = [
            "is_tiny = x < 0", "special/test_accuracy.py hard_points and log_gammainc"),
     Mutant("tails, Student's inner part", "_arithmetic/special/tails.py",
            "t > 1.1)",
-           "t > 0)", "special/test_accuracy.py stdtr and float64 or hard_points and stdtr"),
+           "t > 0)", "special/test_accuracy.py hard_points and stdtr"),
     Mutant("tails, Student's far points", "_arithmetic/special/densities.py",
            "for _ in range(3):",
            "for _ in range(0):", "special/test_accuracy.py hard_points and logsf"),

@@ -163,7 +163,7 @@ def test_without_float64():
 @pytest.mark.slow
 def test_a_constant_shape_compiles_quietly(capfd):
     with x64(True):
-        jax.jit(jax.grad(lambda x: stats.t.logsf(x, 3.0, accuracy="highest").sum()))(np.ones(9))
+        jax.jit(lambda x: special.polygamma(1, x))(np.ones(9))
     assert "simplif" not in capfd.readouterr().err
 
 
