@@ -43,7 +43,7 @@ def cases():
     for name in NAMES:
         for kind in ("float32", "float64", "highest"):
             is_quick = name in QUICK and kind == ("float32", "float64")[QUICK.index(name) % 2]
-            is_slow = (name in QUICK + SLOW and kind != "highest") or name in ("stdtr", "log_kv")
+            is_slow = (name in QUICK + SLOW and kind == "float64") or name in ("stdtr", "log_kv")
             marks = [] if is_quick else pytest.mark.slow if is_slow else pytest.mark.exhaustive
             yield pytest.param(name, kind, marks=marks)
 

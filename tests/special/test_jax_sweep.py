@@ -68,9 +68,10 @@ def test_every_public_function_is_in_a_list():
 
 
 @newest
-@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
 @pytest.mark.parametrize(
-    "name", cases([name for name in CASES if name.partition("/")[0] in OURS], QUICK)
+    ("name", "dtype"),
+    [(name, "float32") for name in QUICK]
+    + [pytest.param(name, "float64", marks=pytest.mark.slow) for name in FORMULAS],
 )
 def test_what_we_mend(name, dtype):
     check(name, safenum.scipy, dtype, 40)
