@@ -141,7 +141,7 @@ def special_error(figure: Figure) -> None:
             exact = reference.special(name, *operands)
             for side, (label, library, colour) in enumerate(libraries):
                 if fun := function(library, name):
-                    with x64(dtype == np.float64):
+                    with x64(dtype == np.float64), jax.numpy_dtype_promotion("standard"):
                         errors = testing.ulp_error(np.asarray(fun(*operands), dtype), exact)
                     places = place + 0.27 * (side - 1) + uniform(-0.08, 0.08)
                     dots = axes.plot(places, errors.clip(0.1, 1e9), ".", color=colour, markersize=4)

@@ -127,6 +127,7 @@ def test_each_call_is_found_whatever_its_shapes_and_defaults(name):
     "name", cases(["owens_t", "poch", "boxcox", "pareto.cdf", "zeta"], ["boxcox"])
 )
 @pytest.mark.parametrize("axes", [(0, None), (None, 1), *slow((0, 1), (1, 1))], ids=str)
+@pytest.mark.filterwarnings("ignore:.*keeps JAX's method")
 def test_vmap_inside_accurate_keeps_its_axes(name, axes, rng):
     if not (function := jaxs_function(name)):
         pytest.skip("this JAX lacks it")
