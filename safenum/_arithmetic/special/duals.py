@@ -145,7 +145,6 @@ def _function(fun: Callable[..., Array], slope: Callable[..., Array]) -> Callabl
 exp = _function(jnp.exp, lambda x, y: y)
 expm1 = _function(jnp.expm1, lambda x, y: jnp.exp(x))
 log1p = _function(jnp.log1p, lambda x, y: 1 / (1 + x))
-sqrt = _function(jnp.sqrt, lambda x, y: 0.5 / y)
 
 
 def log(x: Dual) -> Dual:
