@@ -24,13 +24,12 @@ from safenum._arithmetic.special import rewritten
 from safenum._arithmetic.special.rewritten import REWRITTEN
 from safenum._compat.jaxprs import (
     Program,
-    any_promotion,
     as_a_call,
     avals_of,
     called_program,
     equations_in,
     opened,
-    trace,
+    trace_loosely,
     with_fields,
 )
 from safenum._compat.origins import scipy_function_called, scipy_functions_around
@@ -44,10 +43,20 @@ from safenum._tracing.walk import needed
 _PROMOTIONS = ("broadcast_in_dim", "convert_element_type", "stage", "pvary")
 
 
-def jaxs_function(name: str) -> Any:
-    """None if this JAX lacks it."""
-    module: Any = jax.scipy.stats if "." in name else jax.scipy.special
+def jaxs_function(name: str, library: Any = jax.scipy) -> Any:
+    """Or that of another library with SciPy's layout. None if it lacks it."""
+    module = library.stats if "." in name else library.special
     return functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
+
+
+def calling(stand_in: Callable[..., Any], equation: JaxprEqn) -> JaxprEqn:
+    """The equation as a call of `stand_in` on its operands."""
+    with equation.ctx.manager, x64(_needs_x64(equation)):
+        return as_a_call(equation, trace_loosely(stand_in, *avals_of(equation.invars)))
+
+
+def _needs_x64(equation: JaxprEqn) -> bool:
+    return x64_is_on() or any(map(holds_doubles, avals_of([*equation.invars, *equation.outvars])))
 
 
 def _names_around(equation: JaxprEqn) -> list[str]:
@@ -105,7 +114,9 @@ def _arguments(pattern: Program, last: JaxprEqn, own: list[JaxprEqn], is_shaped:
 
 @functools.lru_cache(256)
 def _pattern(name: str, keys: tuple[str, ...], has_x64: bool, *types: Any) -> Program:
-    return trace(_by_keys(jaxs_function(name), keys), *(jax.ShapeDtypeStruct(*x) for x in types))
+    with x64(has_x64):
+        operands = (jax.ShapeDtypeStruct(*x) for x in types)
+        return trace_loosely(_by_keys(jaxs_function(name), keys), *operands)
 
 
 def _by_keys(function: Callable[..., Any], keys: tuple[str, ...]) -> Callable[..., Any]:
@@ -126,8 +137,7 @@ def _as_ours(name: str, last: JaxprEqn, own: list[JaxprEqn]) -> JaxprEqn | None:
     like: Any = last.outvars[0].aval
     if name == "bernoulli":  # which has no operand, and whose last step fills the table
         table = functools.partial(REWRITTEN[name], like.size, like.dtype)
-        is_last = last.primitive.name == "scatter"
-        return as_a_call(last.replace(invars=[]), trace(table)) if is_last else None
+        return calling(table, last.replace(invars=[])) if last.primitive.name == "scatter" else None
     parameters = inspect.signature(function := jaxs_function(name)).parameters.values()
     count = sum(p.kind != p.KEYWORD_ONLY for p in parameters)
     keys: Any = ()
@@ -138,18 +148,18 @@ def _as_ours(name: str, last: JaxprEqn, own: list[JaxprEqn]) -> JaxprEqn | None:
         if not keys or not {p.name for p in parameters}.issuperset(keys):
             return None
     else:
-        scalars = _pattern(name, keys, x64_is_on(), *[((), like.dtype)] * count)
+        scalars = _pattern(name, keys, _needs_x64(last), *[((), like.dtype)] * count)
         atoms = _arguments(scalars, last, own, False)
     if not atoms or any(x is None for x in atoms):
         return None
     avals = avals_of(atoms)
     if name.startswith("xlog") and all(map(is_float, avals)):
         return None
-    pattern = _pattern(name, keys, x64_is_on(), *((x.shape, like.dtype) for x in avals))
+    pattern = _pattern(name, keys, _needs_x64(last), *((x.shape, like.dtype) for x in avals))
     if not _arguments(pattern, last, own, True):
         return None
     formula = functools.partial(_in_one_type, _by_keys(REWRITTEN[name], keys), like)
-    return as_a_call(last.replace(invars=atoms), trace(formula, *avals))
+    return calling(formula, last.replace(invars=atoms))
 
 
 def with_better_formulas(program: Program) -> Program:
@@ -164,9 +174,7 @@ def with_better_formulas(program: Program) -> Program:
                 break
             start = next((j for j in range(i, 0, -1) if name not in names[j - 1]), 0)
             own = old[start : i + 1]
-            with last.ctx.manager, x64(x64_is_on() or holds_doubles(like)), any_promotion():
-                new = _as_ours(name, last, own)
-            if new is not None:
+            if (new := _as_ours(name, last, own)) is not None:
                 equations[i] = new
                 replaced.update(map(id, own))
                 break

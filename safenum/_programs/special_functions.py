@@ -15,22 +15,17 @@ from safenum._arithmetic.parameters import unknown_parameters
 from safenum._arithmetic.special.stand_ins import CALLS, PRIMITIVES, StandIn
 from safenum._compat.jaxprs import (
     Program,
-    any_promotion,
-    as_a_call,
     avals_of,
     called_program,
     equations_in,
     map_programs,
     opened,
-    trace,
     with_fields,
 )
 from safenum._compat.origins import scipy_function_called
 from safenum._compat.source import frames_of, place_of
-from safenum._compat.x64 import x64, x64_is_on
 from safenum._programs.kinds import must_match_narrow_result
-from safenum._programs.scipy_calls import with_better_formulas
-from safenum._tracing.dtypes import holds_doubles
+from safenum._programs.scipy_calls import calling, with_better_formulas
 
 
 def with_our_functions(program: Program, done: dict[int, Program] | None = None) -> Program:
@@ -86,22 +81,14 @@ def _replaced(equation: JaxprEqn, done: dict[int, Program]) -> JaxprEqn:
         stand_in = _by_lengths(stand_in, equation)
     if name in PRIMITIVES and unknown_parameters(equation):
         return equation
-    if stand_in is None or any(map(jnp.iscomplexobj, avals)):
-        changes: list[bool] = []
+    if stand_in and not any(map(jnp.iscomplexobj, avals)):
+        return calling(partial(stand_in, level=SPECIAL_LEVELS["high"]), equation)
+    changes: list[bool] = []
 
-        def inside(program: Program) -> Program:
-            changes.append((new := with_our_functions(program, done)) is not program)
-            return new
+    def inside(program: Program) -> Program:
+        changes.append((new := with_our_functions(program, done)) is not program)
+        return new
 
-        params = map_programs(inside, equation.params)
-        new = equation.replace(params=params) if any(changes) else equation
-    else:
-        with (
-            equation.ctx.manager,
-            x64(x64_is_on() or any(map(holds_doubles, avals))),
-            any_promotion(),
-        ):
-            new = as_a_call(
-                equation, trace(partial(stand_in, level=SPECIAL_LEVELS["high"]), *avals)
-            )
-    return equation if new is equation or must_match_narrow_result(equation) else new
+    params = map_programs(inside, equation.params)
+    is_changed = any(changes) and not must_match_narrow_result(equation)
+    return equation.replace(params=params) if is_changed else equation

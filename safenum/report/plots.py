@@ -16,7 +16,7 @@ import numpy as np
 import safenum
 from safenum import reference, testing
 from safenum._compat.x64 import x64
-from safenum.report.special import function
+from safenum._programs.scipy_calls import jaxs_function
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -140,7 +140,7 @@ def special_error(figure: Figure) -> None:
             operands = [x.astype(dtype) for x in arguments]
             exact = reference.special(name, *operands)
             for side, (label, library, colour) in enumerate(libraries):
-                if fun := function(library, name):
+                if fun := jaxs_function(name, library):
                     with x64(dtype == np.float64), jax.numpy_dtype_promotion("standard"):
                         errors = testing.ulp_error(np.asarray(fun(*operands), dtype), exact)
                     places = place + 0.27 * (side - 1) + uniform(-0.08, 0.08)

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.scipy.special
-import jax.scipy.stats
 import numpy as np
 
 import safenum
 from safenum import reference
+from safenum._programs.scipy_calls import jaxs_function
 from safenum.report.check import MAX_ULP, Check
 
 # A function, its type, its arguments at a few points, and the one in which to differentiate.
@@ -25,18 +24,12 @@ _ROWS: list[Any] = [
 ]
 
 
-def function(library: Any, name: str) -> Any:
-    """That of JAX's or safenum's `scipy`, or of SciPy. It is None if there is none."""
-    path = ["stats" if "." in name else "special", *name.split(".")]
-    return functools.reduce(lambda module, part: getattr(module, part, None), path, library)
-
-
 def checks(_: np.random.Generator) -> Iterator[Check]:
     for name, dtype, arguments, order in _ROWS:
         operands = tuple(np.array(x, dtype) for x in np.broadcast_arrays(*arguments))
         stock, ours = (
             jax.vmap(jax.grad(fun, *order)) if fun and order else fun
-            for fun in (function(jax.scipy, name), function(safenum.scipy, name))
+            for fun in (jaxs_function(name), jaxs_function(name, safenum.scipy))
         )
         exact = functools.partial(reference.special, name, order=order)
         is_double = dtype == "float64"

@@ -9,6 +9,7 @@ import mpmath as mp
 import numpy as np
 from mpmath import exp, expm1, log, log1p, loggamma, pi, sqrt
 
+from safenum._programs.scipy_calls import jaxs_function
 from safenum.reference._special import FUNCTIONS
 
 
@@ -564,9 +565,7 @@ STATS = {
 
 def function_in(package, name):
     """From `jax.scipy` or `safenum.scipy`, or None if it lacks that."""
-    module = package.stats if "." in name else package.special
-    path = name.partition("/")[0].split(".")
-    return functools.reduce(lambda x, part: getattr(x, part, None), path, module)
+    return jaxs_function(name.partition("/")[0], package)
 
 
 CASES = {name: case for name, case in (SPECIAL | STATS).items() if function_in(jax.scipy, name)}
