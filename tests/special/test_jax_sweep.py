@@ -201,3 +201,17 @@ def test_options_and_integers():
         assert special.comb(10, 3, repetition=True) == 220
         assert special.poch(m=2, z=-3) == 6
         assert jax.grad(special.xlogy, 1)(3, 2.0) == 1.5
+
+
+@newest
+@sees_custom_rules
+def test_poch_has_a_slope_at_the_poles_of_its_denominator():
+    z, m = np.float32([[0, 0, 0, -1, -2, -3, -3], [1, 2.5, -0.5, 4, 0.25, 2, 0]])
+    with mpmath.workprec(200):
+        want = [
+            float(mpmath.diff(lambda z, m=b: mpmath.rf(z, m), a)) for a, b in np.c_[z, m].tolist()
+        ]
+    with standard_promotion():
+        in_z, in_m = jax.vmap(jax.grad(safenum.scipy.special.poch, (0, 1)))(z, m)
+    np.testing.assert_allclose(in_z, want, rtol=BOUND * 2.0**-24)
+    assert not in_m[:5].any()

@@ -25,16 +25,6 @@ from safenum._arithmetic.special.stand_ins import record
 from safenum._numbers.tables import precise
 
 _ours = functools.partial(record, level=SPECIAL_LEVELS["high"])
-_STIRLING = [
-    -3617 / 122400,
-    1 / 156,
-    -691 / 360360,
-    1 / 1188,
-    -1 / 1680,
-    1 / 1260,
-    -1 / 360,
-    1 / 12,
-]
 
 
 def _either(test: Array, first: Callable[..., Any], second: Callable[..., Any], *xs: Array) -> Any:
@@ -110,11 +100,13 @@ def _owens_t(h: Array, a: Array) -> Array:
 def _log_rising(z: Array, m: Array) -> Array:
     """log(Gamma(z + m) / Gamma(z)) for positive z and z + m, by Stirling's series from z + 10.
 
-    No term is much larger than m log z, however large z is.
+    No term is much larger than m log z, however large z is. A difference of two values of
+    `stirling_rest` would lose the slope in z where m is tiny.
     """
     w, starts = z + 10, z[..., None] + jnp.arange(10, dtype=z.dtype)
     u, v, series, divided = 1 / (w + m), 1 / w, 0 * z, 0 * z
-    for c in _STIRLING:  # Horner's rule for the divided difference of the series
+    for k in range(16, 0, -2):  # Horner's rule for the divided difference of the series
+        c = float(precise().bernoulli(k) / (k * (k - 1)))
         series, divided = series * v * v + c, divided * u * u + series * (u + v)
     rest = -m * u * v * (divided * u + series)
     shifted = (w - 0.5) * jnp.log1p(m / w) + m * (jnp.log(w + m) - 1) + rest
@@ -127,9 +119,14 @@ def _poch(z: Array, m: Array) -> Array:
     z, sign = jnp.where(is_between, 1 - z - m, z), jnp.where(is_between, 1 - 2 * (m % 2), 1)
 
     def signed(z: Array, m: Array) -> Array:
-        size = jnp.exp(lax.lgamma(z + m) - lax.lgamma(z))
-        signs = special.gammasgn(z) * special.gammasgn(z + m)
-        return size * jnp.where(size == 0, 1, lax.stop_gradient(signs))
+        """Beside a pole at -k, 1 / Gamma(z) is (-1)^k k! (z + k)."""
+        fixed = lax.stop_gradient(z)
+        is_pole = (z <= 0) & (jnp.floor(z) == z)
+        below = _either(is_pole, lambda z: -lax.lgamma(1 - z), lax.lgamma, z)
+        factor = jnp.where(is_pole, (1 - 2 * (fixed % 2)) * (z - fixed), special.gammasgn(fixed))
+        sign = special.gammasgn(lax.stop_gradient(z + m))
+        size = jnp.exp(lax.lgamma(z + m) - below)
+        return strictly(size, factor * sign)
 
     y = _either((z > 0) & (z + m > 0), lambda z, m: jnp.exp(_log_rising(z, m)), signed, z, m)
     y = _either(
