@@ -47,6 +47,11 @@ MUTANTS = [
     Mutant("special functions, constant operands", "_arithmetic/special/derivatives.py",
            "*barrier(xs)",
            "*xs", "special/test_transformed.py quietly"),
+    Mutant("poch, the slope at a pole", "_arithmetic/special/rewritten.py",
+           "* (z - fixed)", "* 0", "special/test_jax_sweep.py poles", "0.12"),
+    Mutant("norm.logpdf, no square of the scale", "_arithmetic/special/rewritten.py",
+           "jnp.log(abs(scale))", "0.5 * jnp.log(scale * scale)",
+           "special/test_jax_sweep.py variance"),
     # Derivatives at special points
     Mutant("masks, only a derivative's products", "_programs/derivatives/masks.py",
            'if is_derivative and name in ("mul"',

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from safenum._api.arguments import array_like
 from safenum._api.programs import accurate
@@ -19,7 +20,7 @@ from safenum._programs.scipy_calls import jaxs_function
 # distribution, or "" for `jax.scipy.special`.
 MENDED = {
     "": "beta betaln boxcox boxcox1p comb dawsn expit fresnel i0e i1e owens_t poch sici spence "
-    "xlog1py xlogy",
+    "sph_harm_y wofz xlog1py xlogy",
     "betabinom": "pmf logpmf",
     "cauchy": "pdf logpdf",
     "dirichlet": "pdf logpdf",
@@ -29,17 +30,20 @@ MENDED = {
     "gumbel_r": "pdf logpdf cdf logcdf sf logsf ppf",
     "logistic": "cdf sf",
     "multinomial": "pmf logpmf",
-    "norm": "pdf cdf logcdf sf logsf",
+    "multivariate_normal": "pdf logpdf",
+    "norm": "pdf logpdf cdf logcdf sf logsf",
     "pareto": "pdf logpdf cdf logcdf sf logsf ppf",
     "poisson": "entropy",
     "truncnorm": "pdf logpdf cdf logcdf sf logsf",
     "vonmises": "pdf logpdf",
     "wrapcauchy": "pdf logpdf",
 }
-_STATIC = ("repetition", "allow_singular")
+_STATIC = ("repetition", "allow_singular", "axis", "nan_policy", "keepdims", "diff_n", "n_max")
 
 
-def _under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
+def under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """With the signature of JAX's function, and its options kept static."""
+
     @functools.cache
     def compiled(**options: Any) -> Callable[..., Any]:
         def run(**arrays: jax.Array) -> Any:
@@ -49,14 +53,17 @@ def _under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
         return accurate(run)
 
     def function(**given: Any) -> jax.Array:
+        if given.get("n_max", 0) is None:  # the degrees will be traced
+            given["n_max"] = int(np.max(given["n"]))
         options = {key: given.pop(key) for key in _STATIC if key in given}
         arrays = {key: jnp.asarray(array_like(x)) for key, x in given.items()}
-        if any(map(jnp.iscomplexobj, arrays.values())):
+        if name != "wofz" and any(map(jnp.iscomplexobj, arrays.values())):
             return stock(**given, **options)
         return compiled(**options)(**arrays)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"JAX's `{name}` under `safenum.accurate`. For complex numbers it is JAX's."
+    function.__doc__ = f"JAX's `{name}` under `safenum.accurate`."
+    function.__doc__ += " For complex arguments it is JAX's." * (name != "wofz")
     return signature_of(stock)(function)
 
 
@@ -65,4 +72,4 @@ def mended(distribution: str = "") -> dict[str, Callable[..., Any]]:
     names = MENDED.get(distribution, "").split()
     found = {name: jaxs_function(f"{distribution}.{name}".lstrip(".")) for name in names}
     usable = {name: x for name, x in found.items() if x and "args" not in signature(x).parameters}
-    return {name: _under_accurate(name, stock) for name, stock in usable.items()}
+    return {name: under_accurate(name, stock) for name, stock in usable.items()}

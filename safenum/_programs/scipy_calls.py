@@ -170,7 +170,8 @@ def with_better_formulas(program: Program) -> Program:
         for name in names[i] if last.primitive.name not in _PROMOTIONS else ():
             like: Any = last.outvars[0].aval
             is_ours = (site := site_of(last)) and site.file == rewritten.__file__
-            if is_ours or like.dtype.kind not in "fV" or must_match_narrow_result(last):
+            kinds = "c" if name == "wofz" else "fV"
+            if is_ours or like.dtype.kind not in kinds or must_match_narrow_result(last):
                 break
             start = next((j for j in range(i, 0, -1) if name not in names[j - 1]), 0)
             own = old[start : i + 1]

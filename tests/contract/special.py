@@ -62,10 +62,16 @@ OTHERS = [
 
 
 def _mended(name):
+    if name.startswith("multivariate"):
+        return Row(path_of(name), shapes=((2,), (2,), (2, 2)))
+    if name == "sph_harm_y":
+        degrees = np.int32([1, 2])
+        return Row(path_of(name), lambda f, *xs: f(degrees, degrees, *xs), ((2,), (2,)))
     parameters = inspect.signature(jaxs_function(name)).parameters.values()
     return Row(path_of(name), shapes=((2,),) * sum(p.default is p.empty for p in parameters))
 
 
 _MENDED = (f"{key}.{name}".lstrip(".") for key, names in MENDED.items() for name in names.split())
 OTHERS += map(_mended, filter(_is_ours, _MENDED))
+OTHERS += [Row("scipy.stats.sem")]
 OTHERS += [Row(path_of("bernoulli"), lambda f, x: f(x if isinstance(x, list) else 4), ((2,),))]

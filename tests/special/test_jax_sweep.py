@@ -1,5 +1,6 @@
 """All of `jax.scipy.special` and `jax.scipy.stats`: values and slopes within 1000 ulp."""
 
+import functools
 import inspect
 import itertools
 import types
@@ -21,19 +22,15 @@ from safenum._arithmetic.special.records import SPECIAL
 from safenum._arithmetic.special.rewritten import REWRITTEN
 from safenum._compat.jaxprs import opened
 from safenum._programs.scipy_calls import jaxs_function, with_better_formulas
-from tests.special.jax_cases import CASES, errors, function_in, points, results
+from tests.special.jax_cases import CASES, Draw, errors, function_in, points, results
 from tests.support import JAX_VERSION, assert_same, slow, standard_promotion
 
 BOUND = 1000  # in ulps
 # Records of ours, and so in the other tests of this folder. JAX's become them under `accurate`.
 RECORDS = "betainc betaincinv digamma gammainc gammaincc hyp1f1 hyp2f1 iv polygamma"
 RECORDS += " gammaincinv gammainccinv"
-OWN_TESTS = "bernoulli logsumexp softmax log_softmax"
-COMPLEX = "wofz sph_harm sph_harm_y"
-OF_SAMPLES = "gaussian_kde mode rankdata sem"
-REMOVED_FROM_JAX = "bessel_jn lpmn lpmn_values"
-# One has a factorization. The other is a square, whose slope only overflows a little early.
-TOO_COSTLY_TO_MEND = ["multivariate_normal.pdf", "multivariate_normal.logpdf", "norm.logpdf"]
+OWN_TESTS = "bernoulli logsumexp softmax log_softmax wofz sph_harm_y gaussian_kde mode rankdata sem"
+REMOVED_FROM_JAX = "bessel_jn lpmn lpmn_values sph_harm"
 
 OURS = [f"{key}.{name}".lstrip(".") for key, names in MENDED.items() for name in names.split()]
 QUICK = ["dawsn", "gumbel_l.ppf", "gumbel_r.logsf", "sici/ci", "wrapcauchy.logpdf"]
@@ -50,6 +47,16 @@ def cases(names, quick, mark=pytest.mark.slow):
     return [name if name in quick else pytest.param(name, marks=mark) for name in names]
 
 
+def exhaustive(count):
+    return [pytest.param(t, count, marks=pytest.mark.exhaustive) for t in ("float32", "float64")]
+
+
+def assert_within_bound(got, want):
+    """A complex error is relative to the modulus."""
+    info = np.finfo((got := np.asarray(got)).dtype)
+    np.testing.assert_allclose(got, want, BOUND * float(info.epsneg), float(info.tiny) * 2**12)
+
+
 def check(name, package, dtype, count, wrap=lambda f: f):
     with standard_promotion():
         found = results(name, function_in(package, name), dtype, count, wrap)
@@ -58,7 +65,7 @@ def check(name, package, dtype, count, wrap=lambda f: f):
 
 
 def test_every_public_function_is_in_a_list():
-    listed = " ".join([RECORDS, OWN_TESTS, COMPLEX, OF_SAMPLES, REMOVED_FROM_JAX]).split()
+    listed = " ".join([RECORDS, OWN_TESTS, REMOVED_FROM_JAX]).split()
 
     def public(module):
         for name, x in vars(module).items():
@@ -91,8 +98,7 @@ def test_what_we_mend(name, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", CASES)
 def test_everything_in_our_modules_and_under_accurate(name, dtype):
-    if name not in TOO_COSTLY_TO_MEND:
-        check(name, safenum.scipy, dtype, 120)
+    check(name, safenum.scipy, dtype, 120)
     check(name, jax.scipy, dtype, 120, safenum.accurate)
 
 
@@ -213,5 +219,134 @@ def test_poch_has_a_slope_at_the_poles_of_its_denominator():
         ]
     with standard_promotion():
         in_z, in_m = jax.vmap(jax.grad(safenum.scipy.special.poch, (0, 1)))(z, m)
-    np.testing.assert_allclose(in_z, want, rtol=BOUND * 2.0**-24)
+    assert_within_bound(in_z, want)
     assert not in_m[:5].any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
+def test_a_normal_density_whose_variance_is_out_of_range(dtype):
+    scale = np.finfo(dtype).max ** np.array([-0.75, 0.75], dtype)
+    with standard_promotion():
+        got = jax.vmap(jax.value_and_grad(safenum.scipy.stats.norm.logpdf, 2))(
+            2 * scale, 0 * scale, scale
+        )
+    wide = scale.astype(float)
+    assert_within_bound(got, [scipy.stats.norm.logpdf(2 * wide, 0, wide), 3 / wide])
+
+
+def faddeeva(z):
+    if abs(z) > 1e4:
+        return 1j / mpmath.sqrt(mpmath.pi) / z * mpmath.hyp2f0(0.5, 1, 1 / z**2)
+    return mpmath.exp(-z * z) * mpmath.erfc(-1j * z)
+
+
+@newest
+@sees_custom_rules
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 20), *exhaustive(300)])
+def test_wofz_and_its_slope(dtype, count):
+    d = Draw("wofz", dtype, count)
+    x = d.mixed(d.even(-8, 8), d.even(-30, 30), d.real())
+    z = x + 1j * d.mixed(d.even(-6, 8), d.positive(), d.signed(d.small()), 0)
+    z = z.astype(np.result_type(dtype, "complex64"))
+    with standard_promotion():
+        got = jax.jvp(safenum.scipy.special.wofz, (z,), (np.ones_like(z),))
+    with mpmath.workprec(2200 if dtype == "float64" else 320):
+        values = [(mpmath.mpc(x), faddeeva(mpmath.mpc(x))) for x in z.tolist()]
+        want = [(y, 2j / mpmath.sqrt(mpmath.pi) - 2 * x * y) for x, y in values]
+    assert_within_bound(got, np.array(want, complex).T)
+
+
+@newest
+@pytest.mark.parametrize(
+    ("dtype", "count"), [pytest.param("float32", 4, marks=pytest.mark.slow), *exhaustive(30)]
+)
+def test_spherical_harmonics_and_their_slopes(dtype, count):
+    """JAX takes the sine from the cosine, so very near a pole even the wide type loses it."""
+    d = Draw("sph_harm_y", dtype, count)
+    n = d.even(0, 41 if count > 4 else 6).astype("int32")
+    m = d.signed(d.mixed(d.even(0, n + 1), np.minimum(n, 1))).astype("int32")
+    angles = d.mixed(d.even(0, 3.14), d.spread(-5, 0), np.pi - d.spread(-5, 0)), d.even(-7, 7)
+    theta, phi = np.array(angles, dtype)
+    function = functools.partial(safenum.scipy.special.sph_harm_y, n, m)
+    with standard_promotion():
+        value, change = jax.linearize(function, theta, phi)
+        got = value, change(0 * phi + 1, 0 * phi), change(0 * phi, 0 * phi + 1)
+    orders = [(0, 0), (1, 0), (0, 1)]
+    with mpmath.workprec(200):
+        want = [
+            [
+                mpmath.diff(functools.partial(mpmath.spherharm, int(a), int(b)), xs, k)
+                for k in orders
+            ]
+            for a, b, *xs in np.c_[n, m, theta, phi].tolist()
+        ]
+    assert_within_bound(got, np.array(want, complex).T)
+
+
+def sem_by_definition(*xs):
+    mean = mpmath.fsum(xs) / len(xs)
+    return mpmath.sqrt(mpmath.fsum((x - mean) ** 2 for x in xs) / (len(xs) - 1) / len(xs))
+
+
+def kde_by_definition(kernel, *xs):
+    """With Scott's bandwidth. The last argument is the point, and the others the sample."""
+    *sample, x = xs
+    width = sem_by_definition(*sample) * mpmath.mpf(len(sample)) ** (mpmath.mpf(3) / 10)
+    return mpmath.fsum(kernel(x, centre, width) for centre in sample) / len(sample)
+
+
+def kde(method):
+    return safenum.accurate(lambda xs: method(jax.scipy.stats.gaussian_kde(xs[:-1]), xs[-1]).sum())
+
+
+OF_SAMPLES = {
+    "sem": (safenum.scipy.stats.sem, sem_by_definition),
+    "kde.pdf": (kde(lambda k, x: k.pdf(x)), functools.partial(kde_by_definition, mpmath.npdf)),
+    "kde.logpdf": (
+        kde(lambda k, x: k.logpdf(x)),
+        lambda *xs: mpmath.log(kde_by_definition(mpmath.npdf, *xs)),
+    ),
+    "kde.integrate_box_1d": (
+        kde(lambda k, x: k.integrate_box_1d(x, x + 1)),
+        functools.partial(
+            kde_by_definition, lambda x, *rest: mpmath.ncdf(x + 1, *rest) - mpmath.ncdf(x, *rest)
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", cases(OF_SAMPLES, ["sem"], pytest.mark.exhaustive))
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
+def test_a_sample_far_from_the_origin(name, dtype, rng):
+    """The point is below the sample. Far above it, the two terms of an integral are both near 1."""
+    function, definition = OF_SAMPLES[name]
+    for offset in (0, np.finfo(dtype).eps ** -0.85):
+        xs = (offset + np.append(rng.normal(size=9), -4)).astype(dtype)
+        with standard_promotion():
+            value, slopes = jax.value_and_grad(function)(xs)
+        with mpmath.workprec(200):
+            orders = np.eye(11, 10, -1, int).tolist()
+            want = np.array([mpmath.diff(definition, xs.tolist(), k) for k in orders], float)
+        assert_within_bound(np.append(value, slopes), want)
+
+
+def test_the_options_of_sem(rng):
+    xs = rng.normal(size=(3, 5)).astype("float32")
+    xs[1, 2], options = np.nan, {"axis": 1, "ddof": 2, "nan_policy": "omit", "keepdims": True}
+    with standard_promotion():
+        got = safenum.scipy.stats.sem(xs, **options)
+    assert_within_bound(got, scipy.stats.sem(xs.astype(float), **options))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("wrap", [lambda f: f, safenum.accurate], ids=["plain", "accurate"])
+def test_ranks_and_modes_are_exact(dtype, wrap, rng):
+    info, stats = np.finfo(dtype), safenum.scipy.stats
+    values = np.array([-np.inf, -info.max, -0.0, 0, info.tiny, 1, 1 + info.eps, np.inf], dtype)
+    xs = rng.choice(values, (20, 30))
+    with standard_promotion():
+        for method in ("average", "min", "max", "dense", "ordinal"):
+            got = wrap(functools.partial(stats.rankdata, method=method, axis=1))(xs)
+            np.testing.assert_array_equal(got, scipy.stats.rankdata(xs, method, axis=1))
+        np.testing.assert_array_equal(wrap(stats.mode)(xs), scipy.stats.mode(xs))

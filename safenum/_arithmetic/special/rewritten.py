@@ -60,6 +60,23 @@ def _dawsn(x: Array) -> Array:
     return _either(abs(x) > 7, lambda x: horner((1 / x) ** 2, series) * 0.5 / x, special.dawsn, x)
 
 
+def _wofz(z: Array) -> Array:
+    """Weideman, "Computation of the complex error function" (1994), with 44 terms for JAX's 32.
+
+    JAX's slope is 2i / sqrt(pi) - 2 z wofz(z), which cancels. That of the series does not.
+    """
+    count, width = 44, 5.5
+    t = width * np.tan(np.pi * np.fft.fftfreq(4 * count))
+    series = np.fft.fft(np.exp(-t * t) * (width**2 + t * t)).real[count:0:-1] / (4 * count)
+
+    def above(z: Array) -> Array:
+        r = 1 / (width - 1j * z)
+        return r * (2 * r * horner(2 * width * r - 1, series.tolist()) + np.pi**-0.5)
+
+    y = above(jnp.where(z.imag < 0, -z, z))
+    return _either(z.imag < 0, lambda z, y: 2 * jnp.exp(-z * z) - y, lambda _, y: y, z, y)
+
+
 def _spence(x: Array) -> Array:
     def change(xs: Any, tangents: Any) -> Array:
         return -tangents[0] / _ours("exprel", jnp.log(xs[0]))
@@ -187,6 +204,12 @@ def _cauchy_logpdf(x: Array, loc: Array, scale: Array) -> Array:
     return -jnp.log(np.pi * scale) - drop
 
 
+def _norm_logpdf(x: Array, loc: Array, scale: Array) -> Array:
+    """JAX squares the scale, which overflows or underflows."""
+    z = (x - loc) / scale
+    return -0.5 * z * z - jnp.log(abs(scale)) - 0.5 * math.log(2 * np.pi)
+
+
 def _log1mexp(x: Array) -> Array:
     """log(1 - exp(-x))."""
     return _either(x > 1, lambda x: jnp.log1p(-jnp.exp(-x)), lambda x: jnp.log(-jnp.expm1(-x)), x)
@@ -273,6 +296,7 @@ REWRITTEN: dict[str, Callable[..., Any]] = {
     "poch": _poch,
     "sici": _sici,
     "spence": _spence,
+    "wofz": _wofz,
     "xlog1py": lambda x, y: special.xlog1py(x, y),  # whose derivatives raise for an integer
     "xlogy": lambda x, y: special.xlogy(x, y),
     "betabinom.logpmf": _betabinom_logpmf,
@@ -281,6 +305,7 @@ REWRITTEN: dict[str, Callable[..., Any]] = {
     "gumbel_l.logcdf": lambda x, loc, scale: _gumbel_tail((x - loc) / scale, scale),
     "gumbel_r.logsf": lambda x, loc, scale: _gumbel_tail((loc - x) / scale, scale),
     "gumbel_r.sf": lambda x, loc, scale: jnp.exp(_gumbel_tail((loc - x) / scale, scale)),
+    "norm.logpdf": _norm_logpdf,
     "pareto.cdf": functools.partial(_pareto, lambda y: -jnp.expm1(-y), 0),
     "pareto.logcdf": functools.partial(_pareto, _log1mexp, -np.inf),
     "pareto.ppf": _pareto_ppf,
