@@ -34,6 +34,12 @@ def called_program(equation: JaxprEqn) -> Program | None:
     return next(params[key] for key in ("jaxpr", "call_jaxpr", "fun_jaxpr") if key in params)
 
 
+def traced_body(equation: JaxprEqn) -> Program | None:
+    """The same, or the function that has a custom derivative under the flag `jax_custom_jvp3`."""
+    traced = getattr(equation.params.get("_prim"), "traced", None)
+    return called_program(equation) if traced is None else traced.jaxpr
+
+
 def trace(fun: Callable[..., Any], *operands: Any) -> Program:
     """The program of `fun`, as the walker takes it."""
     return expanded(jax.make_jaxpr(fun)(*operands))

@@ -13,7 +13,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn
 
-from safenum._compat.jaxprs import called_program, opened
+from safenum._compat.jaxprs import called_program, opened, traced_body
 from safenum._compat.source import Frame, frames_of, jax_module_of
 
 _ELEMENTARY = ("_src.numpy", "_src.lax", "_src.ops")
@@ -45,9 +45,10 @@ def has_jaxs_own_derivative(equation: JaxprEqn) -> bool:
 
 def scipy_function_called(equation: JaxprEqn) -> str:
     """The name, less leading underscores, if it is a `jit` or a `custom_jvp` in `jax.scipy`."""
-    if not jax_module_of(equation, ("jit", "pjit", "custom_jvp_call")).startswith("_src.scipy"):
+    calls = ("jit", "pjit", "custom_jvp_call", "call_hi_primitive")
+    if not jax_module_of(equation, calls).startswith("_src.scipy"):
         return ""
-    return opened(called_program(equation))[0].debug_info.func_name.lstrip("_")
+    return opened(traced_body(equation))[0].debug_info.func_src_info.split()[0].lstrip("_")
 
 
 def scipy_functions_around(equation: JaxprEqn) -> list[str]:

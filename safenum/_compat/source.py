@@ -22,7 +22,7 @@ from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.context import setting
-from safenum._compat.jaxprs import called_program, opened
+from safenum._compat.jaxprs import opened, traced_body
 
 _JAX, _SAFENUM = (
     f"{Path(file).parents[up]}{os.sep}" for file, up in ((jax.__file__, 0), (__file__, 1))
@@ -107,7 +107,7 @@ def _jax_module(file: str) -> str:
 
 def jax_module_of(equation: JaxprEqn, calls: tuple[str, ...] = ("jit", "pjit")) -> str:
     """The module of JAX that defines the function of such a call, if any. It needs no traceback."""
-    program = called_program(equation) if equation.primitive.name in calls else None
+    program = traced_body(equation) if equation.primitive.name in calls else None
     info = None if program is None else opened(program)[0].debug_info
     # No default: were the field renamed, every function of JAX's would pass for the user's.
     where = "" if info is None else info.func_src_info or ""

@@ -205,7 +205,7 @@ class Widened(Lowering):
 
     def wide_results(self, traced: Traced, widener: Widener, operands: list[Any]) -> list[Any]:
         program = with_our_functions(self.program(traced, widener))  # a derivative brings more
-        return mended(widener, program, operands, traced.results)
+        return mended(widener, expanded(program), operands, traced.results)
 
     def program(self, traced: Traced, widener: Widener) -> Program:
         """Paired again, since derivative rules bring constants and draws of their own."""

@@ -24,12 +24,12 @@ from safenum._arithmetic.special import rewritten
 from safenum._arithmetic.special.rewritten import REWRITTEN
 from safenum._compat.jaxprs import (
     Program,
+    any_promotion,
     as_a_call,
     avals_of,
-    called_program,
     equations_in,
     opened,
-    trace_loosely,
+    traced_body,
     with_fields,
 )
 from safenum._compat.origins import scipy_function_called, scipy_functions_around
@@ -50,9 +50,9 @@ def jaxs_function(name: str, library: Any = jax.scipy) -> Any:
 
 
 def calling(stand_in: Callable[..., Any], equation: JaxprEqn) -> JaxprEqn:
-    """The equation as a call of `stand_in` on its operands."""
-    with equation.ctx.manager, x64(_needs_x64(equation)):
-        return as_a_call(equation, trace_loosely(stand_in, *avals_of(equation.invars)))
+    """The equation as a call of `stand_in` on its operands. `trace` might drop custom rules."""
+    with equation.ctx.manager, x64(_needs_x64(equation)), any_promotion():
+        return as_a_call(equation, jax.make_jaxpr(stand_in)(*avals_of(equation.invars)))
 
 
 def _needs_x64(equation: JaxprEqn) -> bool:
@@ -66,12 +66,13 @@ def _names_around(equation: JaxprEqn) -> list[str]:
 
 def _outline(equation: JaxprEqn, is_shaped: bool) -> Any:
     """With shapes, it shows whether `vmap` has paired other axes than broadcasting would."""
-    program = called_program(equation)
+    program = traced_body(equation)
     inside = equations_in(program) if program and is_shaped else ()
     moves: list[Any] = [e for e in inside if e.primitive.name in ("broadcast_in_dim", "transpose")]
     axes = [(e.params.get("broadcast_dimensions"), e.outvars[0].aval.shape) for e in moves]
     return (
         equation.primitive,
+        program is None,  # as for a custom rule that `vmap` has wrapped
         len(equation.invars),
         len(equation.outvars),
         {x for x in axes if x[0] != ()},
@@ -114,9 +115,9 @@ def _arguments(pattern: Program, last: JaxprEqn, own: list[JaxprEqn], is_shaped:
 
 @functools.lru_cache(256)
 def _pattern(name: str, keys: tuple[str, ...], has_x64: bool, *types: Any) -> Program:
-    with x64(has_x64):
+    with x64(has_x64), any_promotion():
         operands = (jax.ShapeDtypeStruct(*x) for x in types)
-        return trace_loosely(_by_keys(jaxs_function(name), keys), *operands)
+        return jax.make_jaxpr(_by_keys(jaxs_function(name), keys))(*operands)
 
 
 def _by_keys(function: Callable[..., Any], keys: tuple[str, ...]) -> Callable[..., Any]:
@@ -144,7 +145,7 @@ def _as_ours(name: str, last: JaxprEqn, own: list[JaxprEqn]) -> JaxprEqn | None:
     if hasattr(function, "lower"):  # it is compiled, and its operands go by their names
         if scipy_function_called(last) != function.__name__:
             return None
-        atoms, keys = last.invars, opened(called_program(last))[0].debug_info.arg_names
+        atoms, keys = last.invars, opened(traced_body(last))[0].debug_info.arg_names
         if not keys or not {p.name for p in parameters}.issuperset(keys):
             return None
     else:

@@ -16,10 +16,10 @@ from safenum._arithmetic.special.stand_ins import CALLS, PRIMITIVES, StandIn
 from safenum._compat.jaxprs import (
     Program,
     avals_of,
-    called_program,
     equations_in,
     map_programs,
     opened,
+    traced_body,
     with_fields,
 )
 from safenum._compat.origins import scipy_function_called
@@ -42,7 +42,7 @@ def with_our_functions(program: Program, done: dict[int, Program] | None = None)
 def _has_other_axes(call: JaxprEqn) -> bool:
     """Whether `vmap` may have paired its operands' axes otherwise than broadcasting would."""
     result, *operands = (aval.shape for aval in avals_of([call.outvars[0], *call.invars]))
-    inside = list(equations_in(called_program(call)))
+    inside = list(equations_in(traced_body(call)))
     ranks = {len(shape) for shape in operands if shape} or {0}
     if max(ranks) < len(result) or any(e.primitive.name == "transpose" for e in inside):
         return True

@@ -37,10 +37,6 @@ QUICK = ["dawsn", "gumbel_l.ppf", "gumbel_r.logsf", "sici/ci", "wrapcauchy.logpd
 FORMULAS = [name for name in CASES if name.partition("/")[0] in REWRITTEN.keys() - SPECIAL.keys()]
 
 newest = pytest.mark.skipif(JAX_VERSION < (0, 12), reason="it rests on JAX's newer algorithms")
-sees_custom_rules = pytest.mark.skipif(
-    jax.config.values.get("jax_custom_jvp3", False),
-    reason="under this flag, a call that has a custom derivative is not recognised",
-)
 
 
 def cases(names, quick, mark=pytest.mark.slow):
@@ -88,7 +84,6 @@ def test_every_public_function_is_in_a_list():
         for name in FORMULAS
     ],
 )
-@sees_custom_rules
 def test_what_we_mend(name, dtype):
     check(name, safenum.scipy, dtype, 40)
 
@@ -125,7 +120,6 @@ def test_bernoulli_numbers_are_rounded_once(dtype):
 
 
 @pytest.mark.parametrize("name", [x for x in REWRITTEN if jaxs_function(x) and x != "bernoulli"])
-@sees_custom_rules
 def test_each_call_is_found_whatever_its_shapes_and_defaults(name):
     function = jaxs_function(name)
     if isinstance(function, jax.custom_jvp) and JAX_VERSION < (0, 10):
@@ -140,7 +134,7 @@ def test_each_call_is_found_whatever_its_shapes_and_defaults(name):
 
 
 @pytest.mark.parametrize(
-    "name", cases(["owens_t", "poch", "boxcox", "pareto.cdf", "zeta"], ["boxcox"])
+    "name", cases(["owens_t", "poch", "boxcox", "pareto.cdf", "zeta", "gammaincinv"], ["boxcox"])
 )
 @pytest.mark.parametrize("axes", [(0, None), (None, 1), *slow((0, 1), (1, 1))], ids=str)
 @pytest.mark.filterwarnings("ignore:.*keeps JAX's method")
@@ -148,6 +142,7 @@ def test_vmap_inside_accurate_keeps_its_axes(name, axes, rng):
     if not (function := jaxs_function(name)):
         pytest.skip("this JAX lacks it")
     xs = [rng.uniform(1, 3, (3, 3)).astype("float32") for _ in axes]
+    xs[1] /= 4 if name == "gammaincinv" else 1
     batched = jax.vmap(function, axes)
     with standard_promotion():
         np.testing.assert_allclose(safenum.accurate(batched)(*xs), batched(*xs), rtol=1e-4)
@@ -200,7 +195,6 @@ def test_signatures_and_types_are_jaxs(name):
 
 
 @newest
-@sees_custom_rules
 def test_options_and_integers():
     special = safenum.scipy.special
     with standard_promotion():
@@ -210,7 +204,6 @@ def test_options_and_integers():
 
 
 @newest
-@sees_custom_rules
 def test_poch_has_a_slope_at_the_poles_of_its_denominator():
     z, m = np.float32([[0, 0, 0, -1, -2, -3, -3], [1, 2.5, -0.5, 4, 0.25, 2, 0]])
     with mpmath.workprec(200):
@@ -241,7 +234,6 @@ def faddeeva(z):
 
 
 @newest
-@sees_custom_rules
 @pytest.mark.parametrize(("dtype", "count"), [("float32", 20), *exhaustive(300)])
 def test_wofz_and_its_slope(dtype, count):
     d = Draw("wofz", dtype, count)
@@ -330,6 +322,7 @@ def test_a_sample_far_from_the_origin(name, dtype, rng):
         assert_within_bound(np.append(value, slopes), want)
 
 
+@newest
 def test_the_options_of_sem(rng):
     xs = rng.normal(size=(3, 5)).astype("float32")
     xs[1, 2], options = np.nan, {"axis": 1, "ddof": 2, "nan_policy": "omit", "keepdims": True}
