@@ -50,7 +50,8 @@ def under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
             with jax.numpy_rank_promotion("allow"):  # which JAX's `entropy` needs itself
                 return stock(**arrays, **options)
 
-        return accurate(run)
+        # Samplers call that one all the time, and only its range was at fault.
+        return accurate(run, dtype=np.float64 if stock is jaxs_function("norm.logpdf") else None)
 
     def function(**given: Any) -> jax.Array:
         if given.get("n_max", 0) is None:  # the degrees will be traced

@@ -28,15 +28,11 @@ from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.drop_ins import in_pairs
 from safenum._arithmetic.pairs.reductions import Grade
 from safenum._arithmetic.pairs.storage import computes, is_one_step
-from safenum._arithmetic.special import derivatives
-from safenum._arithmetic.special.derivatives import Orders
-from safenum._arithmetic.special.precision import Precision
-from safenum._arithmetic.special.records import SPECIAL
+from safenum._arithmetic.special.level import SpecialLevel
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import trace
-from safenum._compat.sharding import aval_of
 from safenum._guards.pin import pin
 from safenum._numbers.scaling import largest_part, room_for_a_low_word
 from safenum._tracing.dtypes import FLOAT32, is_double, with_parts, working_type
@@ -150,45 +146,6 @@ def nearest(
             singles = [x.astype(with_parts(x.dtype, FLOAT32)) for x in operands]
             return Walker(AsWritten(rules)).run(program, singles)[0].astype(dtype)
     return SLICES(kernel, operands, dtype, target)
-
-
-@dataclass(frozen=True)
-class SpecialLevel:
-    """For a special function. A result narrower than a word needs pairs only for spare bits."""
-
-    extra_bits: int  # of its sums, beyond those of a result as wide as a word
-    has_pairs: bool = True
-
-    def precision(self, name: str, dtype: np.dtype, target: Target) -> tuple[Precision, bool]:
-        """And whether it is for pairs."""
-        word_bits, spare = jnp.finfo(target.word).nmant + 1, SPECIAL[name].spare_bits
-        is_narrow = target.has_float64 and not is_double(dtype)
-        extra = self.extra_bits if target.has_float64 else 8
-        bits = min((32 if is_narrow else word_bits + extra) + spare, 2 * word_bits - 2)
-        needs_pairs = bits > word_bits + 1
-        in_pairs = (needs_pairs and spare > 0) or (self.has_pairs and not is_narrow)
-        exponent_bits = word_bits + in_pairs * (word_bits if needs_pairs else 7)
-        return Precision.on(target, bits, exponent_bits, in_pairs and not needs_pairs), in_pairs
-
-    def __call__(
-        self,
-        name: str,
-        orders: Orders,
-        operands: Sequence[jax.Array],
-        dtype: np.dtype,
-        target: Target,
-    ) -> list[jax.Array]:
-        p, in_pairs = self.precision(name, dtype, target)
-        program = derivatives.program(p, name, orders, list(map(aval_of, operands)), in_pairs)
-        arithmetic: Any = Native({}, p.word, target)
-        run = Walker(arithmetic).run
-        if in_pairs:
-            arithmetic = Pairs(target, "twice" if p.is_mixed else "all bits", wide=p.word)
-            run = arithmetic.run
-        results = [
-            arithmetic.round(y, dtype) for y in run(program, list(map(arithmetic.lift, operands)))
-        ]
-        return barrier(results) if target.is_cpu else results
 
 
 WORKING, WIDEST, WIDEST_AS_WRITTEN = (

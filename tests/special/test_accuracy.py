@@ -6,6 +6,7 @@ import pytest
 
 from safenum._arithmetic.special.records import SPECIAL
 from safenum.reference._special import FUNCTIONS
+from safenum.scipy import special
 from tests.special.judge import assert_within_bounds, real_arguments
 from tests.special.points import points
 from tests.support import x64
@@ -90,8 +91,14 @@ HARD = {
     "binom.logpmf": [(0, 76, 1e-20, 0), (9, 9, 1 - 1e-15, 0), (5e11, 1e12, 0.5, 0)],
     "log_iv": [(0, 1e-9), (1e-6, 1e-3), (1e5, 1e-305), (-0.5, 1e-100), (-3, 0.1), (-1.5, 40.0)],
     "hyp2f1": [(1, 2, 1.5, -1.3), (50, 1, 1, -1e5), (1, 1, 2, 1 - 1e-15), (3.3, 9.1, 0.3, -100),
-               (2.75, 1, -36.75, 0.506), (28, 7.2, -35.5, -2.96), (2, 47.28, -0.815, 0.239)],
-    "hyp1f1": [(2.5, 0.6, -50), (-50, 0.5, 400), (1e-30, 2, 300), (1, -43.6, -56.5), (3, 2, -600)],
+               (2.75, 1, -36.75, 0.506), (28, 7.2, -35.5, -2.96), (2, 47.28, -0.815, 0.239),
+               (3.3, 9.1, 0.3, -1e9), (24.65, -17.15, 15.65, 0.99998), (8.45, 18.95, -2.55, -692.5),
+               (-8.2767, -6.1745, -45.75, -7.7e11), (49.135, -32.133, -46.588, 0.39546),
+               (-23.44, -27.43, -49.62, 0.9935), (-30.447, -31.3018, -48.8703, 0.9731),
+               (-32.5, -4.259542000922334, -39.299953633583385, 0.9999999999999979),
+               (-12.149999999999999, -9.149999999999999, -24.15, 0.9990761657931672)],
+    "hyp1f1": [(2.5, 0.6, -50), (-50, 0.5, 400), (1e-30, 2, 300), (1, -43.6, -56.5), (3, 2, -600),
+               (8.65, -1.35, -859.5), (21.15, 9.15, -171.4), (35.65, 24.65, -1.6e7)],
 }  # fmt: skip
 
 
@@ -101,3 +108,25 @@ def test_hard_points(name):
     with x64(True):
         positions = [2] if name.startswith("binom") else None
         assert_within_bounds(name, list(np.array(HARD[name], float).T), positions=positions)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("hyp1f1", marks=pytest.mark.slow),
+        pytest.param("hyp2f1", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_without_the_shortcut(name, monkeypatch):
+    """As on a GPU. There is no NaN for a negative c or beside a polynomial, and the two agree."""
+    rng, n = np.random.default_rng(0), 1500
+    parameters = np.round(rng.uniform(-25, 25, (int(name[3]) + 1, 2 * n)), 1) + 0.05
+    parameters[0, :n] = parameters[-1, :n] + rng.integers(-3, 20, n)
+    parameters[-1, n:] = rng.uniform(-50, -25, n)
+    x = 1 - 10 ** rng.uniform(-4, 4, 2 * n)
+    with x64(True):
+        both = getattr(special, name)(*parameters, x)
+        monkeypatch.setitem(SPECIAL, name, SPECIAL[name]._replace(shortcut=None))
+        alone = getattr(special, name)(*parameters, x[None])[0]  # a new shape compiles anew
+    assert not np.isnan(alone).any()
+    np.testing.assert_allclose(both, alone, 32 * 2.0**-52, 2.0**-1000)

@@ -114,3 +114,18 @@ def digamma(x: Array, bits: int) -> Array:
     sine, cosine = sin_and_cos_of_pi_times(x, bits)
     mirror = jnp.where(sine == 0, np.nan, times(cosine / sine, precise().pi))
     return jnp.where(is_left, value - mirror, value)
+
+
+def trigamma(x: Array, bits: int) -> Array:
+    """The derivative of each piece of `digamma`."""
+    y = jnp.where(is_left := x < -0.5, 1 - x, x)
+    n, t, *factors = _near_two(y)
+    first, second = (jnp.square(1 / factor) for factor in factors)
+    steps = jnp.where(n == 2, 0, first) + jnp.where((n == 0) | (n == 4), second, 0)
+    small = _DIGAMMA.derivative(t, bits) + jnp.where(n < 2, steps, -steps)
+    square = (inverse := 1 / y) * inverse
+    rest = _LARGE_DIGAMMA(square, bits) + square * _LARGE_DIGAMMA.derivative(square, bits - 4)
+    large = inverse + square * (0.5 - 2 * inverse * rest)
+    value = jnp.where(leading(y) > _STIRLING_FROM, large, small)
+    mirror = constant(precise().pi, x) / sin_and_cos_of_pi_times(x, bits)[0]
+    return jnp.where(is_left, mirror * mirror - value, value)

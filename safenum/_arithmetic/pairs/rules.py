@@ -32,6 +32,7 @@ from safenum._arithmetic.pairs.values import (
 )
 from safenum._arithmetic.special import derivatives
 from safenum._arithmetic.special.precision import Precision
+from safenum._arithmetic.special.records import SPECIAL
 from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.windows import is_a_filter
 from safenum._compat.compiler import relaid
@@ -220,7 +221,7 @@ def _special(pairs: Pairs, equation: JaxprEqn, *operands: Any) -> list[Any]:
     p, params = Precision.on(pairs.target, bits - 2, bits), equation.params
     inside = pairs if pairs.word == pairs.wide else type(pairs)(pairs.target, wide=pairs.word)
     program = derivatives.program(
-        p, params["function"], params["orders"], avals_of(equation.invars), True
+        p, SPECIAL[params["function"]].formula, params["orders"], avals_of(equation.invars), True
     )
     return inside.run(program, [lifted(x, pairs.word) for x in operands])
 

@@ -29,6 +29,7 @@ from safenum._arithmetic.reproducible.formulas import (
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._arithmetic.reproducible.moves import shifted, shifts_elements
 from safenum._arithmetic.special import derivatives
+from safenum._arithmetic.special.records import SPECIAL
 from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
 from safenum._compat.sharding import aval_of
 from safenum._guards.debugging import is_float
@@ -159,12 +160,13 @@ class Pinned(AsWritten):
 
     def _special(self, equation: JaxprEqn, *xs: Array) -> list[Array]:
         """To the bits of a float32."""
-        name, target = equation.params["function"], self.target._replace(spans_devices=True)
-        p, in_pairs = SPECIAL_LEVELS["high"].precision(name, FLOAT32, target)
+        record = SPECIAL[equation.params["function"]]
+        p, in_pairs = SPECIAL_LEVELS["high"].precision(record.spare_bits, FLOAT32, self.target)
+        p = p._replace(stores=False)
         xs = tuple(converted(x, FLOAT64) for x in xs)
         with without_fma():
             program = derivatives.program(
-                p, name, equation.params["orders"], list(map(aval_of, xs)), in_pairs
+                p, record.formula, equation.params["orders"], list(map(aval_of, xs)), in_pairs
             )
         return (self.in_pairs if in_pairs else self.run)(program, xs)
 

@@ -18,7 +18,6 @@ from safenum._arithmetic.special.duals import Dual, chain, fixed, select, where
 from safenum._arithmetic.special.ends import valid
 from safenum._arithmetic.special.exponents import Scaled
 from safenum._arithmetic.special.precision import Precision, plain
-from safenum._compat.compiler import barrier
 from safenum._numbers.tables import Table, precise
 
 
@@ -99,10 +98,12 @@ def _digamma(p: Precision, x: Array) -> Array:
 
 
 def digamma(p: Precision, x: Dual) -> Dual:
-    return chain(
-        _digamma(p, x.value),
-        (x, lambda: _higher(p, barrier(jnp.ones_like(x.value)), Dual(x.value)).value),
-    )
+    def slope() -> Array:
+        is_huge = _is_a_pole(x.value) | (abs(x.value) < np.finfo(p.word).max ** -0.5)
+        y = jnp.where(x.value == np.inf, 0, special.trigamma(x.value, p.exponent_bits))
+        return jnp.where(is_huge, np.inf, y)
+
+    return chain(_digamma(p, x.value), (x, slope))
 
 
 def polygamma(p: Precision, n: Dual, x: Dual) -> Dual:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,6 @@ from jax import Array
 
 from safenum._arithmetic.special.duals import Dual
 from safenum._arithmetic.special.precision import Precision
-from safenum._arithmetic.special.records import SPECIAL
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, any_promotion, trace
 from safenum._compat.x64 import x64
@@ -22,11 +21,13 @@ from safenum._tracing.dtypes import FLOAT64
 Orders = tuple[tuple[int, ...], ...]
 
 
-def _derivatives(p: Precision, name: str, orders: Orders, *xs: Array) -> list[Array]:
+def _derivatives(
+    p: Precision, formula: Callable[..., Dual], orders: Orders, *xs: Array
+) -> list[Array]:
     """The first come from dual numbers, and higher ones from JAX's forward mode on those."""
     if max(map(len, orders)) < 2:
         seeds = [Dual(x, {i: jnp.ones_like(x)} if (i,) in orders else {}) for i, x in enumerate(xs)]
-        y, zero = SPECIAL[name].formula(p, *seeds), jnp.zeros_like(xs[0])
+        y, zero = formula(p, *seeds), jnp.zeros_like(xs[0])
         results = (y.slopes.get(order[0], zero) if order else y.value for order in orders)
         return [jnp.broadcast_to(x, zero.shape).astype(zero.dtype) for x in results]
     lower = tuple(sorted({order[:-1] if order[1:] else order for order in orders}))
@@ -35,7 +36,7 @@ def _derivatives(p: Precision, name: str, orders: Orders, *xs: Array) -> list[Ar
 
     def inner(*changed: Array) -> list[Array]:
         operands = dict(enumerate(rows)) | dict(zip(moved, changed, strict=True))
-        return _derivatives(p._replace(stores=False), name, lower, *operands.values())
+        return _derivatives(p._replace(stores=False), formula, lower, *operands.values())
 
     units = [jnp.stack([jnp.full_like(xs[i], i == j) for j in moved]) for i in moved]
     values, changes = (
@@ -45,7 +46,7 @@ def _derivatives(p: Precision, name: str, orders: Orders, *xs: Array) -> list[Ar
 
 
 def program(
-    p: Precision, name: str, orders: Orders, avals: Sequence[Any], in_pairs: bool
+    p: Precision, formula: Callable[..., Dual], orders: Orders, avals: Sequence[Any], in_pairs: bool
 ) -> Program:
     """For operands in words. The barrier hides which are constants or broadcast scalars.
 
@@ -53,4 +54,4 @@ def program(
     """
     with for_pairs(in_pairs), x64(p.word == FLOAT64), any_promotion():
         words = (aval.update(dtype=p.word, weak_type=False) for aval in avals)
-        return trace(lambda *xs: _derivatives(p, name, orders, *barrier(xs)), *words)
+        return trace(lambda *xs: _derivatives(p, formula, orders, *barrier(xs)), *words)

@@ -6,7 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from safenum._arithmetic.special import bessel, classical, distributions, exponents, hypergeometric
+from jax import Array
+
+from safenum._arithmetic.special import (
+    bessel,
+    classical,
+    distributions,
+    exponents,
+    hypergeometric,
+    matching,
+    series,
+)
 from safenum._arithmetic.special.distributions import (
     Binomial,
     NegativeBinomial,
@@ -26,6 +36,15 @@ class Special(NamedTuple):
     formula: Callable[..., Dual]
     parameters: str
     spare_bits: int = 0  # that its sums need beyond those of the result
+    shortcut: Shortcut | None = None
+
+
+class Shortcut(NamedTuple):
+    """A cheaper formula, which gives NaN where it is not sure. One CPU tries it first."""
+
+    formula: Callable[..., Dual]  # whose last argument is the effort
+    effort: Callable[..., Array]  # a whole number, from the values. 0 says not to try
+    spare_bits: int = series.SPARE_BITS
 
 
 def _incomplete(name: str, kind: type, shapes: str) -> dict[str, Special]:
@@ -65,8 +84,18 @@ SPECIAL: dict[str, Special] = {
     "digamma": Special(classical.digamma, "x"),
     "polygamma": Special(classical.polygamma, "n x"),
     "zeta": Special(classical.zeta, "x q"),
-    "hyp1f1": Special(hypergeometric.confluent, "a b x", hypergeometric.SPARE_BITS),
-    "hyp2f1": Special(hypergeometric.gauss, "a b c x", hypergeometric.SPARE_BITS),
+    "hyp1f1": Special(
+        hypergeometric.confluent,
+        "a b x",
+        matching.SPARE_BITS,
+        Shortcut(series.confluent, series.confluent_terms),
+    ),
+    "hyp2f1": Special(
+        hypergeometric.gauss,
+        "a b c x",
+        matching.SPARE_BITS,
+        Shortcut(series.gauss, series.gauss_terms),
+    ),
     "exprel": Special(plain(exponents.exprel), "x"),
     "lambertw": Special(classical.lambertw, "z k"),
     "ellipk": Special(partial(classical.elliptic, is_second=False), "m"),

@@ -15,7 +15,7 @@ from safenum._arithmetic.special.duals import Dual, where
 from safenum._arithmetic.special.precision import Precision
 from safenum._numbers.tables import Table, precise
 
-MOST_TERMS, _MOST_STEPS = 960, 160  # which parameters up to 50 need
+MOST_TERMS, _MOST_STEPS = 1500, 160  # which parameters up to 50 need
 
 
 class Solution(NamedTuple):
@@ -29,6 +29,7 @@ class Equation(NamedTuple):
     a: Dual
     b: Dual | None
     c: Dual
+    lost: Any = (0, 0)  # of a and b in rounding them, which tells a polynomial from its neighbours
 
     def top(self, k: Any) -> Dual:
         return self.a + k if self.b is None else (self.a + k) * (self.b + k)
@@ -52,11 +53,16 @@ class Equation(NamedTuple):
         count = 0.6 * p.bits + 8 + a + abs(self.b.value) + jnp.maximum(-1.7 * c, 0)
         return count * jnp.maximum(7 * z - 0.75, 1)
 
-    def series(self, p: Precision, z: Array) -> Solution:
-        def ratio(k: Array) -> Dual:
-            return self.top(k) * z / ((self.c + k) * (k + 1))
+    def factors(self, k: Array) -> Dual:
+        """`top`, with all its digits."""
+        first = self.a + k + self.lost[0]
+        return first if self.b is None else first * (self.b + k + self.lost[1])
 
-        return summed(p, ratio, self.terms(p, z), self, 2.0 ** (8 - p.bits))
+    def series(self, p: Precision, z: Array, count: Array) -> Solution:
+        def ratio(k: Array) -> Dual:
+            return self.factors(k) * z / ((self.c + k) * (k + 1))
+
+        return summed(p, ratio, count, self, 2.0 ** (8 - p.bits))
 
 
 def summed(
@@ -75,7 +81,7 @@ def summed(
 
 
 def _step(p: Precision, equation: Equation, y: Solution, z: Array, h: Array) -> Solution:
-    a, b, c = equation
+    a, b, c, _ = equation
     unit = h / (z if b is None else z * (1 - z))
     first = (c - z if b is None else c - (a + b + 1) * z) * unit
     growth, second = unit if b is None else unit * (1 - 2 * z), unit * h
@@ -96,7 +102,7 @@ def stepped(
     p: Precision, equation: Equation, y: Solution, start: Array, stop: Array
 ) -> tuple[Solution, Array]:
     """The solution at `stop`, divided by exp of the second result. It is NaN if that is too far."""
-    (a, b, c), bound = equation, np.finfo(p.word).maxexp // 4
+    (a, b, c, _), bound = equation, np.finfo(p.word).maxexp // 4
 
     def length(p: Precision, z: Array) -> Array:
         """Well within the radius of convergence, and the reach of the fastest solution."""
