@@ -52,6 +52,12 @@ def quick_jit(fun: Callable[..., T]) -> Callable[..., T]:
     return jax.jit(fun, **options) if jax.__version_info__ >= (0, 5) else jax.jit(fun)
 
 
+def compiled_once(fun: Callable[..., T]) -> Callable[..., T]:
+    """`jax.jit` that XLA optimises once for all its calls, where it can. No fusion crosses it."""
+    late = getattr(getattr(jax, "Inline", None), "XLA_LATE", False)
+    return jax.jit(fun, inline=late)
+
+
 def barrier(x: T) -> T:
     """`lax.optimization_barrier`, on the versions that have it."""
     return getattr(lax, "optimization_barrier", lambda x: x)(x)
