@@ -142,7 +142,7 @@ def nearest(
         program = program_of(kernel, operands, FLOAT32)
         steps = [e for e in operations(program) if computes(e)]
         if [e.primitive.name for e in steps] == ["dot_general"]:
-            rules = {"dot_general": lambda e, a, b: contracted(Layout(e), a, b, dtype)}
+            rules = {"dot_general": lambda e, a, b: contracted(Layout(e), a, b, dtype, target)}
             singles = [x.astype(with_parts(x.dtype, FLOAT32)) for x in operands]
             return Walker(AsWritten(rules)).run(program, singles)[0].astype(dtype)
     return SLICES(kernel, operands, dtype, target)

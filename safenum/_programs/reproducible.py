@@ -21,7 +21,9 @@ from safenum._compat.jaxprs import (
     avals_of,
     called_program,
     closed_over_tracers,
+    equations_in,
     inner_programs,
+    likeness,
     opened,
     trace,
 )
@@ -124,7 +126,11 @@ class Reproducing(Lowering):
 
         @np.errstate(over="ignore")  # JAX rounds a constant on the host
         def run(*operands: jax.Array) -> list[jax.Array]:
-            arithmetic = Pinned(target) if self.is_in_pairs else _OfPrograms(target, self.silent)
+            arithmetic = (
+                Pinned(target)
+                if self.is_in_pairs
+                else _OfPrograms(target, self.silent, traced.plain)
+            )
             results = arithmetic.run(traced.plain, operands)
             return list(map(with_one_nan, map(in_type, results, traced.results)))
 
@@ -152,8 +158,9 @@ def _typed(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 class _OfPrograms(Reproducible):
     """It knows `as_written`, `accurate`, callbacks and the primitives of other libraries."""
 
-    def __init__(self, target: Target, silent: frozenset[Frame | None]) -> None:
+    def __init__(self, target: Target, silent: frozenset[Frame | None], program: Program) -> None:
         super().__init__(target)
+        self.counts.update(map(likeness, equations_in(program)))
         self.plainly = Widener(None, silent)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> jax.Array:

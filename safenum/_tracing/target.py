@@ -41,6 +41,10 @@ class Target(NamedTuple):
         return self.platform == "cpu"
 
     @property
+    def is_one_cpu(self) -> bool:
+        return self.is_cpu and not self.spans_devices
+
+    @property
     def is_gpu(self) -> bool:
         return self.platform in GPUS
 

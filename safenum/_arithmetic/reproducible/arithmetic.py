@@ -5,6 +5,7 @@ The CPU flushes them, but not while it folds constants, and a GPU keeps them. So
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -39,9 +40,12 @@ from safenum._arithmetic.reproducible.pinned import (
     stable,
 )
 from safenum._arithmetic.special.stand_ins import PRIMITIVES
+from safenum._arithmetic.sums import narrow_products
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact_products import contracted
-from safenum._compat.compiler import barrier
+from safenum._arithmetic.sums.factors import Narrow
+from safenum._compat import tuning
+from safenum._compat.compiler import barrier, compiled_once
 from safenum._compat.jaxprs import (
     avals_of,
     bind_again,
@@ -112,6 +116,8 @@ class Reproducible(Pinned):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.inside, self.compiled = Pinned(target), dict[Any, Any]()
+        self.counts = Counter[Any]()  # of like operations in the program
+        self.transposes: dict[int, Any] = {}  # by the id of a result, with what it came from
 
     def rule_for(self, equation: JaxprEqn) -> Rule | None:
         name, avals = equation.primitive.name, avals_of(equation.invars + equation.outvars)
@@ -120,11 +126,44 @@ class Reproducible(Pinned):
             return None
         if name == "neg" and jnp.issubdtype(avals[0].dtype, jnp.floating):
             return partial(in_context, _negated)
+        if name == "transpose":
+            return partial(in_context, self._transposed)
         if name in COPIES or name == "platform_index":
             return super().rule_for(equation)
+        return partial(in_context, self._product if name == "dot_general" else self._shared)
+
+    def _shared(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
+        """Like operations are traced once. On one CPU, long or frequent ones compile once."""
         if (key := likeness(equation)) not in self.compiled:
-            self.compiled[key] = jax.jit(partial(self._without_sharding, equation))
-        return partial(in_context, lambda _, *operands: self.compiled[key](*operands))
+            is_long = equation.primitive.name in ("dot_general", "reduce_sum")
+            is_alone = self.target.is_one_cpu and (
+                is_long or self.counts[key] >= tuning.FEWEST_SHARED
+            )
+            jit = compiled_once if is_alone else jax.jit
+            self.compiled[key] = jit(partial(self._without_sharding, equation))
+        return self.compiled[key](*operands)
+
+    def _transposed(self, equation: JaxprEqn, x: Array) -> Array:
+        (y,) = as_written(equation, x)
+        self.transposes[id(y)] = y, x, equation.invars[0], equation.params["permutation"]
+        return y
+
+    def _product(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
+        """A matrix is read as it lies. XLA would copy it to transpose it."""
+        xs, atoms = list(operands), list(equation.invars)
+        summed, batched = map(list, equation.params["dimension_numbers"])
+        for i, operand in enumerate(operands):
+            _, x, source, order = self.transposes.get(id(operand), [None] * 4)
+            free = [
+                axis for j, axis in enumerate(order or ()) if j not in (*summed[i], *batched[i])
+            ]
+            if order and free == sorted(free) and self.target.is_one_cpu:
+                xs[i], atoms[i] = x, source
+                summed[i], batched[i] = (
+                    tuple(order[j] for j in axes[i]) for axes in (summed, batched)
+                )
+        numbers = {"dimension_numbers": (tuple(summed), tuple(batched))}
+        return self._shared(equation.replace(invars=atoms, params=equation.params | numbers), *xs)
 
     def _without_sharding(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
         """A formula need not say how it is sharded."""
@@ -141,10 +180,30 @@ class Reproducible(Pinned):
         """Work that only moves a NaN keeps its sign, and all other gives one NaN."""
         if sets_elements(equation):
             return shifted(self.target, equation, *operands)
+        if (y := self._of_narrow(equation, *operands)) is not None:
+            return [with_one_nan(flushed(y))]
         xs = list(map(flushed, operands))
         if equation.primitive.name in ("sort", "top_k"):
             return stable(equation, *xs)
         return list(map(with_one_nan, self._computed(equation, xs)))
+
+    def _of_narrow(self, equation: JaxprEqn, *xs: Array) -> Array | None:
+        """A sum or a product that flushes its operands as it reads them."""
+        name, dtype = equation.primitive.name, avals_of(equation.outvars)[0].dtype
+        if (
+            name not in ("dot_general", "reduce_sum")
+            or not all(x.size != 0 and _is_narrow(x.dtype) for x in xs)
+            or not _is_narrow(dtype)
+        ):
+            return None
+        narrow = Narrow(dtype, keeps_subnormals=False)
+        if name == "dot_general":
+            return narrow_products.product(Layout(equation), *xs, narrow, self.target)
+        return (
+            narrow_products.total(xs[0], equation.params["axes"], narrow, self.target)
+            if self.target.is_cpu
+            else None
+        )
 
     def _computed(self, equation: JaxprEqn, xs: list[Array]) -> list[Array]:
         name, has_parts = equation.primitive.name, takes_complex(equation)
@@ -166,7 +225,7 @@ class Reproducible(Pinned):
             return [_cast(xs[0], result.dtype)]
         if name == "dot_general":
             xs = [x if is_float(x) else x.astype(result.dtype) for x in xs]
-            return [flushed(contracted(Layout(equation), xs[0], xs[1], result.dtype))]
+            return [flushed(contracted(Layout(equation), xs[0], xs[1], result.dtype, self.target))]
         if name in sums.EXACT_SUMS:
             return list(map(flushed, jax.tree.leaves(sums.exactly(self.target, equation, *xs))))
         if name in _OF_SUMS:
@@ -198,6 +257,10 @@ class Reproducible(Pinned):
         in_pairs = equation.primitive.name in _ELEMENTWISE and is_double(avals[0].dtype)
         results = (self.inside.in_pairs if in_pairs else self.inside.run)(program, wide)
         return [_cast(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
+
+
+def _is_narrow(dtype: np.dtype) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating) and not is_double(dtype)
 
 
 def _basic(name: str, dtype: np.dtype, operands: Sequence[Array]) -> Array:

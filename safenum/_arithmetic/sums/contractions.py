@@ -59,8 +59,8 @@ class Layout:
             for shape, b, c in zip(self.shapes, batched, contracted, strict=True)
         ]
         sizes = [math.prod(shape) for shape in (*self.shapes, self.result_shape)]
-        batch, m, k = self._row_shape(0)
-        n, self.k = self._row_shape(1)[1], k
+        batch, m, k = self.row_shape(0)
+        n, self.k = self.row_shape(1)[1], k
         is_static = all(isinstance(size, int) for size in (batch, m, n, k))
         self._terms = batch * m * n * k / max(sum(sizes), 1) if is_static else math.inf
         self._terms = 0 if 1 in (m, n, k) else self._terms
@@ -81,7 +81,7 @@ class Layout:
         program = jax.make_jaxpr(lambda a, b: lax.dot_general(a, b, dimension_numbers))(a, b)
         return cls(program.eqns[-1])
 
-    def _row_shape(self, side: int) -> list[Any]:
+    def row_shape(self, side: int) -> list[Any]:
         return [math.prod(self.shapes[side][i] for i in axes) for axes in self.groups[side]]
 
     def _labels(self, side: int) -> list[tuple[str, int]]:

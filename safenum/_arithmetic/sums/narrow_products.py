@@ -1,0 +1,145 @@
+"""Correctly rounded products and sums of floats of up to 32 bits.
+
+Their terms are exact in float64. So the backend's own sum and a bound on its error settle nearly
+every entry, in whatever order it adds. The few near a boundary are left to `second_tries`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from safenum._arithmetic.sums.contractions import Layout
+from safenum._arithmetic.sums.factors import Factors, Narrow, added, known, lowest_bit
+from safenum._arithmetic.sums.second_tries import by_slices, entry_by_entry
+from safenum._compat import tuning
+from safenum._compat.compiler import barrier, compiled_once, repeat
+from safenum._tracing.target import Target
+
+T = TypeVar("T")
+
+_ROUNDOFF = 2.0**-53 * (1 + 2.0**-16)  # with room for the rounding of a bound
+_MOST_PADDED = 2**18
+_MOST_TERMS_OF_A_TIE = 2**14  # of a sum, beyond which it is rare for one to lie on a boundary
+
+
+def product(layout: Layout, a: Array, b: Array, narrow: Narrow, target: Target) -> Array:
+    """A `dot_general`. On one CPU the larger factor is widened in blocks that stay in its cache."""
+    (batch, m, k), n = (known(layout.row_shape(0)), known(layout.row_shape(1))[1])
+    width = max(tuning.SHORTEST_BLOCK, tuning.DOUBLES_IN_A_BLOCK // (batch * (k + min(m, n))))
+    has_blocks = target.is_one_cpu and min(m, n) > 1 and 2 * width <= max(m, n) < 2**31
+    is_turned = m > n and (n == 1 or has_blocks)
+    side = int(not is_turned)
+    axis = 1 if (a, b)[side].ndim - 1 in layout.groups[side][1] else 2
+    left, right = layout.as_rows(1 - side, (b, a)[side]), layout.as_rows(side, (a, b)[side], axis)
+    left = barrier(narrow.widened(left))
+    if min(m, n) == 1:
+        y = _settled(Factors(left, right, axis, narrow, True), target)
+    else:
+        norms = _norms(left, 2)
+
+        def of(block: Array) -> Array:
+            return _settled(
+                Factors(left, barrier(narrow.widened(block)), axis, narrow, False), target, norms
+            )
+
+        y = _in_blocks(of, right, 3 - axis, width) if has_blocks else of(right)
+    return (y.swapaxes(1, 2) if is_turned else y).reshape(layout.result_shape)
+
+
+def total(x: Array, axes: tuple[int, ...], narrow: Narrow, target: Target) -> Array:
+    if target.is_one_cpu and len(axes) == x.ndim and known([x.size])[0] <= _MOST_PADDED:
+        bits = max((x.size - 1).bit_length(), 6)
+        length = 2 ** (bits + bits % 2 * (bits < 14))
+        return _of_a_vector(narrow, target)(jnp.pad(x.ravel(), (0, length - x.size)))
+    kept = [i for i in range(x.ndim) if i not in axes]
+    axis = 1 if x.ndim - 1 in kept else 2
+    before = [i for i in kept if axis == 2 or i < min(axes, default=0)]
+    groups = before, sorted(axes), kept[len(before) :]
+    first, k, last = (math.prod(x.shape[i] for i in group) for group in groups)
+    terms = x.transpose([i for group in groups for i in group]).reshape(
+        (first, k, last) if axis == 1 else (1, first, k)
+    )
+    factors = Factors(None, terms, axis, narrow, True)
+    return _settled(factors, target).reshape([x.shape[i] for i in kept])
+
+
+@functools.cache
+def _of_a_vector(narrow: Narrow, target: Target) -> Callable[[Array], Array]:
+    """Sums of arrays of many shapes, such as a model's leaves, share the code for a few lengths."""
+    return compiled_once(
+        lambda x: _settled(Factors(None, x[None, None], 2, narrow, True), target)[0, 0, 0]
+    )
+
+
+def _in_blocks(fun: Callable[[Array], T], x: Array, axis: int, most: int) -> T:
+    """Results as [batch, i, j], for blocks of j. The last may overlap the one before it."""
+    if not isinstance(x.size, int) or (count := -(-x.shape[axis] // most)) < 2:
+        return fun(x)
+    width = -(-x.shape[axis] // (16 * count)) * 16
+    shared = jax.jit(fun)
+
+    def step(i: Array, ys: T) -> T:
+        new = shared(lax.dynamic_slice_in_dim(x, i * width, width, axis))
+        put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=i * width, axis=2)
+        return jax.tree.map(put, ys, new)
+
+    like = jax.eval_shape(shared, lax.slice_in_dim(x, 0, width, axis=axis))
+    return repeat(
+        count, step, jax.tree.map(lambda y: jnp.zeros((*y.shape[:2], x.shape[axis]), y.dtype), like)
+    )
+
+
+def _by_terms(factors: Factors, b: Array) -> tuple[Array, Array, Array]:
+    """A thin product, the sum of its terms' magnitudes, and a bound on its error."""
+    terms = factors.terms(factors.a, factors.narrow.widened(b))
+    has_ties = factors.a is None and factors.length <= _MOST_TERMS_OF_A_TIE
+    words = terms, abs(terms), *([lowest_bit(terms)] if has_ties else [])
+    (rough, size, *unit), depth = added(words, factors.axis + 1, has_ties)
+    # If every partial sum is a multiple of one unit and has few bits, none is rounded.
+    is_exact = has_ties and size < 2.0**52 * unit[0]
+    return rough, size, jnp.where(is_exact, 0, size * (_ROUNDOFF * depth))
+
+
+def _norms(x: Array, axis: int) -> Array:
+    return jnp.sqrt((x * x).sum(axis))
+
+
+def _settled(factors: Factors, target: Target, norms: Any = None) -> Array:
+    """As [batch, i, j]. `size` is at least the sum of the terms' magnitudes."""
+    k, narrow = factors.length, factors.narrow
+    if factors.is_thin:
+        most = max(64, 8 * tuning.DOUBLES_IN_A_BLOCK // (known(factors.b.shape)[0] * k))
+        terms = functools.partial(_by_terms, factors)
+        rough, size, error = _in_blocks(
+            terms, factors.b, 3 - factors.axis, most if target.is_one_cpu else 2**62
+        )
+        depth = min(k, 3 * tuning.FAN_IN)  # about
+    else:
+        rough, depth = factors.times(factors.a, factors.b), k
+        size = norms[..., None] * _norms(factors.b, factors.axis)[:, None]
+        error = size * (_ROUNDOFF * depth)
+    results, is_unsure = narrow.nearest(rough, error)
+
+    # How many are unsure for terms of random signs: those near a boundary, and those on one.
+    eps, is_product = float(jnp.finfo(narrow.dtype).eps), factors.a is not None
+    chance = depth * k**0.5 * 2.0**-48.5 / eps + is_product * eps * k**-1.5 / 2
+    likely = math.prod(known(rough.shape)) * chance
+    exactly = functools.partial(by_slices, factors, is_unsure)
+    if likely < 0.05 or not isinstance(rough.size, int):
+        return lax.cond(is_unsure.any(), exactly, lambda y: y, results)
+
+    def mended() -> Array:
+        lanes = likely / 8 if target.is_one_cpu else np.inf
+        better, has_failed = entry_by_entry(factors, size, results, is_unsure, count, lanes)
+        return lax.cond(has_failed, exactly, lambda y: y, better)
+
+    count = is_unsure.sum(dtype=np.float32)
+    return lax.cond(count > 0, mended, lambda: results)
