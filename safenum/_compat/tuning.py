@@ -23,7 +23,8 @@ MOST_UNROLLED_TERMS, TERMS_IN_A_TURN = 20, 4  # of a fit. A longer chain is not 
 # one plain product or a few, and than the ten or so that give twice the precision.
 THIN, THIN_BESIDE_SLICES = 2, 12
 SHORTEST_BLOCK, ENTRIES_IN_CACHE = 512, 2**17  # of a product of matrices
-DOUBLES_IN_A_BLOCK = 2**19  # of a correctly rounded product
+DOUBLES_IN_A_BLOCK = 2**18  # of a correctly rounded product
+LEAST_CHANCE_OF_A_SECOND_TRY = 0.05  # at single entries of it, for that to be worth compiling
 FEWEST_SHARED = 6  # like operations under `reproducible`, to compile once and fuse no further
 MOST_ENTRIES_UNROLLED = 2**19  # of matrices whose slices are all held at once
 ROWS_IN_A_TURN = 8  # of a product that is worked out again

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import safenum
+from examples.same_bits import forward, weights
 from safenum._numbers.divide import divide
 from tests.families import AT_THE_DEFAULT, FAMILIES, family_operands
 from tests.gpu_code.compiler import HAS_PLUGIN, compile_for_h100
@@ -180,6 +181,15 @@ def test_the_host_never_waits_at_the_default_accuracy(name, dtype):
 def test_controls_for_waits(x64_on):
     assert compile_for_h100(partial(safenum.sum, accuracy="highest"), LONG).waits
     assert compile_for_h100(partial(safenum.matmul, accuracy="highest"), SQUARE, SQUARE).waits
+
+
+def test_under_reproducible_the_host_waits_only_for_products():
+    """A layer has six, and the logits one. Each asks once, unless an entry is unsure."""
+    with standard_promotion():
+        fun, params = safenum.reproducible(forward), weights(layers=1)
+        code = compile_for_h100(lambda tokens: fun(params, tokens), spec(2, 8, dtype="int32"))
+    entry = code.hlo[code.hlo.index("\nENTRY") :]
+    assert (entry.count(" conditional("), entry.count(" while(")) == (7, 0)
 
 
 IN_PAIRS = {

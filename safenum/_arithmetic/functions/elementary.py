@@ -24,7 +24,7 @@ from safenum._arithmetic.functions.steps import (
 from safenum._guards.pin import sign_bit
 from safenum._numbers.tables import precise
 
-_EXP = Fit(lambda mp, r: (mp.expm1(r) - r) / r**2, -0.36, 0.36)
+EXP = Fit(lambda mp, r: (mp.expm1(r) - r) / r**2, -0.36, 0.36)
 # The others take the square of the argument.
 ATANH = Fit(lambda mp, z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0295)
 _ATAN = Fit(lambda mp, z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.172)
@@ -44,7 +44,7 @@ def with_sign_of(x: Array, y: Array) -> Array:
 def _split_exp(x: Array, bits: int) -> tuple[Array, Array]:
     """n and e such that exp(x) = 2^n (1 + e)."""
     n, r = less_doublings(x)
-    return n, r + r * r * _EXP(r, bits)
+    return n, r + r * r * EXP(r, bits)
 
 
 def exp(x: Array, bits: int, factor: Array | None = None) -> Array:

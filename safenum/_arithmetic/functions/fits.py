@@ -36,14 +36,18 @@ class Fit:
         """To an absolute 2^-bits."""
         return _evaluate(t, fit=self, bits=bits)
 
+    def coefficients(self, word: np.dtype, bits: int) -> list[Any]:
+        """In one word, from the highest power down."""
+        head, tail, _ = _coefficients(self, word, bits)
+        return [*tail, *head[:, 0]]
+
     @property
     def derivative(self) -> Fit:
         return replace(self, order=self.order + 1)
 
 
 def _plainly(t: jax.Array, fit: Fit, bits: int) -> jax.Array:
-    head, tail, _ = _coefficients(fit, t.dtype, bits)
-    coefficients = [*tail, *head[:, 0]]
+    coefficients = fit.coefficients(t.dtype, bits)
     if fit.is_in_a_loop and len(coefficients) > 2:
         return _estrin(t, coefficients[-2::-1]) * t + coefficients[-1]
     return horner(t, coefficients)

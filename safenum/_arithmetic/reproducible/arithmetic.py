@@ -27,6 +27,7 @@ from safenum._arithmetic.pairs.elementwise import sets_elements
 from safenum._arithmetic.pairs.values import takes_complex
 from safenum._arithmetic.parameters import unknown_parameters
 from safenum._arithmetic.reproducible import sums
+from safenum._arithmetic.reproducible.fused import FUSED
 from safenum._arithmetic.reproducible.moves import shifted
 from safenum._arithmetic.reproducible.pinned import (
     CHOICES,
@@ -61,6 +62,7 @@ from safenum._guards.pin import cast, pin, sign_bit, to_bits, unsigned_like
 from safenum._numbers.complex import by_parts
 from safenum._numbers.divide import divide, square_root
 from safenum._numbers.fma import fma
+from safenum._numbers.products import has_fma
 from safenum._tracing.arithmetic import Rule, in_context
 from safenum._tracing.dtypes import FLOAT64, is_double, with_parts, working_type
 from safenum._tracing.target import Target
@@ -198,7 +200,7 @@ class Reproducible(Pinned):
             return None
         narrow = Narrow(dtype, keeps_subnormals=False)
         if name == "dot_general":
-            return narrow_products.product(Layout(equation), *xs, narrow, self.target)
+            return narrow_products.product(Layout(equation), xs[0], xs[1], narrow, self.target)
         return (
             narrow_products.total(xs[0], equation.params["axes"], narrow, self.target)
             if self.target.is_cpu
@@ -215,6 +217,8 @@ class Reproducible(Pinned):
             return [_basic(name, result.dtype, xs)]
         if name in ("fma", "fmuladd") and not has_parts:
             return [flushed(fma(*jnp.broadcast_arrays(*xs)))]
+        if name in FUSED and _is_narrow(result.dtype) and has_fma(FLOAT64):
+            return [_cast(FUSED[name](xs[0].astype(FLOAT64)), result.dtype)]
         if name in EXTREMES and not has_parts:
             return extreme(equation, *xs)
         if name == "clamp" and not has_parts:

@@ -41,8 +41,10 @@ def _rounded(x: Array, groups: digits.Groups) -> Array:
 
 
 def _total(target: Target, equation: JaxprEqn, x: Array) -> Array:
+    """A narrow sum of any length takes one pass on an accelerator, so that its host never waits."""
     axes = tuple(equation.params["axes"])
-    return _rounded(x, digits.along(axes, x.shape, target)) if 0 not in x.shape else x.sum(axes)
+    groups = digits.along(axes, x.shape, target)._replace(axes=None if target.is_cpu else axes)
+    return _rounded(x, groups) if 0 not in x.shape else x.sum(axes)
 
 
 def _prefixes(_: Target, equation: JaxprEqn, x: Array) -> Array:

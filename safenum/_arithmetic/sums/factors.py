@@ -15,9 +15,6 @@ from safenum._compat import tuning
 from safenum._guards.pin import cast, pin, to_bits, unsigned_like
 from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._tracing.dtypes import FLOAT64
-from safenum._tracing.target import Target
-
-CPU = Target("cpu", True)
 
 
 class Narrow(NamedTuple):
@@ -77,7 +74,7 @@ class Factors(NamedTuple):
 
     def times(self, a: Any, b: Array) -> Array:
         if self.is_thin:
-            return lanes.total(self.terms(a, b), (self.axis + 1,), CPU)
+            return added((terms := self.terms(a, b), abs(terms)), self.axis + 1)[0][0]
         return plain_dot(a, b, (((2,), (self.axis,)), ((0,), (0,))))
 
 

@@ -16,11 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._arithmetic.sums.contractions import Layout
-from safenum._arithmetic.sums.factors import Factors, Narrow, added, known, lowest_bit
+from safenum._arithmetic.sums.contractions import Layout, plain_dot
+from safenum._arithmetic.sums.factors import Factors, Narrow, added, known
 from safenum._arithmetic.sums.second_tries import by_slices, entry_by_entry
 from safenum._compat import tuning
 from safenum._compat.compiler import barrier, compiled_once, repeat
+from safenum._compat.sharding import varying_with
 from safenum._tracing.target import Target
 
 T = TypeVar("T")
@@ -33,7 +34,8 @@ _MOST_TERMS_OF_A_TIE = 2**14  # of a sum, beyond which it is rare for one to lie
 def product(layout: Layout, a: Array, b: Array, narrow: Narrow, target: Target) -> Array:
     """A `dot_general`. On one CPU the larger factor is widened in blocks that stay in its cache."""
     (batch, m, k), n = (known(layout.row_shape(0)), known(layout.row_shape(1))[1])
-    width = max(tuning.SHORTEST_BLOCK, tuning.DOUBLES_IN_A_BLOCK // (batch * (k + min(m, n))))
+    width = int(np.clip(2 * min(m, n), 128, tuning.SHORTEST_BLOCK))
+    width = max(width, tuning.DOUBLES_IN_A_BLOCK // (batch * (k + min(m, n))))
     has_blocks = target.is_one_cpu and min(m, n) > 1 and 2 * width <= max(m, n) < 2**31
     is_turned = m > n and (n == 1 or has_blocks)
     side = int(not is_turned)
@@ -93,7 +95,11 @@ def _in_blocks(fun: Callable[[Array], T], x: Array, axis: int, most: int) -> T:
 
     like = jax.eval_shape(shared, lax.slice_in_dim(x, 0, width, axis=axis))
     return repeat(
-        count, step, jax.tree.map(lambda y: jnp.zeros((*y.shape[:2], x.shape[axis]), y.dtype), like)
+        count,
+        step,
+        jax.tree.map(
+            lambda y: varying_with(x, jnp.zeros((*y.shape[:2], x.shape[axis]), y.dtype)), like
+        ),
     )
 
 
@@ -101,11 +107,24 @@ def _by_terms(factors: Factors, b: Array) -> tuple[Array, Array, Array]:
     """A thin product, the sum of its terms' magnitudes, and a bound on its error."""
     terms = factors.terms(factors.a, factors.narrow.widened(b))
     has_ties = factors.a is None and factors.length <= _MOST_TERMS_OF_A_TIE
-    words = terms, abs(terms), *([lowest_bit(terms)] if has_ties else [])
-    (rough, size, *unit), depth = added(words, factors.axis + 1, has_ties)
+    words = terms, abs(terms), *([jnp.where(terms == 0, np.inf, abs(terms))] if has_ties else [])
+    (rough, size, *least), depth = added(words, factors.axis + 1, has_ties)
     # If every partial sum is a multiple of one unit and has few bits, none is rounded.
-    is_exact = has_ties and size < 2.0**52 * unit[0]
+    is_exact = has_ties and size < 2.0**52 * float(jnp.finfo(b.dtype).eps) / 2 * least[0]
     return rough, size, jnp.where(is_exact, 0, size * (_ROUNDOFF * depth))
+
+
+def _in_parts(factors: Factors, target: Target) -> tuple[Array, int]:
+    """A product, and the most additions that a term meets. Fewer leave fewer float32s unsure."""
+    a, b, k = factors.a, factors.b, factors.length
+    is_worth_it = target.is_one_cpu and factors.axis == 1 and factors.narrow.dtype == np.float32
+    most = k // tuning.SHORTEST_BLOCK if is_worth_it and isinstance(b.size, int) else 1
+    count = max(c for c in range(1, max(min(most, 8), 1) + 1) if k % c == 0)
+    if count == 1:
+        return factors.times(a, b), k
+    a, b = a.reshape(*a.shape[:2], count, -1), b.reshape(len(b), count, k // count, -1)
+    parts = plain_dot(a, b, (((3,), (2,)), ((0, 2), (0, 1))))
+    return functools.reduce(lax.add, (parts[:, i] for i in range(count))), k // count + count
 
 
 def _norms(x: Array, axis: int) -> Array:
@@ -116,14 +135,14 @@ def _settled(factors: Factors, target: Target, norms: Any = None) -> Array:
     """As [batch, i, j]. `size` is at least the sum of the terms' magnitudes."""
     k, narrow = factors.length, factors.narrow
     if factors.is_thin:
-        most = max(64, 8 * tuning.DOUBLES_IN_A_BLOCK // (known(factors.b.shape)[0] * k))
+        most = max(64, 16 * tuning.DOUBLES_IN_A_BLOCK // (known(factors.b.shape)[0] * k))
         terms = functools.partial(_by_terms, factors)
         rough, size, error = _in_blocks(
             terms, factors.b, 3 - factors.axis, most if target.is_one_cpu else 2**62
         )
         depth = min(k, 3 * tuning.FAN_IN)  # about
     else:
-        rough, depth = factors.times(factors.a, factors.b), k
+        rough, depth = _in_parts(factors, target)
         size = norms[..., None] * _norms(factors.b, factors.axis)[:, None]
         error = size * (_ROUNDOFF * depth)
     results, is_unsure = narrow.nearest(rough, error)
@@ -133,13 +152,13 @@ def _settled(factors: Factors, target: Target, norms: Any = None) -> Array:
     chance = depth * k**0.5 * 2.0**-48.5 / eps + is_product * eps * k**-1.5 / 2
     likely = math.prod(known(rough.shape)) * chance
     exactly = functools.partial(by_slices, factors, is_unsure)
-    if likely < 0.05 or not isinstance(rough.size, int):
+    if likely < tuning.LEAST_CHANCE_OF_A_SECOND_TRY or not isinstance(rough.size, int):
         return lax.cond(is_unsure.any(), exactly, lambda y: y, results)
 
     def mended() -> Array:
         lanes = likely / 8 if target.is_one_cpu else np.inf
         better, has_failed = entry_by_entry(factors, size, results, is_unsure, count, lanes)
-        return lax.cond(has_failed, exactly, lambda y: y, better)
+        return lax.cond(has_failed, lambda: exactly(results), lambda: better)
 
     count = is_unsure.sum(dtype=np.float32)
     return lax.cond(count > 0, mended, lambda: results)

@@ -78,7 +78,7 @@ def by_slices(factors: Factors, is_unsure: Array, results: Array) -> Array:
         bits = jnp.where(squares < np.inf, top - exponent_of(lowest), 1)
         return top, lanes.together(lax.max, (bits, top), (0, 1), 1)[0]
 
-    def digits(x: Array | None, axis: int, top: Any, i: Array) -> Array | None:
+    def digits(x: Array | None, axis: int, top: Any, i: Array) -> Any:
         if x is None:
             return None
         scale = power_of_two(jnp.minimum(width * (i + 1) - 1 - top, 800), FLOAT64)
@@ -97,12 +97,12 @@ def by_slices(factors: Factors, is_unsure: Array, results: Array) -> Array:
     def step(count: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         level = levels - 1 - count
 
-        def add(i: Array, total: Array) -> Array:
+        def add(i: Any, total: Array) -> Array:
             slices = digits(*sides[0], a_top, i), digits(*sides[1], b_top, level - i)
             return total + factors.times(*slices).astype(np.int64)
 
         if factors.a is None:
-            total = add(0 * level, state[0])
+            total = add(0, state[0])
         else:
             span = jnp.maximum(level - b_count + 1, 0), jnp.minimum(level + 1, a_count)
             total = lax.fori_loop(*span, add, state[0])
