@@ -183,6 +183,11 @@ def test_controls_for_waits(x64_on):
     assert compile_for_h100(partial(safenum.matmul, accuracy="highest"), SQUARE, SQUARE).waits
 
 
+def test_under_reproducible_the_host_waits_for_no_narrow_sum():
+    assert not compile_for_h100(safenum.reproducible(lambda x: x.sum(1)), spec(16, 64)).waits
+
+
+@pytest.mark.exhaustive
 def test_under_reproducible_the_host_waits_only_for_products():
     """A layer has six, and the logits one. Each asks once, unless an entry is unsure."""
     with standard_promotion():
