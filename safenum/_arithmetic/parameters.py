@@ -39,6 +39,9 @@ _TABLE = {
     "sort": "dimension is_stable num_keys",
     "top_k": "k axis is_stable",
     "dot_general": "dimension_numbers precision preferred_element_type",
+    "ragged_dot ragged_dot_general": "ragged_dot_dimension_numbers precision "
+    "preferred_element_type",
+    "bcoo_dot_general": "dimension_numbers preferred_element_type lhs_spinfo",
     "conv_general_dilated": "dimension_numbers precision preferred_element_type window_strides "
     "padding lhs_dilation rhs_dilation batch_group_count feature_group_count",
     "reduce_window_sum reduce_window_max reduce_window_min": _WINDOWS,

@@ -27,5 +27,6 @@ DOUBLES_IN_A_BLOCK = 2**18  # of a correctly rounded product
 LEAST_CHANCE_OF_A_SECOND_TRY = 0.05  # at single entries of it, for that to be worth compiling
 FEWEST_SHARED = 6  # like operations under `reproducible`, to compile once and fuse no further
 MOST_ENTRIES_UNROLLED = 2**19  # of matrices whose slices are all held at once
+ELEMENTS_FOR_EACH_UPDATE = 8  # of a scatter, from which sorting the updates is the faster way
 ROWS_IN_A_TURN = 8  # of a product that is worked out again
 TERMS_OF_WINDOWS = {"cpu": 2**16, "other": 2**23}  # in one block. The second is not tuned

@@ -15,6 +15,7 @@ from safenum._arithmetic.parameters import named_with, unknown_parameters
 from safenum._arithmetic.reproducible.arithmetic import RULES, Reproducible, has_rule, with_one_nan
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._arithmetic.reproducible.pinned import CHOICES, Pinned
+from safenum._arithmetic.reproducible.tables import WithTables
 from safenum._compat.checks import is_a_check
 from safenum._compat.jaxprs import (
     Program,
@@ -162,6 +163,9 @@ class _OfPrograms(Reproducible):
         super().__init__(target)
         self.counts.update(map(likeness, equations_in(program)))
         self.plainly = Widener(None, silent)
+
+    def run(self, program: Program, operands: Sequence[jax.Array]) -> list[jax.Array]:
+        return WithTables(self).run(program, operands)
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> jax.Array:
         return self.plainly.constant(value, dtype, user).array

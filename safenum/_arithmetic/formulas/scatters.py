@@ -1,4 +1,4 @@
-"""Scatters that do not add."""
+"""Scatters that do not add, and those of a few updates into a large table."""
 
 from __future__ import annotations
 
@@ -10,9 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from safenum._compat.compiler import repeat
+from safenum._compat.jaxprs import avals_of
+from safenum._compat.tuning import ELEMENTS_FOR_EACH_UPDATE
+from safenum._tracing.target import Target
+
+_METHODS = {"add": "add", "sub": "subtract", "mul": "multiply", "min": "min", "max": "max"}
+METHODS = {f"scatter{dash}{name}": x for dash in "-_" for name, x in _METHODS.items()}
 
 
 def _scatter_add(indices: Array, params: dict[str, Any]) -> Callable[[Array, Array], Array]:
@@ -20,14 +26,43 @@ def _scatter_add(indices: Array, params: dict[str, Any]) -> Callable[[Array, Arr
     return lambda start, x: lax.scatter_add(start, indices, x, **options)
 
 
+def _targets(start: Array, indices: Array, x: Array, params: dict[str, Any]) -> Array:
+    """For each update, its element's place in the flat `start`. Those dropped get its size."""
+    numbers = (lax.iota(np.int32, start.size) - start.size).reshape(start.shape)
+    add = partial(_scatter_add(indices, params), jnp.zeros_like(numbers))
+    return jax.linear_transpose(add, jnp.zeros_like(x, np.int32))(numbers)[0].ravel() + start.size
+
+
+def has_few_updates(target: Target, equation: JaxprEqn) -> bool:
+    """Whether a scatter is best done by sorting its updates. That would gather a sharded table."""
+    table, _, updates = (aval.size for aval in avals_of(equation.invars))
+    is_served = isinstance(table, int) and isinstance(updates, int) and not target.spans_devices
+    return is_served and 0 < updates * ELEMENTS_FOR_EACH_UPDATE <= table < 2**31
+
+
+def in_few_places(
+    name: str, start: Array, indices: Array, x: Array, run: Any = None, **params: Any
+) -> tuple[Array, Array]:
+    """The scatter, by `run` on a table of just the elements that it touches; and that table."""
+    places, slots = _targets(start, indices, x, params), lax.iota(np.int32, x.size)
+    if indices.size > indices.shape[-1]:
+        places, slots = jnp.unique(places, False, True, size=x.size, fill_value=start.size)
+
+    def scatter(table: Array, slots: Array, x: Array) -> Array:
+        return getattr(table.at[slots], METHODS[name])(x)
+
+    at = start.ravel().at[places]
+    table = (partial(run, scatter) if run else scatter)(
+        at.get(mode="clip"), slots.ravel(), x.ravel()
+    )
+    return at.set(table, mode="drop", unique_indices=True).reshape(start.shape), table
+
+
 def combined(
     combine: Callable[..., Array], start: Array, indices: Array, x: Array, **params: Any
 ) -> Array:
     """The updates are sorted by their targets. The last prefix of each run is all of it."""
-    numbers = jnp.arange(1.0, start.size + 1).reshape(start.shape)  # 0 is for those dropped
-    add = partial(_scatter_add(indices, params), jnp.zeros_like(numbers))
-    targets = jax.linear_transpose(add, x.real)(numbers)[0].astype(np.int32)
-    targets, x = lax.sort((targets.ravel(), x.ravel()), num_keys=1)
+    targets, x = lax.sort((_targets(start, indices, x, params), x.ravel()), num_keys=1)
     places = lax.iota(np.int32, x.size)
 
     def step(i: Array, x: Array) -> Array:
@@ -35,8 +70,7 @@ def combined(
         return jnp.where(is_in_run, combine(jnp.roll(x, 1 << i), x), x)
 
     x = repeat((x.size - 1).bit_length() if isinstance(x.size, int) else 31, step, x)
-    is_last = (targets > 0) & (targets != jnp.append(targets[1:], 0))
-    at = start.ravel().at[jnp.where(is_last, targets - 1, start.size)]
+    at = start.ravel().at[jnp.where(targets != jnp.append(targets[1:], -1), targets, start.size)]
     return at.set(combine(at.get(mode="clip"), x), mode="drop").reshape(start.shape)
 
 

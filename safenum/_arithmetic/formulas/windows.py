@@ -73,60 +73,98 @@ def _convolve_with_zeros(lhs: Array, rhs: Array, *, result: Any, **params: Any) 
     x = x.reshape(by_batch, batch, by_feature, depth, *x.shape[2:]).swapaxes(0, 1)
     x = lax.collapse(x, 1, 3)
 
-    def block(x: Array, counts: Sequence[Any]) -> Array:
-        windows = _windows(x, counts, widths, strides, params["rhs_dilation"])
+    def block(windows: Array) -> Array:
         return lax.collapse(jnp.einsum("ngd...t,gfdt->ngf...", windows, filters), 1, 3)
 
-    size = batch * groups * depth * math.prod(counts) * math.prod(widths)
+    y = _of_windows(block, [x], counts, widths, strides, params["rhs_dilation"])
+    return y.transpose(np.argsort(orders[2]).tolist())
+
+
+def _of_windows(fun: Callable[..., Any], xs: Sequence[Array], *by_axis: Sequence[Any]) -> Any:
+    """`fun` of their `_windows`, a block of positions at a time. Its results end in those axes."""
+    counts, widths, strides, dilations = by_axis
+    size = math.prod([*xs[0].shape[: xs[0].ndim - len(counts)], *counts, *widths])
     if not counts or not isinstance(size, int) or size <= _MOST_AT_ONCE:
-        return block(x, counts).transpose(np.argsort(orders[2]).tolist())
-    run = max(1, counts[0] * _MOST_AT_ONCE // size)
-    span = (run - 1) * strides[0] + (widths[0] - 1) * params["rhs_dilation"][0] + 1
+        return fun(*(_windows(x, *by_axis) for x in xs))
+    axis = int(np.argmax(counts)) - len(counts)
+    run = max(1, counts[axis] * _MOST_AT_ONCE // size)
+    span = (run - 1) * strides[axis] + (widths[axis] - 1) * dilations[axis] + 1
+    fewer = list(counts)
+    fewer[axis] = run
 
-    def step(i: Array, y: Array) -> Array:
-        start = jnp.minimum(i * run, counts[0] - run)  # the last block overlaps its neighbour
-        part = block(lax.dynamic_slice_in_dim(x, start * strides[0], span, 3), [run, *counts[1:]])
-        return lax.dynamic_update_slice_in_dim(y, part, start, 2)
+    def block(start: Array) -> Any:
+        parts = (
+            lax.dynamic_slice_in_dim(x, start * strides[axis], span, x.ndim + axis) for x in xs
+        )
+        ys = fun(*(_windows(x, fewer, *by_axis[1:]) for x in parts))
+        return jax.tree.map(lambda y: jnp.moveaxis(y, axis, 0), ys)
 
-    start = jnp.zeros_like(x, shape=(batch, features, *counts))
-    return repeat(-(-counts[0] // run), step, start).transpose(np.argsort(orders[2]).tolist())
+    def joined(y: Array) -> Array:
+        """The last block overlaps its neighbour."""
+        y = jnp.concatenate([lax.collapse(y[:-1], 0, 2), y[-1, -counts[axis] % run :]])
+        return jnp.moveaxis(y, 0, axis)
+
+    starts = jnp.minimum(jnp.arange(0, counts[axis], run), counts[axis] - run)
+    return jax.tree.map(joined, lax.map(block, starts))
 
 
-def _pooling_windows(x: Array, fill: Any, shape: Sequence[Any], params: dict[str, Any]) -> Array:
-    ones = [1] * x.ndim
-    x = _padded(x, fill, params["padding"], params.get("base_dilation", ones))
+def _pooling(shape: Sequence[Any], params: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """How to pad an operand, and the sizes for `_windows`."""
+    ones = [1] * len(shape)
+    pad = partial(_padded, padding=params["padding"], dilation=params.get("base_dilation", ones))
     sizes = params["window_dimensions"], params["window_strides"]
-    return _windows(x, shape, *sizes, params.get("window_dilation", ones))
+    return pad, [shape, *sizes, params.get("window_dilation", ones)]
+
+
+def _pooled(fun: Any, xs: Any, fills: Any, shape: Sequence[Any], params: dict[str, Any]) -> Any:
+    padded, by_axis = _pooling(shape, params)
+    return _of_windows(fun, list(map(padded, xs, fills)), *by_axis)
 
 
 def pool(reduce: Callable[..., Array], fill: float, x: Array, *, result: Any, **params: Any) -> Any:
-    return reduce(_pooling_windows(x, fill, result.shape, params), -1)
+    return _pooled(partial(reduce, axis=-1), [x], [fill], result.shape, params)
 
 
 def reduce_window(*operands: Array, jaxpr: Jaxpr, result: Any, **params: Any) -> Any:
     arrays, starts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
-    windows = map(partial(_pooling_windows, shape=result.shape, params=params), arrays, starts)
 
     def combine(a: Any, b: Any) -> Any:
         return tuple(jax.core.eval_jaxpr(jaxpr, params["consts"], *a, *b))
 
-    return lax.reduce(tuple(windows), starts, combine, [result.ndim])
+    def reduce(*windows: Array) -> Any:
+        return lax.reduce(windows, starts, combine, [result.ndim])
+
+    return _pooled(reduce, arrays, starts, result.shape, params)
 
 
-def _selected(shape: Sequence[Any], params: dict[str, Any], tangents: Array, x: Array) -> Array:
-    """The tangent at the largest or the least element of each window."""
-    is_max = params["select_prim"] is lax.ge_p
-    windows = _pooling_windows(x if is_max else -x, -np.inf, shape, params)
-    places = jnp.argmax(windows, -1, keepdims=True)
-    return jnp.take_along_axis(_pooling_windows(tangents, 0, shape, params), places, -1)[..., 0]
+def _extreme_taps(x: Array, shape: Sequence[Any], params: dict[str, Any]) -> Array:
+    """Where in each window its largest or its least element is."""
+    x = x if params["select_prim"] is lax.ge_p else -x
+    return _pooled(partial(jnp.argmax, axis=-1), [x], [-np.inf], shape, params)
+
+
+def _at_taps(taps: Array, params: dict[str, Any], whole: int, x: Array) -> Array:
+    """One element of each window. The first `whole` axes are cut into windows on the way."""
+    padded, by_axis = _pooling(taps.shape, params)
+    rest = (x := padded(x, 0)).shape, *[[1] * x.ndim] * 3
+    x = _windows(x, *([*a[:whole], *b[whole:]] for a, b in zip(by_axis, rest, strict=True)))
+    places = [lax.broadcasted_iota(taps.dtype, taps.shape, axis) for axis in range(taps.ndim)]
+    for axis in reversed(range(whole, taps.ndim)):
+        _, width, stride, dilation = (sizes[axis] for sizes in by_axis)
+        taps, tap = jnp.divmod(taps, width)
+        places[axis] = places[axis] * stride + tap * dilation
+    return x[(*places, taps)]
 
 
 def select_and_gather_add(tangents: Array, x: Array, *, result: Any, **params: Any) -> Array:
-    return _selected(result.shape, params, tangents, x)
+    return _at_taps(_extreme_taps(x, result.shape, params), params, 0, tangents)
 
 
 def select_and_scatter_add(source: Array, x: Array, **params: Any) -> Array:
-    return jax.vjp(lambda tangents: _selected(source.shape, params, tangents, x), x)[1](source)[0]
+    """It adds along one axis after another, from the last, and `reproducible` rounds each sum."""
+    last = max((i for i, n in enumerate(params["window_dimensions"]) if n != 1), default=0)
+    at_taps = partial(_at_taps, _extreme_taps(x, source.shape, params), params, last)
+    return jax.vjp(at_taps, x)[1](source)[0]
 
 
 def running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool, **_: Any) -> Any:

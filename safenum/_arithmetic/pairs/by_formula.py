@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from safenum._arithmetic.extremes import total_order
-from safenum._arithmetic.formulas import jacobi, orthogonal, scatters, triangular, windows
+from safenum._arithmetic.formulas import jacobi, orthogonal, scatters, sparse, triangular, windows
 from safenum._arithmetic.special.stand_ins import PRIMITIVES
 
 # It also gets the first `result`'s abstract value, and the `roundoff` of the arithmetic.
@@ -94,6 +94,8 @@ FORMULAS: dict[str, Expansion] = {
     "top_k": _top_k,
     "reduce_scatter": _reduce_scatter,
     "conv_general_dilated": windows.convolve,
+    **dict.fromkeys(("ragged_dot", "ragged_dot_general"), sparse.ragged_dot),
+    "bcoo_dot_general": sparse.bcoo_dot,
     "reduce_window": windows.reduce_window,
     "select_and_gather_add": windows.select_and_gather_add,
     "select_and_scatter_add": windows.select_and_scatter_add,

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
-from safenum._arithmetic.formulas import complex as complex_formulas
+from safenum._arithmetic.formulas import complex as complex_formulas, scatters
 from safenum._arithmetic.formulas.fourier import fft
 from safenum._arithmetic.formulas.marks import ONE_WORD, SCALING
 from safenum._arithmetic.functions.records import FUNCTIONS, Function
@@ -95,6 +95,9 @@ def table(pairs: Pairs) -> dict[str, Rule]:
     if pairs.takes_filters:
         name = "conv_general_dilated"
         rules[name] = _either(is_a_filter, sums[name], rules[name])
+    for name in scatters.METHODS if pairs.has_all_bits else ():
+        few = costly(pairs, own(by_formula, partial(scatters.in_few_places, name)))
+        rules[name] = _either(partial(scatters.has_few_updates, pairs.target), few, rules[name])
     if pairs.operations is SCALED:
         rules["reduce_max"] = partial(largest_with_exponent, pairs.target)
     of_complex = {name: own(by_formula, how) for name, how in COMPLEX_FORMULAS.items()}

@@ -78,7 +78,7 @@ def _scatter_extreme(equation: JaxprEqn, start: Pair, indices: Any, x: Pair) -> 
     hi = by_order(scatter, is_max, start.hi, x.hi)
     old = _tied_low_words(equation, start, hi)
     new = _tied_low_words(equation, x, spread(hi, indices, x.hi, options))
-    return Pair(hi, scatter(old, new), Overlap.ANY)
+    return Pair(hi, scatter(old, new), Overlap.ANY).normalised()
 
 
 def _sort(equation: JaxprEqn, *operands: Any) -> list[Any]:

@@ -73,6 +73,7 @@ _ELEMENTWISE |= {"integer_pow", "one_minus_square", "fma", "fmuladd", "polynomia
 # Their formulas run in the types that are written, since they only move terms to one sum.
 _OF_SUMS = {"conv_general_dilated", "reduce_window_sum", "reduce_window", "reduce", "scatter"}
 _OF_SUMS |= {"select_and_gather_add", "select_and_scatter_add", "reduce_scatter"}
+_OF_SUMS |= {"ragged_dot", "ragged_dot_general"}
 
 
 def flushed(x: Array, is_zero: Any = False, is_negative: Any = None) -> Array:

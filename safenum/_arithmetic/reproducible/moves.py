@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.formulas.scatters import combined, has_few_updates
 from safenum._arithmetic.pairs.elementwise import sets_elements
 from safenum._compat.jaxprs import bind_again
 from safenum._guards.debugging import is_float
@@ -30,7 +31,7 @@ def shifts_elements(equation: JaxprEqn) -> bool:
 def shifted(target: Target, equation: JaxprEqn, *operands: Array) -> list[Array]:
     dtype, fill = operands[0].dtype, equation.params.get("fill_value")
     if not (target.spans_devices and is_float(operands[0])) or (info := jnp.finfo(dtype)).bits < 8:
-        return _moved(equation, *operands)
+        return _moved(target, equation, *operands)
 
     def of(part: str) -> list[Array]:
         changes = {}
@@ -38,7 +39,7 @@ def shifted(target: Target, equation: JaxprEqn, *operands: Array) -> list[Array]
             filling = np.asarray(getattr(np.array(fill, dtype), part), info.dtype)
             changes["fill_value"] = filling.view(unsigned_like(info.dtype))[()]
         bits = (to_bits(getattr(x, part)) if is_float(x) else x for x in operands)
-        return [_as_floats(y, info.dtype) for y in _moved(equation, *bits, **changes)]
+        return [_as_floats(y, info.dtype) for y in _moved(target, equation, *bits, **changes)]
 
     return list(map(lax.complex, of("real"), of("imag"))) if dtype.kind == "c" else of("real")
 
@@ -49,7 +50,7 @@ def _as_floats(x: Array, dtype: np.dtype) -> Array:
     return lax.expand_dims(lax.bitcast_convert_type(lax.squeeze(x, axes), dtype), axes)
 
 
-def _moved(equation: JaxprEqn, *operands: Array, **changes: Any) -> list[Array]:
+def _moved(target: Target, equation: JaxprEqn, *operands: Array, **changes: Any) -> list[Array]:
     """Of several updates of one element, the last counts."""
     if not sets_elements(equation):
         return bind_again(equation, operands, **changes)
@@ -58,6 +59,8 @@ def _moved(equation: JaxprEqn, *operands: Array, **changes: Any) -> list[Array]:
         return [start]
     if params["unique_indices"] or indices.size == indices.shape[-1]:
         return bind_again(equation, operands)
+    if has_few_updates(target, equation):
+        return [combined(lambda _, later: later, *operands, **params)]
     options = {name: params[name] for name in ("dimension_numbers", "mode")}
     numbers = jnp.arange(x.size).reshape(x.shape)
     last = lax.scatter_max(jnp.full_like(start, -1, numbers.dtype), indices, numbers, **options)

@@ -72,6 +72,9 @@ def _cond(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Seque
     return walker.run(equation.params["branches"][cpus_branch(platforms)], operands[1:])
 
 
+CPU_FLOWS = FLOWS | {"cond": _cond}
+
+
 def _sum(operation: Callable[..., Array], _: JaxprEqn, x: Array, y: Array) -> Array:
     return ungrouped(operation(x, y))
 
@@ -171,7 +174,7 @@ class Pinned(AsWritten):
         return (self.in_pairs if in_pairs else self.run)(program, xs)
 
     def run(self, program: Program, operands: Sequence[Array]) -> list[Array]:
-        return Walker(self, FLOWS | {"cond": _cond}).run(program, operands)
+        return Walker(self, CPU_FLOWS).run(program, operands)
 
     def in_pairs(self, program: Program, operands: Sequence[Array]) -> list[Array]:
         """A program's results, with its doubles carried in pairs."""

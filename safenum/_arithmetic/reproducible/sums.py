@@ -12,12 +12,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.formulas.sparse import bcoo_terms
 from safenum._arithmetic.sums import digits
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
 from safenum._compat.compiler import repeat
+from safenum._compat.jaxprs import avals_of
 from safenum._compat.sharding import zeros_like
+from safenum._guards.debugging import is_float
+from safenum._numbers.pair import Pair
 from safenum._numbers.subnormals import read_with_subnormals, round_with_subnormals
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.dtypes import FLOAT64
@@ -27,7 +31,7 @@ from safenum._tracing.target import Target
 def exactly(target: Target, equation: JaxprEqn, *operands: Array) -> Any:
     """One of the `EXACT_SUMS`, of real or complex numbers."""
     rule = partial(EXACT_SUMS[equation.primitive.name], target)
-    if not any(map(jnp.iscomplexobj, operands)):
+    if rule.func is _sparse_product or not any(map(jnp.iscomplexobj, operands)):
         return rule(equation, *operands)
     real, imag = (
         rule(equation, *(part(x) if jnp.iscomplexobj(x) else x for x in operands))
@@ -79,6 +83,33 @@ def _scattered(_: Target, equation: JaxprEqn, start: Array, indices: Array, x: A
     return _rounded(joined(start, -x if equation.primitive.name.endswith("sub") else x), groups)
 
 
+def _sparse_product(_: Target, equation: JaxprEqn, *operands: Array) -> Array:
+    """A product of two floats is exactly a pair with an exponent."""
+    (result,) = avals_of(equation.outvars)
+    if 0 in (n for x in (*operands[::2], result) for n in x.shape):
+        return jnp.zeros(result.shape, result.dtype)
+    a, b, rows = bcoo_terms(*operands, **equation.params)
+    a, b = (x if is_float(x) else x.astype(result.dtype) for x in (a, b))
+
+    def total(*products: tuple[Array, Array]) -> Array:
+        a, b = map(jnp.concatenate, zip(*products, strict=True))
+        x, y = (Pair.exactly(z, FLOAT64) for z in jnp.broadcast_arrays(a, b))
+        terms = x.unit() * y.unit() if FLOAT64 in (a.dtype, b.dtype) else Pair(x.hi * y.hi)
+        like = jnp.zeros(result.shape, FLOAT64).reshape(-1, b.shape[1])
+        options = {
+            "dimension_numbers": lax.ScatterDimensionNumbers((1,), (0,), (0,)),
+            "mode": "drop",
+        }
+        groups = scattered(like, jnp.tile(rows, len(products))[:, None], terms.hi, options)
+        sums = round_with_subnormals(exact_sum(terms, groups), jnp.finfo(result.dtype).dtype)
+        return sums.reshape(result.shape)
+
+    if result.dtype.kind != "c":
+        return total((a, b))
+    real = total((a.real, b.real), (-a.imag, b.imag))
+    return lax.complex(real, total((a.real, b.imag), (a.imag, b.real)))
+
+
 def _across_devices(_: Target, equation: JaxprEqn, *operands: Array) -> list[Array]:
     def summed(x: Array) -> Array:
         groups = across_devices(equation, x.shape)
@@ -90,6 +121,7 @@ def _across_devices(_: Target, equation: JaxprEqn, *operands: Array) -> list[Arr
 EXACT_SUMS: dict[str, Rule] = {
     "reduce_sum": _total,
     "cumsum": _prefixes,
+    "bcoo_dot_general": _sparse_product,
     **{f"scatter{dash}{name}": _scattered for dash in "-_" for name in ("add", "sub")},
     **dict.fromkeys(PSUMS, _across_devices),
 }
