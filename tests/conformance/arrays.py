@@ -192,6 +192,43 @@ add(
 )
 
 
+def _ragged_dots(a, b, c):
+    numbers = lax.RaggedDotDimensionNumbers((([0], [0]), ([], [])), [0], [])
+    sizes, wide = np.array([3, 0, 2], "i4"), jnp.promote_types(a.dtype, "float32")
+    by_group = lax.ragged_dot_general(a, c, sizes, numbers, preferred_element_type=wide)
+    return lax.ragged_dot(a, b, sizes), by_group
+
+
+def _group_by_group(a, b, c):
+    by_row = jnp.concatenate([a[:3] @ b[0], a[3:5] @ b[2], jnp.zeros((1, 2), a.dtype)])
+    return by_row, jnp.stack([a[:3].T @ c[:3], jnp.zeros((4, 2), a.dtype), a[3:5].T @ c[3:5]])
+
+
+ROWS, COLUMNS = np.array([[2, 0, 2, 2, 1, 0, 2, 3], [1, 3, 0, 1, 2, 0, 3, 4]], "i4")
+
+
+def _sparse_products(data, x):
+    """One entry is stored twice, and the last is padding."""
+    from jax.experimental import sparse
+
+    indices = np.stack([ROWS, COLUMNS], 1)
+    wide, tall = (
+        sparse.BCOO((data, i), shape=s) for i, s in [(indices, (3, 4)), (indices[:, ::-1], (4, 3))]
+    )
+    numbers = {"dimension_numbers": (([0], [0]), ([], []))}
+    return wide @ x, sparse.bcoo_dot_general(tall, x[:, 0], **numbers)
+
+
+def _stored_terms(data, x):
+    y = jnp.stack([data[i == ROWS] @ x[COLUMNS[i == ROWS]] for i in range(3)])
+    return y, y[:, 0]
+
+
+multiplies = partial(add, scale="terms", with_complex=True, spans_devices=True)
+multiplies("ragged_dot", _ragged_dots, (6, 4), (3, 4, 2), (6, 2), twin=_group_by_group)
+multiplies("bcoo_dot_general", _sparse_products, (8,), (4, 2), twin=_stored_terms)
+
+
 def _convolve(x, w, **options):
     return lax.conv_general_dilated(x, w, **{"window_strides": [1], "padding": "SAME"} | options)
 

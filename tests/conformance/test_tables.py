@@ -27,8 +27,8 @@ on_the_newest_jax = pytest.mark.skipif(
 
 # Rules that have no case, and why.
 ELSEWHERE = {
-    "JAX's name on an older version": """mesh_cast psum2 scatter_add scatter_sub scatter_mul
-        scatter_min scatter_max""",
+    "JAX's name on an older version": """mesh_cast psum2 ragged_dot scatter_add scatter_sub
+        scatter_mul scatter_min scatter_max""",
     "has no value to compare": """dce_sink empty empty2 zeros_like pure_callback io_callback
         debug_callback debug_print""",
     "only in a loop under jax_scan3, which CI sets": "new_ref get swap",

@@ -55,8 +55,8 @@ EXCEPTIONS = {
 
 # The operations that have no rule for pairs. The manual shows this list too.
 WITHOUT_RULES = [
-    "approx_top_k", "cholesky_update", "eig", "geqp3", "hessenberg", "ragged_dot_general",
-    "scaled_matmul", "schur", "symmetric_product", "tridiagonal",
+    "approx_top_k", "cholesky_update", "eig", "geqp3", "hessenberg", "scaled_matmul", "schur",
+    "symmetric_product", "tridiagonal",
 ]  # fmt: skip
 # The functions that have none for pairs of float32.
 NEED_TRUE_DOUBLES = ["gamma", "iv", "jn", "kn", "yn"]

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from safenum._compat.compiler import repeat
+from safenum._compat.compiler import barrier, repeat
 from safenum._compat.jaxprs import avals_of
+from safenum._compat.sharding import zeros_like
 from safenum._compat.tuning import ELEMENTS_FOR_EACH_UPDATE
 from safenum._tracing.target import Target
 
@@ -28,9 +29,10 @@ def _scatter_add(indices: Array, params: dict[str, Any]) -> Callable[[Array, Arr
 
 def _targets(start: Array, indices: Array, x: Array, params: dict[str, Any]) -> Array:
     """For each update, its element's place in the flat `start`. Those dropped get its size."""
-    numbers = (lax.iota(np.int32, start.size) - start.size).reshape(start.shape)
-    add = partial(_scatter_add(indices, params), jnp.zeros_like(numbers))
-    return jax.linear_transpose(add, jnp.zeros_like(x, np.int32))(numbers)[0].ravel() + start.size
+    zeros, updates = zeros_like(start, np.int32), zeros_like(x, np.int32)
+    numbers = zeros + (lax.iota(np.int32, start.size) - start.size).reshape(start.shape)
+    add = partial(_scatter_add(indices, params), zeros)
+    return jax.linear_transpose(add, updates)(numbers)[0].ravel() + start.size
 
 
 def has_few_updates(target: Target, equation: JaxprEqn) -> bool:
@@ -55,6 +57,7 @@ def in_few_places(
     table = (partial(run, scatter) if run else scatter)(
         at.get(mode="clip"), slots.ravel(), x.ravel()
     )
+    table = barrier(table)  # fused with the update, one word of a pair would copy the other's table
     return at.set(table, mode="drop", unique_indices=True).reshape(start.shape), table
 
 

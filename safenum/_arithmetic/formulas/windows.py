@@ -15,7 +15,7 @@ from jax.extend.core import Jaxpr
 
 from safenum._compat.compiler import repeat
 
-_MOST_AT_ONCE = 2**20  # elements of windows
+_MOST_AT_ONCE = 2**17  # elements of windows, or as many as the operand has
 
 
 def _padded(x: Array, fill: Any, padding: Sequence[Any], dilation: Sequence[int]) -> Array:
@@ -84,10 +84,10 @@ def _of_windows(fun: Callable[..., Any], xs: Sequence[Array], *by_axis: Sequence
     """`fun` of their `_windows`, a block of positions at a time. Its results end in those axes."""
     counts, widths, strides, dilations = by_axis
     size = math.prod([*xs[0].shape[: xs[0].ndim - len(counts)], *counts, *widths])
-    if not counts or not isinstance(size, int) or size <= _MOST_AT_ONCE:
+    if not counts or not isinstance(size, int) or size <= max(_MOST_AT_ONCE, xs[0].size):
         return fun(*(_windows(x, *by_axis) for x in xs))
     axis = int(np.argmax(counts)) - len(counts)
-    run = max(1, counts[axis] * _MOST_AT_ONCE // size)
+    run = max(1, counts[axis] * max(_MOST_AT_ONCE, xs[0].size) // size)
     span = (run - 1) * strides[axis] + (widths[axis] - 1) * dilations[axis] + 1
     fewer = list(counts)
     fewer[axis] = run

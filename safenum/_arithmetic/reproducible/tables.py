@@ -15,9 +15,15 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas.scatters import METHODS, has_few_updates, in_few_places
-from safenum._arithmetic.reproducible.arithmetic import Reproducible, flushed, with_one_nan
+from safenum._arithmetic.reproducible.arithmetic import (
+    Reproducible,
+    flushed,
+    has_rule,
+    with_one_nan,
+)
 from safenum._arithmetic.reproducible.pinned import CPU_FLOWS
-from safenum._compat.jaxprs import Program, equations_in, trace
+from safenum._compat.compiler import barrier
+from safenum._compat.jaxprs import Program, equations_in, sharding_of_results, trace
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import sign_bit
 from safenum._tracing.arithmetic import Arithmetic
@@ -34,7 +40,7 @@ def _array(x: Any) -> Any:
 
 
 def _has_no_minus_zero(x: Array) -> Array:
-    return ~((x == 0) & sign_bit(x)).any()
+    return ~((x == 0) & sign_bit(x)).any(keepdims=True)
 
 
 class WithTables(Arithmetic[Any]):
@@ -54,7 +60,7 @@ class WithTables(Arithmetic[Any]):
             return False
         result: Any = equation.outvars[0].aval
         is_real = jnp.issubdtype(result.dtype, jnp.floating) and result.dtype.itemsize > 1
-        return is_real and self.inside.rule_for(equation) is not None
+        return is_real and has_rule(equation) and sharding_of_results(equation) is None
 
     def round(self, x: Any, dtype: Any) -> Array:
         return self.inside.round(_array(x), dtype)
@@ -66,10 +72,9 @@ class WithTables(Arithmetic[Any]):
         return self.inside.is_whole(equation)
 
     def carried(self, x: Any) -> Any:
-        if isinstance(x, _Table):
-            return _Table(x.array, x.is_tidy.all())  # a scan may have stacked them
-        is_a_table = getattr(x, "shape", None) in self.shapes and isinstance(x, Array)
-        return _Table(x, zeros_like(x, bool).any()) if is_a_table else x
+        is_a_table = isinstance(x, Array) and x.shape in self.shapes
+        x = _Table(x, zeros_like(x, bool)) if is_a_table else x
+        return _Table(x.array, x.is_tidy.all(keepdims=True)) if isinstance(x, _Table) else x
 
     def without_rule(self, walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) -> Any:
         name, arrays = equation.primitive.name, list(map(_array, operands))
@@ -85,7 +90,10 @@ class WithTables(Arithmetic[Any]):
             return self.inside.run(trace(scatter, *xs), xs)[0]
 
         with equation.ctx.manager:
-            start = self.carried(operands[0])
-            start, _ = lax.while_loop(lambda s: ~s[1], tidied, (start, start.is_tidy))  # in place
-            y, touched = in_few_places(name, start.array, *arrays[1:], run, **equation.params)
-            return [_Table(y, start.is_tidy & _has_no_minus_zero(touched))]
+            # Updates that read the table must come first, or it is copied.
+            start, updates = barrier((self.carried(operands[0]), arrays[1:]))
+            start, _ = lax.while_loop(
+                lambda s: ~s[1].all(), tidied, (start, start.is_tidy)
+            )  # in place
+            y, touched = in_few_places(name, start.array, *updates, run=run, **equation.params)
+            return [_Table(y, start.is_tidy & _has_no_minus_zero(touched).all())]
