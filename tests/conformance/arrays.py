@@ -225,7 +225,13 @@ def _stored_terms(data, x):
 
 
 multiplies = partial(add, scale="terms", with_complex=True, spans_devices=True)
-multiplies("ragged_dot", _ragged_dots, (6, 4), (3, 4, 2), (6, 2), twin=_group_by_group)
+multiplies(
+    "ragged_dot",
+    _ragged_dots,
+    *((6, 4), (3, 4, 2), (6, 2)),
+    twin=_group_by_group,
+    kinds=("ordinary", "graded", "zeros", "huge", "tiny"),  # JAX's own spreads NaN to other groups
+)
 multiplies("bcoo_dot_general", _sparse_products, (8,), (4, 2), twin=_stored_terms)
 
 

@@ -53,7 +53,7 @@ def ragged_dot(lhs: Array, rhs: Array, sizes: Array, *, result: Any, **params: A
     x = _merged(lhs, (*batch, *rows), columns)
     if ragged in summed:
         y = _merged(rhs, (*right_batch, *right_summed), right_free)
-        return _of_each_group(dot, x, y, order, bounds, len(x) // b).reshape(result.shape)
+        return _of_each_group(dot, x, y, order, bounds, x.shape[0] // b).reshape(result.shape)
     w = _merged(rhs, (*by_group, *right_batch), right_summed, sorted({*right_free} - {*by_group}))
     return _of_each_row(dot, x, w, order, bounds).reshape(result.shape)
 
@@ -61,19 +61,20 @@ def ragged_dot(lhs: Array, rhs: Array, sizes: Array, *, result: Any, **params: A
 def _rows(order: Array, count: int, start: Array, end: Array) -> Array:
     """Those from `start` to `end` in the order, and then one that is out of range."""
     places = start + jnp.arange(count)
-    return jnp.where(places < end, order.at[places].get(mode="clip"), len(order))
+    return jnp.where(places < end, order.at[places].get(mode="clip"), order.size)
 
 
 def _of_each_row(dot: Callable[..., Array], x: Array, w: Array, order: Any, bounds: Any) -> Array:
     """Groups are cut into tiles of their mean size, so padding at most doubles the work."""
-    size = -(-len(x) // len(w))
+    m, g = order.size, len(w)
+    size = (m + g - 1) // g
     counts = -(-jnp.diff(bounds) // size)
-    tiles = jnp.arange((len(x) + min(len(x), len(w)) * (size - 1)) // size)
+    tiles = jnp.arange((m + min(m, g) * (size - 1)) // size if isinstance(m, int) else 2 * g)
     group = jnp.searchsorted(jnp.cumsum(counts)[:-1], tiles, "right")
     starts = bounds[group] + size * (tiles - (jnp.cumsum(counts) - counts)[group])
     rows = _rows(order, size, starts[:, None], bounds[group + 1, None])
     y = lax.map(lambda at: dot(_take(x, at[0]), w[at[1]], (([1], [0]), ([], []))), (rows, group))
-    places = jnp.full(len(x), rows.size).at[rows.ravel()].min(jnp.arange(rows.size), mode="drop")
+    places = jnp.full(m, rows.size).at[rows.ravel()].min(jnp.arange(rows.size), mode="drop")
     return _take(lax.collapse(y, 0, 2), places)
 
 
@@ -82,7 +83,7 @@ def _of_each_group(
 ) -> Array:
     """A sum cannot be cut, so each is padded to the next of a few lengths, 4 times apart."""
     lengths = [most]
-    while lengths[0] > max(8, 4 * len(x) // (len(bounds) - 1)):
+    while isinstance(most, int) and lengths[0] > max(8, 4 * order.size // (len(bounds) - 1)):
         lengths.insert(0, -(-lengths[0] // 4))
 
     def product(length: int, start: Array, end: Array) -> Array:
