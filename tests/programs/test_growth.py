@@ -44,8 +44,7 @@ JOBS = {  # and the most temporary memory, over the operand's
 
 @in_both
 @of_the_compiler
-@pytest.mark.slow
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", ["moving sum", *map(exhaustive, list(JOBS)[1:])])
 def test_memory(tool, dtype, job):
     memory = compiled(tool(JOBS[job][0]), (10**5,), dtype).memory_analysis()
     assert memory.temp_size_in_bytes < JOBS[job][1] * memory.argument_size_in_bytes
@@ -98,7 +97,7 @@ def test_few_updates_give_the_bits_of_many(rng, monkeypatch, method, dtype):
 
 
 @in_both
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_few_updates_in_branches_and_shards(tool, dtype):
     def step(i, y):
         return lax.cond(i % 2 == 0, lambda: y.at[i].add(1), lambda: y)
@@ -112,8 +111,9 @@ def test_few_updates_in_branches_and_shards(tool, dtype):
         assert_all_same(jax.jit(run)(x), fun(jnp.asarray(x)))
 
 
-@in_both
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tool", "dtype"), [(accurate, "float64"), exhaustive(reproducible, "float32")]
+)
 def test_pools_in_blocks(rng, tool, dtype):
     """Of integers, with which plain JAX is exact. The blocks do not divide the axis."""
 

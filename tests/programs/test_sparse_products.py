@@ -18,8 +18,8 @@ exhaustive = partial(pytest.param, marks=pytest.mark.exhaustive)
 with_each_tool = pytest.mark.parametrize(
     ("tool", "dtype"),
     [
-        (reproducible, "float32"),
-        (accurate, "float64"),
+        pytest.param(reproducible, "float32", marks=pytest.mark.slow),
+        pytest.param(accurate, "float64", marks=pytest.mark.slow),
         (accurate, "float32"),
         exhaustive(reproducible, "float64"),
         exhaustive(lambda f: reproducible(accurate(f)), "float32"),
@@ -59,6 +59,7 @@ def test_experts_and_their_gradients(rng, tool, dtype):
         assert_nearest(run(x, w, ct, np.array(sizes, "i4")), exact, dtype)
 
 
+@pytest.mark.exhaustive
 def test_a_token_meets_no_other_token_or_expert(rng):
     x, w = draw(rng, (9, 30), "bfloat16"), draw(rng, (3, 30, 4), "bfloat16")
     x[3], w[0] = np.nan, np.inf
@@ -88,11 +89,11 @@ def integers(rng, shape):
     return rng.integers(-9, 9, shape).astype("f8")
 
 
-in_both = pytest.mark.parametrize("tool", [accurate, exhaustive(reproducible)])
+in_both = pytest.mark.parametrize("tool", [accurate, reproducible])
 
 
 @in_both
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not has_every_form, reason="this JAX has one form")
 @pytest.mark.parametrize("form", RAGGED)
 def test_each_ragged_form(rng, x64_on, tool, form):
@@ -146,7 +147,7 @@ SPARSE = [  # the sparse array's batch and dense axes; the other's shape; summed
 
 
 @in_both
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("form", SPARSE)
 def test_each_sparse_form(rng, x64_on, tool, form):
     dense, x = integers(rng, (2, 3, 4)) * rng.integers(0, 2, (2, 3, 4)), integers(rng, form[2])
@@ -156,7 +157,7 @@ def test_each_sparse_form(rng, x64_on, tool, form):
 
 
 @in_both
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_under_vmap(rng, x64_on, tool):
     a = sparse.BCOO.fromdense(integers(rng, (3, 4)))
 

@@ -29,9 +29,8 @@ def _take(x: Array, places: Array) -> Array:
 def ragged_dot(lhs: Array, rhs: Array, sizes: Array, *, result: Any, **params: Any) -> Array:
     """The rows are sorted by their batch and group. Those in no group give 0."""
     numbers: Any = params.get("ragged_dot_dimension_numbers")  # an older JAX has only one form
-    (summed, right_summed), (batch, right_batch) = dimensions = (
-        numbers.dot_dimension_numbers if numbers else (([1], [1]), ([], []))
-    )
+    dimensions: Any = numbers.dot_dimension_numbers if numbers else (([1], [1]), ([], []))
+    (summed, right_summed), (batch, right_batch) = dimensions
     (ragged,) = numbers.lhs_ragged_dimensions if numbers else [0]
     by_group = numbers.rhs_group_dimensions if numbers else [0]
     dot = partial(lax.dot_general, preferred_element_type=result.dtype)
@@ -49,7 +48,7 @@ def ragged_dot(lhs: Array, rhs: Array, sizes: Array, *, result: Any, **params: A
     group = lax.broadcast_in_dim(group, shape, range(at + 1 - group.ndim, at + 1)).reshape(b, -1)
     group = jnp.where(group < g, group * b + jnp.arange(b)[:, None], g * b).ravel()
     order = jnp.argsort(group)
-    bounds = jnp.searchsorted(group[order], jnp.arange(g * b + 1))
+    bounds = jnp.cumsum(jnp.bincount(group + 1, length=g * b + 1))
     x = _merged(lhs, (*batch, *rows), columns)
     if ragged in summed:
         y = _merged(rhs, (*right_batch, *right_summed), right_free)

@@ -23,7 +23,7 @@ from safenum._arithmetic.reproducible.arithmetic import (
 )
 from safenum._arithmetic.reproducible.pinned import CPU_FLOWS
 from safenum._compat.compiler import barrier
-from safenum._compat.jaxprs import Program, equations_in, sharding_of_results, trace
+from safenum._compat.jaxprs import Program, avals_of, equations_in, sharding_of_results, trace
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import sign_bit
 from safenum._tracing.arithmetic import Arithmetic
@@ -50,7 +50,8 @@ class WithTables(Arithmetic[Any]):
         self.inside, self.unroll, self.shapes = inside, inside.unroll, set[Any]()
 
     def run(self, program: Program, operands: Sequence[Array]) -> list[Array]:
-        self.shapes |= {e.outvars[0].aval.shape for e in equations_in(program) if self._serves(e)}
+        tables = avals_of(e.outvars[0] for e in equations_in(program) if self._serves(e))
+        self.shapes |= {table.shape for table in tables}
         return list(map(_array, Walker(self, CPU_FLOWS).run(program, operands)))
 
     def _serves(self, equation: JaxprEqn) -> bool:
@@ -91,9 +92,9 @@ class WithTables(Arithmetic[Any]):
 
         with equation.ctx.manager:
             # Updates that read the table must come first, or it is copied.
-            start, updates = barrier((self.carried(operands[0]), arrays[1:]))
+            start, indices, x = barrier((self.carried(operands[0]), *arrays[1:]))
             start, _ = lax.while_loop(
                 lambda s: ~s[1].all(), tidied, (start, start.is_tidy)
             )  # in place
-            y, touched = in_few_places(name, start.array, *updates, run=run, **equation.params)
+            y, touched = in_few_places(name, start.array, indices, x, run, **equation.params)
             return [_Table(y, start.is_tidy & _has_no_minus_zero(touched).all())]
