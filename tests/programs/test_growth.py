@@ -98,6 +98,7 @@ def test_few_updates_give_the_bits_of_many(rng, monkeypatch, method, dtype):
 
 @in_both
 @pytest.mark.exhaustive
+@pytest.mark.skipif(JAX_VERSION < (0, 5), reason="this `shard_map` takes no branches")
 def test_few_updates_in_branches_and_shards(tool, dtype):
     def step(i, y):
         return lax.cond(i % 2 == 0, lambda: y.at[i].add(1), lambda: y)
