@@ -38,9 +38,20 @@ ROWS = {
     pairs: ["Lorenz, 1000 orbits", "matmul 512", "Gaussian process"],
     reproducible: [
         *(f"product 1024^2 {dtype}" for dtype in ("bfloat16", *BOTH)),
-        *(f"transformer {dtype}" for dtype in ("bfloat16", "float32")),
+        *(
+            f"{work} {dtype}"
+            for work in (
+                "product 1x1024x4096",
+                "product 8x1024x4096",
+                "decoding 1",
+                "decoding 8",
+                "prefill",
+            )
+            for dtype in reproducible.NARROW
+        ),
+        "cancelling product of 8 rows",
+        "cancelling product of 1024 rows",
         *(f"exp 1e6 {dtype}" for dtype in BOTH),
-        "product 1x1024x4096 bfloat16",
         "sum 1e6 float32",
     ],
     sweep: [
@@ -59,8 +70,13 @@ COMPILED = [
     "gradient through eigh 128x128, ties",
     "limit of a slope at 1000 points",
     "product 1024^2 float32",
-    "transformer float32",
 ]
 
+
 Ratio = suites("reductions", COMPARISONS)[1]
-Compile = suites("reductions", {name: COMPARISONS[name] for name in COMPILED})[2]
+ONLY_COMPILED = "12 layers", "gradient of 12 layers", "norm of 100 leaves"
+Compile = suites(
+    "reductions",
+    {name: COMPARISONS[name] for name in COMPILED}
+    | {name: reproducible.COMPARISONS[name] for name in ONLY_COMPILED},
+)[2]

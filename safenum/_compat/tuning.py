@@ -25,6 +25,7 @@ THIN, THIN_BESIDE_SLICES = 2, 12
 SHORTEST_BLOCK, ENTRIES_IN_CACHE = 512, 2**17  # of a product of matrices
 DOUBLES_IN_A_BLOCK = 2**18  # of a correctly rounded product
 LEAST_CHANCE_OF_A_SECOND_TRY = 0.05  # at single entries of it, for that to be worth compiling
+MOST_PADDED_TERMS = 2**18  # of a sum under `reproducible` that is copied to share its code
 FEWEST_SHARED = 6  # like operations under `reproducible`, to compile once and fuse no further
 MOST_ENTRIES_UNROLLED = 2**19  # of matrices whose slices are all held at once
 ELEMENTS_FOR_EACH_UPDATE = 8  # of a scatter, from which sorting the updates is the faster way

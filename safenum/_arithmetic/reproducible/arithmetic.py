@@ -51,6 +51,7 @@ from safenum._compat.jaxprs import (
     avals_of,
     bind_again,
     likeness,
+    opened,
     sharding_of_results,
     trace,
     trace_loosely,
@@ -133,7 +134,8 @@ class Reproducible(Pinned):
             return partial(in_context, self._transposed)
         if name in COPIES or name == "platform_index":
             return super().rule_for(equation)
-        return partial(in_context, self._product if name == "dot_general" else self._shared)
+        rules = {"dot_general": self._product, "reduce_sum": self._sum}
+        return partial(in_context, rules.get(name, self._shared))
 
     def _shared(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
         """Like operations are traced once. On one CPU, long or frequent ones compile once."""
@@ -145,6 +147,18 @@ class Reproducible(Pinned):
             jit = compiled_once if is_alone else jax.jit
             self.compiled[key] = jit(partial(self._without_sharding, equation))
         return self.compiled[key](*operands)
+
+    def _sum(self, equation: JaxprEqn, x: Array) -> list[Array]:
+        """Whole sums of many shapes, as of a model's leaves, share the code for a few lengths."""
+        is_whole = self.target.is_one_cpu and len(equation.params["axes"]) == x.ndim
+        if is_whole and isinstance(x.size, int) and 0 < x.size <= tuning.MOST_PADDED_TERMS:
+            bits = max((x.size - 1).bit_length(), 6)
+            padding = 2 ** (bits + bits % 2 * (bits < 14)) - x.size
+            x = lax.pad(lax.reshape(x, (x.size,)), np.zeros((), x.dtype), [(0, padding, 0)])
+            equation = opened(
+                trace(lambda x: lax.reduce(x, np.zeros((), x.dtype), lax.add, [0]), x)
+            )[0].eqns[-1]
+        return self._shared(equation, x)
 
     def _transposed(self, equation: JaxprEqn, x: Array) -> Array:
         (y,) = as_written(equation, x)

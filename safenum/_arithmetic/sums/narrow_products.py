@@ -20,14 +20,13 @@ from safenum._arithmetic.sums.contractions import Layout, plain_dot
 from safenum._arithmetic.sums.factors import Factors, Narrow, added, known
 from safenum._arithmetic.sums.second_tries import by_slices, entry_by_entry
 from safenum._compat import tuning
-from safenum._compat.compiler import barrier, compiled_once, repeat
+from safenum._compat.compiler import barrier, repeat
 from safenum._compat.sharding import varying_with
 from safenum._tracing.target import Target
 
 T = TypeVar("T")
 
 _ROUNDOFF = 2.0**-53 * (1 + 2.0**-16)  # with room for the rounding of a bound
-_MOST_PADDED = 2**18
 _MOST_TERMS_OF_A_TIE = 2**14  # of a sum, beyond which it is rare for one to lie on a boundary
 
 
@@ -57,10 +56,6 @@ def product(layout: Layout, a: Array, b: Array, narrow: Narrow, target: Target) 
 
 
 def total(x: Array, axes: tuple[int, ...], narrow: Narrow, target: Target) -> Array:
-    if target.is_one_cpu and len(axes) == x.ndim and known([x.size])[0] <= _MOST_PADDED:
-        bits = max((x.size - 1).bit_length(), 6)
-        length = 2 ** (bits + bits % 2 * (bits < 14))
-        return _of_a_vector(narrow, target)(jnp.pad(x.ravel(), (0, length - x.size)))
     kept = [i for i in range(x.ndim) if i not in axes]
     axis = 1 if x.ndim - 1 in kept else 2
     before = [i for i in kept if axis == 2 or i < min(axes, default=0)]
@@ -71,14 +66,6 @@ def total(x: Array, axes: tuple[int, ...], narrow: Narrow, target: Target) -> Ar
     )
     factors = Factors(None, terms, axis, narrow, True)
     return _settled(factors, target).reshape([x.shape[i] for i in kept])
-
-
-@functools.cache
-def _of_a_vector(narrow: Narrow, target: Target) -> Callable[[Array], Array]:
-    """Sums of arrays of many shapes, such as a model's leaves, share the code for a few lengths."""
-    return compiled_once(
-        lambda x: _settled(Factors(None, x[None, None], 2, narrow, True), target)[0, 0, 0]
-    )
 
 
 def _in_blocks(fun: Callable[[Array], T], x: Array, axis: int, most: int) -> T:
