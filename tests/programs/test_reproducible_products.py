@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from examples.same_bits import forward, weights
+from examples.same_bits import decoded, forward, weights
 from safenum import reproducible
 from safenum._arithmetic.reproducible.fused import FUSED
 from safenum._compat import tuning
@@ -138,3 +138,17 @@ def test_a_fused_function_gives_the_formulas_bits_for_every_operand(name, dtype,
     assert fused.as_text().count("\n") < formula.as_text().count("\n")
     for start in np.arange(0, 2**bits, count, np.uint32):
         np.testing.assert_array_equal(fused(start), formula(start))
+
+
+@pytest.mark.exhaustive
+def test_a_samplers_log_probabilities_are_the_trainers(rng):
+    def model(*arguments):
+        logits, caches = forward(*arguments)
+        return jax.nn.log_softmax(logits), caches
+
+    def loss(params):
+        return (found := model(params, tokens)[0])[..., 0].sum(), found
+
+    params, tokens = weights(layers=6), rng.integers(0, 96, (3, 6))
+    trained = reproducible(jax.grad(loss, has_aux=True))(params)[1]
+    assert_same(decoded(reproducible(model), params, tokens[:1], 10), trained[:1])
