@@ -59,8 +59,8 @@ def compiled_once(fun: Callable[..., T]) -> Callable[..., T]:
 
 
 def barrier(x: T) -> T:
-    """`lax.optimization_barrier`, on the versions that have it."""
-    return getattr(lax, "optimization_barrier", lambda x: x)(x)
+    """`lax.optimization_barrier`, on the versions that have it and can batch it."""
+    return lax.optimization_barrier(x) if jax.__version_info__ >= (0, 5) else x
 
 
 def end_of_chain(arrays: T) -> T:
@@ -70,7 +70,7 @@ def end_of_chain(arrays: T) -> T:
     return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda x: x)
 
 
-def repeat(count: int, step: Callable[[jax.Array, T], T], state: T) -> T:
+def repeat(count: int | jax.Array, step: Callable[[jax.Array, T], T], state: T) -> T:
     """`lax.fori_loop` from 0. Under `jax_scan3` that becomes a scan, which `jit` drops as dead."""
     start = jax.numpy.int32(0), state
     return lax.while_loop(lambda s: s[0] < count, lambda s: (s[0] + 1, step(*s)), start)[1]

@@ -16,6 +16,7 @@ FEWEST_TERMS_IN_ONE_PASS = 2**10  # of an exact sum, by a model of an H100
 # Steps on pairs: in one fusion, beyond which compiling takes ever longer, and that are cheaper to
 # repeat than to store.
 MOST_FUSED_STEPS, MOST_REPEATED_STEPS = 64, 1
+FEWEST_ELEMENTS_APART = 2**12  # of a function that is compiled once, and so is not fused
 MOST_HORNER_STEPS = 8  # between two stores of a pair
 MOST_UNROLLED_TERMS, TERMS_IN_A_TURN = 20, 4  # of a fit. A longer chain is not vectorised
 
@@ -29,5 +30,7 @@ MOST_PADDED_TERMS = 2**18  # of a sum under `reproducible` that is copied to sha
 FEWEST_SHARED = 6  # like operations under `reproducible`, to compile once and fuse no further
 MOST_ENTRIES_UNROLLED = 2**19  # of matrices whose slices are all held at once
 ELEMENTS_FOR_EACH_UPDATE = 8  # of a scatter, from which sorting the updates is the faster way
+TERMS_IN_A_PASS, SIDE_OF_A_TILE = 8, 64  # of a product inside a factorization
+MOST_TERMS_LEVEL_BY_LEVEL, FEWEST_FACTORS_STORED = 32, 32  # of a sum there, and of an update
 ROWS_IN_A_TURN = 8  # of a product that is worked out again
 TERMS_OF_WINDOWS = {"cpu": 2**16, "other": 2**23}  # in one block. The second is not tuned

@@ -6,6 +6,7 @@ Golub and Van Loan, "Matrix Computations" (4th ed., 2013), chapters 3 and 4.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 from safenum._arithmetic.formulas.marks import in_one_word
-from safenum._compat.compiler import repeat
+from safenum._compat import tuning
+from safenum._compat.compiler import barrier, repeat
 from safenum._compat.sharding import varying_with
 from safenum._numbers.complex import scaled
 from safenum._numbers.scaling import largest_part
@@ -29,12 +31,17 @@ def indices(a: Array) -> tuple[Array, Array]:
     return lax.iota(np.int32, a.shape[0])[:, None], lax.iota(np.int32, a.shape[1])[None]
 
 
+def stored(x: Array) -> Array:
+    """The CPU does not vectorise a large update that is fused with the making of its factors."""
+    return barrier(x) if isinstance(x.size, int) and x.size >= tuning.FEWEST_FACTORS_STORED else x
+
+
 def row(a: Array, i: Any, count: Any = 1) -> Array:
-    return lax.dynamic_slice_in_dim(a, i, count, 0)
+    return stored(lax.dynamic_slice_in_dim(a, i, count, 0))
 
 
 def column(a: Array, j: Any, count: Any = 1) -> Array:
-    return lax.dynamic_slice_in_dim(a, j, count, 1)
+    return stored(lax.dynamic_slice_in_dim(a, j, count, 1))
 
 
 def swapped(places: Array, i: Array, j: Array) -> Array:
@@ -56,12 +63,41 @@ def _in_blocks(a: Array) -> tuple[Array, int, Any, int]:
     return jnp.where((rows == columns) & (rows < extra), 1, a), count, (n + extra) // count, extra
 
 
+def strip_width(size: Any) -> Any:
+    is_long = isinstance(size, int) and size > 4 * tuning.SIDE_OF_A_TILE
+    return tuning.SIDE_OF_A_TILE if is_long else size
+
+
+def in_strips(fun: Callable[[Array, Any], Array], a: Array, axis: int, first: Any = 0) -> Array:
+    """Replace `a` from `first` on by `fun(strip, start)`, for strips that fit in the cache."""
+    if (width := strip_width(size := a.shape[axis])) == size:
+        return jnp.where(indices(a)[axis] >= first, fun(a, 0), a)
+
+    def step(i: Array, a: Array) -> Array:
+        start = jnp.minimum(first + i * width, size - width)  # the last overlaps the one before
+        old = (row, column)[axis](a, start, width)
+        new = jnp.where(start + indices(old)[axis] >= first + i * width, fun(old, start), old)
+        return lax.dynamic_update_slice_in_dim(a, stored(new), start, axis)
+
+    return repeat((size - first + width - 1) // width, step, a)
+
+
+def _less_product(a: Array, left: Array, right: Array, corner: Any, is_lower: bool) -> Array:
+    """Take `left @ right` from the part beyond `corner`. If `is_lower`, its top may be left out."""
+
+    def of_columns(x: Array, j: Any) -> Array:
+        factors, top = column(right, j, x.shape[1]), j if is_lower else corner[0]
+        return in_strips(lambda y, i: y - row(left, i, y.shape[0]) @ factors, x, 0, top)
+
+    return in_strips(of_columns, a, 1, corner[1])
+
+
 def substituted(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
     rows, _ = indices(b)
 
     def step(j: Array, x: Array) -> Array:
         factors = column(lower, j)
-        found = row(x, j) if has_unit_diagonal else row(x, j) / row(factors, j)
+        found = row(x, j) if has_unit_diagonal else stored(row(x, j) / row(factors, j))
         return jnp.where(rows > j, x - factors * found, jnp.where(rows == j, found, x))
 
     return repeat(len(b) if isinstance(b.shape[0], int) else b.shape[0], step, b)
@@ -71,13 +107,11 @@ def _forward(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
     padded, count, width, extra = _in_blocks(jnp.tril(lower))
     if count == 1 or not isinstance(b.size, int) or b.shape[1] <= _FEW_COLUMNS:
         return substituted(lower, b, has_unit_diagonal)
-    rows, _ = indices(padded)
 
     def step(i: Array, x: Array) -> Array:
         start, factors = i * width, column(padded, i * width, width)
         found = substituted(row(factors, start, width), row(x, start, width), has_unit_diagonal)
-        is_below = rows >= start + width
-        x = jnp.where(is_below, x - jnp.where(is_below, factors, 0) @ found, x)
+        x = _less_product(x, factors, found, (start + width, 0), False)
         return lax.dynamic_update_slice_in_dim(x, found, start, 0)
 
     return repeat(count, step, jnp.pad(b, [(extra, 0), (0, 0)]))[extra:]
@@ -122,13 +156,13 @@ def cholesky(a: Array, **_: Any) -> Array:
         def step(j: Array, panel: Array) -> Array:
             x, k, own = column(panel, j), i * width + j, columns[:, :width]
             pivot = jnp.sqrt(row(x, k).real).astype(a.dtype)
-            x = jnp.where(rows > k, x / pivot, jnp.where(rows == k, pivot, 0))
+            x = stored(jnp.where(rows > k, x / pivot, jnp.where(rows == k, pivot, 0)))
             rest = panel - x * jnp.conj(row(x, i * width, width)).T
             return jnp.where(own > j, rest, jnp.where(own == j, x, panel))
 
         panel = repeat(width, step, column(a, i * width, width))
         if count > 1:
-            a = jnp.where(columns >= (i + 1) * width, a - panel @ jnp.conj(panel).T, a)
+            a = _less_product(a, panel, jnp.conj(panel).T, [(i + 1) * width] * 2, True)
         return lax.dynamic_update_slice_in_dim(a, panel, i * width, 1)
 
     factor = scaled(repeat(count, block, a)[extra:, extra:], 1 / jnp.sqrt(lift))
@@ -156,11 +190,11 @@ def lu(a: Array, **_: Any) -> tuple[Array, Array, Array]:
 
         (a, pivots, permutation), start = state, i * width
         panel, pivots, order = repeat(width, step, (column(a, start, width), pivots, unmoved))
-        a, is_below, is_right = a[order], rows >= start + width, columns >= start + width
+        a, is_right = a[order], columns >= start + width
         if count > 1 or a.shape[1] != width:
             old = row(a, start, width)
             upper = substituted(row(panel, start, width), jnp.where(is_right, old, 0), True)
-            a = jnp.where(is_below & is_right, a - jnp.where(is_below, panel, 0) @ upper, a)
+            a = _less_product(a, panel, upper, [start + width] * 2, False)
             a = lax.dynamic_update_slice_in_dim(a, jnp.where(is_right, upper, old), start, 0)
         return lax.dynamic_update_slice_in_dim(a, panel, start, 1), pivots, permutation[order]
 

@@ -20,7 +20,7 @@ from safenum._arithmetic.pairs import elementwise
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, product_in_type
 from safenum._arithmetic.pairs.functions import remainder
 from safenum._arithmetic.pairs.operations import COMPENSATED, LAZY, SCALED
-from safenum._arithmetic.pairs.reductions import Reductions
+from safenum._arithmetic.pairs.reductions import Reductions, is_thin
 from safenum._arithmetic.pairs.selections import largest_with_exponent, selection_rules
 from safenum._arithmetic.pairs.values import (
     each,
@@ -34,8 +34,10 @@ from safenum._arithmetic.special import derivatives
 from safenum._arithmetic.special.precision import Precision
 from safenum._arithmetic.special.records import SPECIAL
 from safenum._arithmetic.sums import lanes
+from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.windows import is_a_filter
-from safenum._compat.compiler import relaid
+from safenum._compat import tuning
+from safenum._compat.compiler import compiled_once, relaid
 from safenum._compat.jaxprs import (
     avals_of,
     bind_again,
@@ -122,7 +124,8 @@ def costly(pairs: Pairs, rule: Rule) -> Rule:
         operands = operands if equation.primitive.name == "reduce_sum" else normalised(operands)
         if (sharding := sharding_of_results(equation)) is None:
             key = likeness(equation)
-            return compiled.setdefault(key, jax.jit(partial(rule, equation)))(*operands)
+            jit: Any = compiled_once if pairs.stores and _stands_alone(equation) else jax.jit
+            return compiled.setdefault(key, jit(partial(rule, equation)))(*operands)
 
         def unsharded(*operands: Any) -> list[Any]:
             return pairs.run(without_shardings(equation, operands), operands)
@@ -130,6 +133,16 @@ def costly(pairs: Pairs, rule: Rule) -> Rule:
         return partitioned_by_compiler(unsharded, sharding)(*operands)
 
     return shared if pairs.has_all_bits else rule
+
+
+def _stands_alone(equation: JaxprEqn) -> bool:
+    """Whether it is work enough to lose nothing if it is not fused with its neighbours."""
+    if (name := equation.primitive.name) == "dot_general":
+        return not is_thin(Layout(equation), "all bits")
+    if name not in FUNCTIONS or len(equation.invars) > 1:  # a constant exponent is worth folding
+        return False
+    size = avals_of(equation.invars)[0].size
+    return isinstance(size, int) and size >= tuning.FEWEST_ELEMENTS_APART
 
 
 def _reductions(pairs: Pairs, *results: Any) -> Reductions:

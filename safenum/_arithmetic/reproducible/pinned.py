@@ -99,7 +99,7 @@ REAL_FORMULAS: dict[str, Any] = {
     "integer_pow": _power,
     "one_minus_square": lambda x, **_: (1 - x) * (1 + x),
     **dict.fromkeys(("fma", "fmuladd"), lambda x, y, z, **_: x * y + z),
-    "reduce_sum": lambda x, axes, **_: sums.in_a_tree(lax.add, [x], [0], axes),
+    "reduce_sum": sums.sum_in_a_tree,
     "fft": _fft,
     **IN_A_FIXED_ORDER,
 }

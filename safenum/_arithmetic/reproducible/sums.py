@@ -17,7 +17,8 @@ from safenum._arithmetic.sums import digits
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact import exact_sum
 from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
-from safenum._compat.compiler import repeat
+from safenum._compat import tuning
+from safenum._compat.compiler import barrier, repeat
 from safenum._compat.jaxprs import avals_of
 from safenum._compat.sharding import zeros_like
 from safenum._guards.debugging import is_float
@@ -145,14 +146,37 @@ def in_a_tree(
     return [x[0] for x in xs]
 
 
+def sum_in_a_tree(x: Array, axes: Sequence[int], **_: Any) -> Array:
+    """The bits of `in_a_tree`, with three levels in each pass over a long axis."""
+
+    def of_eights(x: Array) -> Array:
+        terms = [x.reshape(-1, 8, *x.shape[1:])[:, i] for i in range(8)]
+        while len(terms) > 1:
+            terms = list(map(lax.add, terms[::2], terms[1::2]))
+        return barrier(terms[0])
+
+    x = lax.collapse(jnp.moveaxis(x, tuple(axes), range(len(axes))), 0, len(axes))
+    while (n := len(x)) > tuning.MOST_TERMS_LEVEL_BY_LEVEL and 0 not in x.shape:
+        whole, rest = x[: n // 8 * 8], x[n // 8 * 8 :]  # a fused pad is not vectorised
+        rest = jnp.pad(rest, [(0, -n % 8)] + [(0, 0)] * (x.ndim - 1))
+        x = barrier(jnp.concatenate([of_eights(y) for y in (whole, rest) if len(y)]))
+    return in_a_tree(lax.add, [x], [0], [0])[0]
+
+
 def product_in_order(equation: JaxprEqn, a: Array, b: Array) -> Array:
-    """A `dot_general`, for the inside of a factorisation."""
+    """A `dot_general`, for the inside of a factorisation. Zeros fill the first pass."""
     layout = Layout(equation)
-    a, b = layout.as_rows(0, a)[:, :, None], layout.as_rows(1, b)[:, None]
-    if 1 in (a.shape[1], b.shape[2]):
-        return in_a_tree(lax.add, [a * b], [0], [3])[0].reshape(layout.result_shape)
+    a, b = (jnp.moveaxis(layout.as_rows(i, x), 2, 0) for i, x in enumerate(barrier((a, b))))
+    a, b, n = a[..., None], b[:, :, None], a.shape[0]
+    if 1 in (a.shape[2], b.shape[3]):
+        return sum_in_a_tree(a * b, [0]).reshape(layout.result_shape)
+    # With one pass, XLA would drop the first addition, to 0, and so keep a -0.
+    size = tuning.TERMS_IN_A_PASS if isinstance(n, int) and n > tuning.TERMS_IN_A_PASS else 1
+    count, start = -(-n // size), zeros_like(a[0] * b[0])
+    padding = [(-n % size, 0)] + [(0, 0)] * 3
+    a, b = (jnp.pad(x, padding).reshape(count, size, *x.shape[1:]) for x in (a, b))
 
     def step(k: Array, total: Array) -> Array:
-        return total + a[..., k] * b[..., k]
+        return sum(map(lax.mul, *barrier((a[k], b[k]))), total)
 
-    return repeat(a.shape[3], step, zeros_like(a[..., 0] * b[..., 0])).reshape(layout.result_shape)
+    return repeat(count, step, start).reshape(layout.result_shape)
