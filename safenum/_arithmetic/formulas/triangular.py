@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -64,8 +65,9 @@ def _in_blocks(a: Array) -> tuple[Array, int, Any, int]:
 
 
 def strip_width(size: Any) -> Any:
+    """An accelerator takes all at once, since its host would wait for each strip."""
     is_long = isinstance(size, int) and size > 4 * tuning.SIDE_OF_A_TILE
-    return tuning.SIDE_OF_A_TILE if is_long else size
+    return tuning.SIDE_OF_A_TILE if is_long and jax.default_backend() == "cpu" else size
 
 
 def in_strips(fun: Callable[[Array, Any], Array], a: Array, axis: int, first: Any = 0) -> Array:

@@ -134,7 +134,7 @@ class Reproducible(Pinned):
             return partial(in_context, self._transposed)
         if name in COPIES or name == "platform_index":
             return super().rule_for(equation)
-        rules = {"dot_general": self._product, "reduce_sum": self._sum}
+        rules: dict[str, Rule] = {"dot_general": self._product, "reduce_sum": self._sum}
         return partial(in_context, rules.get(name, self._shared))
 
     def _shared(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
