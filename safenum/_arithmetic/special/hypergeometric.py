@@ -111,7 +111,8 @@ def _checked(
     p: Precision, methods: Callable[..., list[Dual]], attempts: int, *xs: Dual, reach: Array
 ) -> Dual:
     def attempt(k: Array, last: Dual) -> Dual:
-        y = _attempted(p, methods, k, *xs, reach=reach)
+        # Tied to k, or XLA would move hundreds of arrays out of the loop, which takes it minutes.
+        y = _attempted(p, methods, k, *(where(k < 0, 0, x) for x in xs), reach=reach)
         return where(jnp.isnan(y.value), last, y)
 
     def is_needed(_: Array, y: Dual) -> Array:
