@@ -122,7 +122,7 @@ def _settled(factors: Factors, target: Target, norms: Any = None) -> Array:
     """As [batch, i, j]. `size` is at least the sum of the terms' magnitudes."""
     k, narrow = factors.length, factors.narrow
     if factors.is_thin:
-        most = max(64, 16 * tuning.DOUBLES_IN_A_BLOCK // (known(factors.b.shape)[0] * k))
+        most = max(64, 4 * tuning.DOUBLES_IN_A_BLOCK // (known(factors.b.shape)[0] * k))
         terms = functools.partial(_by_terms, factors)
         rough, size, error = _in_blocks(
             terms, factors.b, 3 - factors.axis, most if target.is_one_cpu else 2**62
