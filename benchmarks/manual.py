@@ -8,6 +8,7 @@ from . import (
     programs,
     reductions,
     reproducible,
+    reproducible_factorizations,
     rounding,
     samplers,
     sweep,
@@ -53,6 +54,9 @@ ROWS = {
         "cancelling product of 1024 rows",
         *(f"exp 1e6 {dtype}" for dtype in BOTH),
         "sum 1e6 float32",
+    ],
+    reproducible_factorizations: [
+        name for name in reproducible_factorizations.COMPARISONS if "reproducible" in name
     ],
     sweep: [
         *(
