@@ -14,6 +14,7 @@ import numpy as np
 from safenum._api.arguments import array_like
 from safenum._api.programs import accurate
 from safenum._api.public import signature_of
+from safenum._arithmetic.special.harmonics import sph_harm_y
 from safenum._programs.scipy_calls import jaxs_function
 
 # As JAX runs them, a value or a first derivative is over 1000 ulp off, or raises. The key is the
@@ -43,12 +44,13 @@ _STATIC = ("repetition", "allow_singular", "axis", "nan_policy", "keepdims", "di
 
 def under_accurate(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
     """With the signature of JAX's function, and its options kept static."""
+    formula: Any = sph_harm_y if name == "sph_harm_y" else stock
 
     @functools.cache
     def compiled(**options: Any) -> Callable[..., Any]:
         def run(**arrays: jax.Array) -> Any:
             with jax.numpy_rank_promotion("allow"):  # which JAX's `entropy` needs itself
-                return stock(**arrays, **options)
+                return formula(**arrays, **options)
 
         # Samplers call that one all the time, and only its range was at fault.
         return accurate(run, dtype=np.float64 if stock is jaxs_function("norm.logpdf") else None)

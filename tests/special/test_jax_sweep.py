@@ -253,11 +253,10 @@ def test_wofz_and_its_slope(dtype, count):
     ("dtype", "count"), [pytest.param("float32", 4, marks=pytest.mark.slow), *exhaustive(30)]
 )
 def test_spherical_harmonics_and_their_slopes(dtype, count):
-    """JAX takes the sine from the cosine, so very near a pole even the wide type loses it."""
     d = Draw("sph_harm_y", dtype, count)
     n = d.even(0, 41 if count > 4 else 6).astype("int32")
     m = d.signed(d.mixed(d.even(0, n + 1), np.minimum(n, 1))).astype("int32")
-    angles = d.mixed(d.even(0, 3.14), d.spread(-5, 0), np.pi - d.spread(-5, 0)), d.even(-7, 7)
+    angles = d.mixed(d.even(0, 3.14), d.spread(-20, 0), np.pi - d.spread(-5, 0)), d.even(-7, 7)
     theta, phi = np.array(angles, dtype)
     function = functools.partial(safenum.scipy.special.sph_harm_y, n, m)
     with standard_promotion():
@@ -273,6 +272,13 @@ def test_spherical_harmonics_and_their_slopes(dtype, count):
             for a, b, *xs in np.c_[n, m, theta, phi].tolist()
         ]
     assert_within_bound(got, np.array(want, complex).T)
+
+
+@newest
+def test_a_spherical_harmonic_has_its_slope_at_a_pole():
+    with standard_promotion():
+        slope = jax.grad(lambda theta: safenum.scipy.special.sph_harm_y(1, 1, theta, 0.0).real)(0.0)
+    assert_within_bound(slope, -np.sqrt(3 / (8 * np.pi)))
 
 
 def sem_by_definition(*xs):

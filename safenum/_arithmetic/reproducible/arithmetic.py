@@ -154,10 +154,9 @@ class Reproducible(Pinned):
         if is_whole and isinstance(x.size, int) and 0 < x.size <= tuning.MOST_PADDED_TERMS:
             bits = max((x.size - 1).bit_length(), 6)
             padding = 2 ** (bits + bits % 2 * (bits < 14)) - x.size
-            x = lax.pad(lax.reshape(x, (x.size,)), np.zeros((), x.dtype), [(0, padding, 0)])
-            equation = opened(
-                trace(lambda x: lax.reduce(x, np.zeros((), x.dtype), lax.add, [0]), x)
-            )[0].eqns[-1]
+            zero = np.zeros((), x.dtype)
+            x = lax.pad(lax.reshape(x, (x.size,)), zero, [(0, padding, 0)])
+            equation = opened(trace(lambda x: lax.reduce(x, zero, lax.add, [0]), x))[0].eqns[-1]
         return self._shared(equation, x)
 
     def _transposed(self, equation: JaxprEqn, x: Array) -> Array:

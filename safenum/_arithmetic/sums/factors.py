@@ -106,11 +106,14 @@ def added(
         return lanes.reduced(words, starts, combine, axes)
 
     depth = 0
-    for _ in range(3):
-        if words[0].shape[axis] == 1 or known(words[0].shape)[axis] <= tuning.FAN_IN:
+    while known(words[0].shape)[axis] > tuning.FAN_IN:
+        # Once there is a level, more of them keep the bound small for a sum of any length.
+        fewer = lanes.partly_reduced(
+            words, (axis,), tuning.FAN_IN, reduce, 2**8 if depth else fewest
+        )
+        if fewer is words:
             break
-        fewer = lanes.partly_reduced(words, (axis,), tuning.FAN_IN, reduce, fewest)
-        words, depth = fewer, depth + tuning.FAN_IN * (fewer is not words)
+        words, depth = fewer, depth + tuning.FAN_IN
     return reduce(words, (axis,)), depth + known(words[0].shape)[axis]
 
 
