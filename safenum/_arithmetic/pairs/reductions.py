@@ -214,7 +214,7 @@ class Reductions:
         )
         if self.grade == "exact" or (self.grade == "twice" and not self.target.is_cpu):
             return slices.row_by_row(a, b)
-        if self.target.is_cpu and not self.target.spans_devices and (cut := block_of(a, b)):
+        if self.target.is_one_cpu and (cut := block_of(a, b)):
             inside = replace(self, is_result=self.is_result and cut[0] != SUMMED)
             return in_blocks(a, b, *cut, partial(inside._of_matrices, length=length), inside._kept)
         if self.grade == "matrix":

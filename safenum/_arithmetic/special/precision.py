@@ -35,7 +35,7 @@ class Precision(NamedTuple):
 
     @classmethod
     def on(cls, target: Target, bits: int, exponent_bits: int, is_mixed: bool = False) -> Precision:
-        is_local = target.is_cpu and not target.spans_devices
+        is_local = target.is_one_cpu
         return cls(bits, exponent_bits, target.word, is_mixed, is_local, is_local)
 
     @property

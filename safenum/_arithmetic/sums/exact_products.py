@@ -29,25 +29,20 @@ _FAR = 300  # bits. What lies so far below a digit only breaks ties
 
 
 def contracted(
-    layout: Layout,
-    a: jax.Array,
-    b: jax.Array,
-    dtype: np.dtype,
-    target: Target,
-    keeps_subnormals: bool = True,
+    layout: Layout, a: jax.Array, b: jax.Array, dtype: np.dtype, target: Target
 ) -> jax.Array:
-    """A `dot_general` of floats. An exact zero is +0."""
+    """A `dot_general` of floats. An exact zero is +0, and subnormals count."""
     if 0 in (*a.shape, *b.shape):
         return jnp.zeros(layout.result_shape, dtype)
     if dtype.kind != "c" and FLOAT64 not in (a.dtype, b.dtype, dtype):
-        return narrow_products.product(layout, a, b, Narrow(dtype, keeps_subnormals), target)
+        return narrow_products.product(layout, a, b, Narrow(dtype, keeps_subnormals=True), target)
     a, b = layout.as_rows(0, a), layout.as_rows(1, b)
     if dtype.kind != "c":
         return of_doubles(a, b, dtype).reshape(layout.result_shape)
     left, real = jnp.concatenate([a.real, a.imag], 2), jnp.finfo(dtype).dtype
     rights = [jnp.concatenate(parts, 2) for parts in ([b.real, -b.imag], [b.imag, b.real])]
     of_rows = Layout.of(left, rights[0], OF_ROWS)
-    parts = (contracted(of_rows, left, right, real, target, keeps_subnormals) for right in rights)
+    parts = (contracted(of_rows, left, right, real, target) for right in rights)
     return lax.complex(*parts).reshape(layout.result_shape)
 
 

@@ -13,7 +13,6 @@ from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.contractions import plain_dot
 from safenum._compat import tuning
 from safenum._guards.pin import cast, pin, to_bits, unsigned_like
-from safenum._numbers.scaling import exponent_of, power_of_two
 from safenum._tracing.dtypes import FLOAT64
 
 
@@ -115,7 +114,3 @@ def added(
             break
         words, depth = fewer, depth + tuning.FAN_IN
     return reduce(words, (axis,)), depth + known(words[0].shape)[axis]
-
-
-def power_above(x: Array) -> Array:
-    return power_of_two(exponent_of(x) + 1, FLOAT64)

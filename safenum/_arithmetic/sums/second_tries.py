@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.contractions import next_marked
-from safenum._arithmetic.sums.factors import Factors, added, lowest_bit, power_above
+from safenum._arithmetic.sums.factors import Factors, added, lowest_bit
 from safenum._compat.compiler import barrier
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import pin
@@ -41,7 +41,7 @@ def entry_by_entry(
         terms = narrow.widened(partners)
         if factors.a is not None:
             terms *= factors.a if rows == 1 else factors.a[first, lane * rows + place // n]
-        grid = 4 * power_above(size[first, lane, place])[..., None]
+        grid = power_of_two(exponent_of(size[first, lane, place]) + 3, FLOAT64)[..., None]
         heads = pin(terms + grid) - grid
         (head, tail, rest), depth = added(
             (heads, terms - heads, abs(terms - heads)), 2, fewest=2**15
