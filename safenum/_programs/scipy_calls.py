@@ -7,6 +7,7 @@ arguments. Where the two differ, as after differentiation, the operations stay a
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
 from safenum._arithmetic.special import rewritten
+from safenum._arithmetic.special.harmonics import sph_harm_y
 from safenum._arithmetic.special.rewritten import REWRITTEN
 from safenum._compat.jaxprs import (
     Program,
@@ -45,6 +47,8 @@ _PROMOTIONS = ("broadcast_in_dim", "convert_element_type", "stage", "pvary")
 
 def jaxs_function(name: str, library: Any = jax.scipy) -> Any:
     """Or that of another library with SciPy's layout. None if it lacks it."""
+    if name == "kde.integrate_box_1d":  # of which only this part is at fault
+        return lambda high, low: library.special.ndtr(high) - library.special.ndtr(low)
     module = library.stats if "." in name else library.special
     return functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
 
@@ -61,7 +65,7 @@ def _needs_x64(equation: JaxprEqn) -> bool:
 
 def _names_around(equation: JaxprEqn) -> list[str]:
     """Those in `REWRITTEN` that it was traced in or is a call of, from the outermost."""
-    return [name for name in scipy_functions_around(equation) if name in REWRITTEN]
+    return [name for name in scipy_functions_around(equation) if name in (*REWRITTEN, "sph_harm")]
 
 
 def _outline(equation: JaxprEqn, is_shaped: bool) -> Any:
@@ -134,8 +138,31 @@ def _in_one_type(function: Callable[..., Any], like: Any, *xs: jax.Array) -> Any
     return jax.tree.map(lambda y: y.astype(like.dtype), results)
 
 
+def _as_our_harmonics(call: JaxprEqn) -> JaxprEqn | None:
+    """JAX's takes vectors, and a highest degree that shows only in the shape of its table."""
+    if scipy_function_called(call) != "sph_harm" or len(call.invars) != 4:
+        return None
+    *avals, like = avals_of([*call.invars, *call.outvars])
+    gathers = (e for e in opened(traced_body(call))[0].eqns if e.primitive.name == "gather")
+    n_max = avals_of(next(gathers).invars)[0].shape[-2] - 1
+    stock = functools.partial(jaxs_function("sph_harm_y"), n_max=n_max)
+    for rank in range(2, like.ndim + 1):
+        stock = jax.vmap(stock, [0 if x.ndim >= rank else None for x in avals])
+
+    def ours(n: Any, m: Any, theta: Any, phi: Any) -> jax.Array:  # JAX's clips the degree
+        return sph_harm_y(jnp.minimum(n, n_max), m, theta, phi, None, n_max).astype(like.dtype)
+
+    with x64(_needs_x64(call)), any_promotion(), contextlib.suppress(ValueError, TypeError):
+        is_alike = _arguments(jax.make_jaxpr(stock)(*avals), call, [call], True)
+        if is_alike and np.broadcast_shapes(*(x.shape for x in avals)) == like.shape:
+            return calling(ours, call)
+    return None  # `vmap` has put the axes in another order
+
+
 def _as_ours(name: str, last: JaxprEqn, own: list[JaxprEqn]) -> JaxprEqn | None:
     like: Any = last.outvars[0].aval
+    if name == "sph_harm":
+        return _as_our_harmonics(last)
     if name == "bernoulli":  # which has no operand, and whose last step fills the table
         table = functools.partial(REWRITTEN[name], like.size, like.dtype)
         return calling(table, last.replace(invars=[])) if last.primitive.name == "scatter" else None
@@ -171,7 +198,7 @@ def with_better_formulas(program: Program) -> Program:
         for name in names[i] if last.primitive.name not in _PROMOTIONS else ():
             like: Any = last.outvars[0].aval
             is_ours = (site := site_of(last)) and site.file == rewritten.__file__
-            kinds = "c" if name == "wofz" else "fV"
+            kinds = "c" if name in ("wofz", "sph_harm") else "fV"
             if is_ours or like.dtype.kind not in kinds or must_match_narrow_result(last):
                 break
             start = next((j for j in range(i, 0, -1) if name not in names[j - 1]), 0)

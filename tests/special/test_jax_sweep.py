@@ -119,9 +119,10 @@ def test_bernoulli_numbers_are_rounded_once(dtype):
         assert_same(safenum.accurate(lambda: jax.scipy.special.bernoulli(30))(), want)
 
 
-@pytest.mark.parametrize("name", [x for x in REWRITTEN if jaxs_function(x) and x != "bernoulli"])
+@pytest.mark.parametrize("name", sorted(REWRITTEN.keys() - {"bernoulli", "kde.integrate_box_1d"}))
 def test_each_call_is_found_whatever_its_shapes_and_defaults(name):
-    function = jaxs_function(name)
+    if not (function := jaxs_function(name)):
+        pytest.skip("this JAX lacks it")
     if isinstance(function, jax.custom_jvp) and JAX_VERSION < (0, 10):
         pytest.skip("this JAX does not name such a call")
     parameters = inspect.signature(function).parameters.values()
@@ -281,6 +282,26 @@ def test_a_spherical_harmonic_has_its_slope_at_a_pole():
     assert_within_bound(slope, -np.sqrt(3 / (8 * np.pi)))
 
 
+@newest
+@pytest.mark.parametrize("axis", [0, 1])
+def test_jaxs_spherical_harmonics_become_ours_unless_vmap_has_moved_their_axes(axis):
+    n, m = np.array([[1, 3, 5], [1, -1, 2]], "int32")  # JAX takes a degree of 5 as its `n_max`
+    theta = np.linspace(0.1, 0.9, 9, dtype="float32").reshape(3, 3) * (1 if axis else 1e-12)
+    each = jax.vmap(lambda x: jax.scipy.special.sph_harm_y(n, m, x, x + 1, n_max=4), axis, axis)
+    with standard_promotion():
+        got = safenum.accurate(each)(theta.T if axis else theta)
+    want = scipy.special.sph_harm_y(np.minimum(n, 4), m, theta.astype(float), theta + 1.0)
+    assert_within_bound(got.T if axis else got, want)
+
+
+@newest
+def test_jaxs_spherical_harmonic_has_its_slope_at_a_pole_under_accurate():
+    one = np.ones(1, "int32")
+    real = safenum.accurate(lambda x: jax.scipy.special.sph_harm_y(one, one, x, 0 * x).real.sum())
+    with standard_promotion():
+        assert_within_bound(jax.grad(real)(np.zeros(1, "float32")), -np.sqrt(3 / (8 * np.pi)))
+
+
 def sem_by_definition(*xs):
     mean = mpmath.fsum(xs) / len(xs)
     return mpmath.sqrt(mpmath.fsum((x - mean) ** 2 for x in xs) / (len(xs) - 1) / len(xs))
@@ -316,13 +337,12 @@ OF_SAMPLES = {
 @pytest.mark.parametrize("name", cases(OF_SAMPLES, ["sem"], pytest.mark.exhaustive))
 @pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
 def test_a_sample_far_from_the_origin(name, dtype, rng):
-    """The point is below the sample. Far above it, the two terms of an integral are both near 1."""
     function, definition = OF_SAMPLES[name]
-    for offset in (0, np.finfo(dtype).eps ** -0.85):
-        xs = (offset + np.append(rng.normal(size=9), -4)).astype(dtype)
+    for offset, point in itertools.product((0, np.finfo(dtype).eps ** -0.85), (-4, 4, 7)):
+        xs = (offset + np.append(rng.normal(size=9), point)).astype(dtype)
         with standard_promotion():
             value, slopes = jax.value_and_grad(function)(xs)
-        with mpmath.workprec(200):
+        with mpmath.workprec(600):
             orders = np.eye(11, 10, -1, int).tolist()
             want = np.array([mpmath.diff(definition, xs.tolist(), k) for k in orders], float)
         assert_within_bound(np.append(value, slopes), want)

@@ -210,6 +210,12 @@ def _norm_logpdf(x: Array, loc: Array, scale: Array) -> Array:
     return -0.5 * z * z - jnp.log(abs(scale)) - 0.5 * math.log(2 * np.pi)
 
 
+def _normal_mass(high: Array, low: Array) -> Array:
+    """Between two points. Above 0 it is taken from the mirror image, where nothing is near 1."""
+    sign = jnp.where(low > 0, -1, 1)
+    return sign * (special.ndtr(sign * high) - special.ndtr(sign * low))
+
+
 def _log1mexp(x: Array) -> Array:
     """log(1 - exp(-x))."""
     return _either(x > 1, lambda x: jnp.log1p(-jnp.exp(-x)), lambda x: jnp.log(-jnp.expm1(-x)), x)
@@ -305,6 +311,7 @@ REWRITTEN: dict[str, Callable[..., Any]] = {
     "gumbel_l.logcdf": lambda x, loc, scale: _gumbel_tail((x - loc) / scale, scale),
     "gumbel_r.logsf": lambda x, loc, scale: _gumbel_tail((loc - x) / scale, scale),
     "gumbel_r.sf": lambda x, loc, scale: jnp.exp(_gumbel_tail((loc - x) / scale, scale)),
+    "kde.integrate_box_1d": _normal_mass,
     "norm.logpdf": _norm_logpdf,
     "pareto.cdf": functools.partial(_pareto, lambda y: -jnp.expm1(-y), 0),
     "pareto.logcdf": functools.partial(_pareto, _log1mexp, -np.inf),
