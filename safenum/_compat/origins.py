@@ -33,6 +33,11 @@ def calls_a_special_function(equation: JaxprEqn) -> bool:
     return jax_module_of(equation).startswith(("_src.scipy", "_src.lax"))
 
 
+def calls_scipy_special(equation: JaxprEqn) -> bool:
+    """Whether it is the `jit` of a function in `jax.scipy.special`."""
+    return jax_module_of(equation) == "_src.scipy.special" or calls_gamma_or_bessel(equation)
+
+
 def calls_gamma_or_bessel(equation: JaxprEqn) -> bool:
     """Whether it is the `jit` of one that carries two words itself in float64."""
     return jax_module_of(equation) in ("_src.scipy.bessel", "_src.scipy.gamma")

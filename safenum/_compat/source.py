@@ -84,12 +84,17 @@ def _package(name: str) -> str | None:
     return next((file.relative_to(r).parts[0] for r in roots if file.is_relative_to(r)), None)
 
 
+def calling_frame() -> Frame:
+    """That of the code that calls safenum."""
+    caller: Any = inspect.currentframe()
+    while caller.f_back and Frame(caller.f_code, 0).is_safenums:
+        caller = caller.f_back
+    return Frame(caller.f_code, caller.f_lasti)
+
+
 def users_packages(fun: Any = None) -> frozenset[str]:
     """The installed packages of the code that calls safenum, and of `fun` if it is a function."""
-    caller = inspect.currentframe()
-    while caller and Frame(caller.f_code, 0).is_safenums:
-        caller = caller.f_back
-    codes = [caller.f_code] if caller else []
+    codes = [calling_frame().code]
     if inspect.isfunction(fun) and inspect.isfunction(plain := inspect.unwrap(fun)):
         codes.append(plain.__code__)
     return frozenset(filter(None, (Frame(code, 0).package for code in codes)))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from safenum._programs.diagnose.causes import Cause, Origin
 from safenum._programs.diagnose.findings import Fault, Finding
+from safenum._programs.diagnose.limits import Limit
 from safenum._programs.diagnose.shadow import HAVE_FREE_SIGNS
 from safenum._programs.diagnose.sites import Site
 from safenum._programs.diagnose.subject import Input, Subject
-from safenum._programs.kinds import decides_a_rank
 
 AT_A_POINT = "at a special point"  # in the place of a remedy, until the tools have been tried
 _IN_LOGARITHMS = "Work with logarithms, as logaddexp and logsumexp do, or scale the operands."
@@ -90,20 +90,43 @@ def is_the_derivative_of_vectors(site: Site) -> bool:
     return site.name not in HAVE_FREE_SIGNS and not functions.isdisjoint(HAVE_FREE_SIGNS)
 
 
-def is_a_cut_off(site: Site) -> bool:
-    return any(map(decides_a_rank, site.chain))
-
-
 def of_decision(site: Site, weight: float, step: int = -1) -> Fault:
-    if not is_a_cut_off(site):
-        text = "Rounding errors make it come out otherwise, and so another branch is taken."
-        return Fault(site, "branch", weight, step, description=text)
-    text = "The cut-off drops a singular value that float64 keeps."
+    text = "Rounding errors make it come out otherwise, and so another branch is taken."
+    return Fault(site, "branch", weight, step, description=text)
+
+
+def of_limit(limit: Limit, weight: float) -> Fault:
+    text = "It clips at a limit of the type, such as finfo.eps, and that decides the result."
     remedy = (
-        "Pass a smaller cut-off, such as rcond=1e-12, and wrap the call in safenum.accurate. If "
-        "the matrix is meant to have a lower rank, pass the cut-off that says so."
+        "Write it so that it needs no clip: in logarithms, or with the other tail, as log_ndtr and "
+        "log_sigmoid do. safenum.accurate keeps such a limit as it is."
     )
-    return Fault(site, "branch", weight, step, description=text, remedy=remedy)
+    if limit.is_a_cut_off:
+        text = "The cut-off drops a singular value that float64 keeps."
+        remedy = (
+            "Pass a smaller cut-off, such as rcond=1e-12, and wrap the call in safenum.accurate. "
+            "If the matrix is meant to have a lower rank, pass the cut-off that says so."
+        )
+    return Fault(limit.site, "branch", weight, description=text, remedy=remedy)
+
+
+def of_subnormals(flushed: Input) -> Fault:
+    name, value, site = flushed
+    assert site is not None
+    text = f"There are subnormal numbers in {name}, and the device flushes them to 0."
+    remedy = (
+        f"Scale them into the normal range of {value.dtype} with NumPy, before JAX gets them, or "
+        "take their logarithms there. Inside the function it is too late."
+    )
+    return Fault(site, "underflow", 1, description=text, remedy=remedy)
+
+
+def at_its_argument(subject: Subject, fault: Fault) -> Fault:
+    """The cast of a NumPy double is on no line, so its fault goes to the argument's first use."""
+    if (x := subject.rounded_arguments.get(id(fault.site.equation))) is None or not x.site:
+        return fault
+    text = f"With x64 off, JAX rounds {x.name} from {x.value.dtype}, and that error matters."
+    return fault._replace(site=x.site, kind="input", description=text)
 
 
 def of_rounded_input(limiting: Input, change: float, error: float) -> Fault:

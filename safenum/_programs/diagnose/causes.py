@@ -53,7 +53,7 @@ _NO_CAUSE: Any = np.array(NO_CAUSE, np.int32)
 
 
 def causes(subject: Subject) -> list[Cause]:
-    """For each result that is a float."""
+    """For each result that is measured."""
 
     def run(inputs: list[Any]) -> list[jax.Array]:
         tracking = _Tracking(subject, list(map(_of_input, range(len(inputs)), inputs)))

@@ -22,6 +22,11 @@ class HostArray(NamedTuple):
         return cls(x.astype(complex if x.dtype.kind == "c" else float))
 
 
+def roundoff(dtype: Any) -> float:
+    """An integer must be exact."""
+    return float(jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.inexact) else float).eps) / 2
+
+
 def norm(x: np.ndarray) -> float:
     """Of the finite elements. It neither overflows nor underflows."""
     sizes = abs(x[np.isfinite(x)])
@@ -51,21 +56,25 @@ def seed(x: HostArray, exact: HostArray, weight: float) -> np.ndarray:
 
 
 class Reference:
-    """The shadow's results, and their doubts: how far its noise has moved each."""
+    """The shadow's results, and their doubts: how far its noise has moved each.
+
+    `noisy` has the loudness and the results of each run with noise.
+    """
 
     def __init__(
         self,
         results: list[HostArray],
-        noisy: Sequence[list[HostArray] | None],
+        noisy: Sequence[tuple[float, list[HostArray] | None]],
         dtypes: Sequence[np.dtype],
     ) -> None:
-        self.results = results
-        self.doubts = np.max([self._distances(each, results) for each in noisy], 0)
-        self.roundoffs = np.array([float(jnp.finfo(dtype).eps) / 2 for dtype in dtypes])
+        self.results, self.roundoffs = results, np.array(list(map(roundoff, dtypes)))
+        self.doubts = np.max([self._distances(each, results) / k for k, each in noisy], 0)
+        self.is_float = np.array([jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes])
         self.sizes = np.array([norm(y.high) for y in results])
         # Below the normal numbers, an error counts against the least of them.
-        self.scales = np.maximum(self.sizes, [float(jnp.finfo(dtype).tiny) for dtype in dtypes])
-        self.holds = np.ones(len(results), bool)
+        least = [jnp.finfo(t).tiny if jnp.issubdtype(t, jnp.inexact) else 1 for t in dtypes]
+        self.scales = np.maximum(self.sizes, list(map(float, least)))
+        self.holds = self.counts = np.ones(len(results), bool)  # `counts`: for `worst`
         self.vanishes = ~self.holds
 
     def judge(self, real: list[HostArray], fraction: float) -> None:
@@ -78,11 +87,20 @@ class Reference:
             np.minimum(errors, self.scales) / 8, fraction * self.roundoffs * self.scales
         )
         self.holds = self.doubts <= needed
-        whole = math.hypot(*self.sizes[self.holds])
+        whole = math.hypot(*self.sizes[self.holds & self.is_float])
         self.vanishes = ~self.holds & (self.sizes <= 8 * self.doubts) & (8 * self.doubts < errors)
         self.vanishes &= self.doubts < self.roundoffs * whole / 256
         self.scales = np.where(self.vanishes, whole, self.scales)
-        self.holds |= self.vanishes
+        self.holds = self.counts = self.holds | self.vanishes
+
+    @property
+    def leads(self) -> np.ndarray:
+        """The floats, if there are any. Beside them, an integer is often only a count of steps."""
+        return self.is_float | ~self.is_float.any()
+
+    def is_sharp(self) -> np.ndarray:
+        """Where it is good enough to judge results that are right to a roundoff."""
+        return self.holds & (self.doubts <= self.roundoffs * self.scales / 4)
 
     def errors(
         self, results: list[HostArray] | None, others: list[HostArray] | None = None
@@ -90,9 +108,13 @@ class Reference:
         """The relative distance of each result from its own, or from the others."""
         return self._distances(results, others or self.results) / self.scales
 
+    def left(self, results: list[HostArray] | None) -> np.ndarray:
+        """The errors of a remedy, which may be the reference itself. None is below its doubt."""
+        return np.maximum(self.errors(results), self.doubts / self.scales)
+
     def worst(self, results: list[HostArray] | None) -> float:
-        """The greatest of those in roundoffs, among the results where it holds."""
-        return float(np.max(self.errors(results) / self.roundoffs, initial=0, where=self.holds))
+        """The greatest of those in roundoffs, among the results that count."""
+        return float(np.max(self.left(results) / self.roundoffs, initial=0, where=self.counts))
 
     @staticmethod
     def _distances(results: list[HostArray] | None, others: list[HostArray]) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from safenum._compat.jaxprs import avals_of
 from safenum._compat.origins import is_inner_working
-from safenum._compat.source import Frame, scopes_of
+from safenum._compat.source import Frame, calling_frame, scopes_of
 from safenum._guards.debugging import is_float
 from safenum._programs.diagnose.noise import can_round
 from safenum._programs.diagnose.sites import ADDITIONS, SUMS, Site, Sites
@@ -33,6 +33,7 @@ Kind = Literal[
 
 MOST_FINDINGS = 5
 
+_CAST = "The constant or table that it takes was cast from float64 to {}, and that error matters."
 _HAPPENED = {
     "rounding": "Its result is rounded to {dtype}, and that error matters later.",
     "cancellation": "It subtracts nearly equal numbers, which leaves mostly their errors.",
@@ -96,11 +97,12 @@ class Fault(NamedTuple):
         depths = [i for i, frame in enumerate(frames) if frame.is_users]
         depths += [i for i, f in enumerate(frames) if not (f.is_jaxs or f.is_safenums)]
         depth = next(iter(depths), len(frames))  # the function may be wholly a library's
-        file, line = (
-            (frames[depth].file, frames[depth].line) if frames[depth:] else ("<unknown>", 0)
-        )
+        frame = frames[depth] if frames[depth:] else calling_frame()  # or JAX's
+        file, line = frame.file, frame.line
         library = next(filter(None, map(_function_name, reversed(frames[:depth]))), None)
-        name = str(self.site.equation.params.get("traced", self.site.name))  # of a sealed function
+        params = self.site.equation.params  # a sealed function or a call has a name there
+        name = str(params.get("traced") or params.get("name") or self.site.name).lstrip("_")
+        library = None if self.site.casts_a_table else library
         around = (name for equation in reversed(self.site.chain) for name in scopes_of(equation))
         scopes = dict.fromkeys(name for name in around if not name.startswith("safenum_"))
         floats = filter(is_float, avals_of(self.site.equation.outvars))
@@ -142,6 +144,8 @@ def own_faults(sites: Sites, totals: Totals, part: float) -> list[Fault]:
             return fault._replace(kind="overflow")
         if site.name not in ADDITIONS and own.lost > size / 2:
             return fault._replace(kind="underflow")
+        if site.casts_a_table:
+            return fault._replace(description=_CAST.format(site.equation.params["new_dtype"]))
         if site.name in SUMS and (gain := _gain(own)) >= LEAST_GAIN:
             return fault._replace(kind="cancellation", gain=gain)
         if site.name in SUMS and (_piles_up(site, own) or own.lost > size / 2):
@@ -153,7 +157,7 @@ def own_faults(sites: Sites, totals: Totals, part: float) -> list[Fault]:
 
 def other_faults(sites: Sites, totals: Totals, part: float) -> Iterator[Fault]:
     """The sites that magnify errors, and those that turn them into NaN."""
-    whole = max(abs(totals.own.sum()), abs(totals.own).sum() / 100)
+    whole = min(max(abs(totals.own.sum()), abs(totals.own).sum() / 100), 1)
     for site, own in _each(sites, totals):
         if own.nan > 2 * own.infinite:
             yield Fault(site, "nan", part * min(1, float(own.nan)), int(own.step))

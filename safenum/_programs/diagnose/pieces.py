@@ -18,11 +18,21 @@ from safenum._arithmetic.native.arithmetic import as_written
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.values import is_number, lifted
 from safenum._compat.compiler import quick_jit
-from safenum._compat.jaxprs import Program, avals_of, inner_programs, likeness, opened, trace
+from safenum._compat.jaxprs import (
+    Program,
+    avals_of,
+    called_program,
+    equations_in,
+    inner_programs,
+    likeness,
+    opened,
+    trace,
+)
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.walk import needed, programs_in
 
 _LARGE = 2**12  # elements. With none larger, optimising a piece takes longer than it saves
+_LONG = 600  # equations in one call
 _FEW = 300  # equations, which are not worth parting
 
 
@@ -33,22 +43,27 @@ class _Piece(NamedTuple):
     spent: list[int]  # the operands that no later piece needs
 
 
-def in_pieces(program: Program, pairs: Pairs | None) -> Callable[[Sequence[Any]], list[Any]]:
-    """The program as a function of arrays. Between the pieces its doubles may be pairs."""
+def in_pieces(
+    program: Program, pairs: Pairs | None, functions: dict[Any, Any]
+) -> Callable[[Sequence[Any]], list[Any]]:
+    """The program as a function of arrays. Between the pieces its doubles may be pairs.
+
+    `functions` keeps the compiled pieces for other programs.
+    """
     jaxpr, constants = opened(program)
     equations = needed(jaxpr)
-    groups = itertools.groupby(equations, lambda e: len(equations) > _FEW and _origin(e))
+    groups = itertools.groupby(equations, lambda e: _origin(e, len(equations) > _FEW))
     atoms: Any = itertools.chain(jaxpr.outvars, *(equation.invars for equation in equations))
     fixed = {id(x): jnp.asarray(x.val, x.aval.dtype) for x in atoms if hasattr(x, "val")}
     fixed |= dict(zip(map(id, jaxpr.constvars), map(jnp.asarray, constants), strict=True))
-    used, functions, pieces = set(map(id, jaxpr.outvars)), dict[Any, Any](), []
+    used, pieces = set(map(id, jaxpr.outvars)), []
     for group in reversed([list(group) for _, group in groups]):
         made = {id(y): y for equation in group for y in equation.outvars}
         taken = {id(x): x for equation in group for x in equation.invars if id(x) not in made}
         places = {name: i for i, name in enumerate([*taken, *made])}
         given = [name for name in made if name in used]
         wiring = [(likeness(e), *(places[id(x)] for x in e.invars)) for e in group]
-        if (key := (*wiring, *map(places.get, given))) not in functions:
+        if (key := (pairs is None, *wiring, *map(places.get, given))) not in functions:
             functions[key] = _compiled(group, list(taken.values()), given, pairs)
         pieces.append(_Piece(functions[key], list(taken), given, list(taken.keys() - used)))
         used.update(taken)
@@ -69,8 +84,12 @@ def in_pieces(program: Program, pairs: Pairs | None) -> Callable[[Sequence[Any]]
     return run
 
 
-def _origin(equation: JaxprEqn) -> int:
-    return id(equation.source_info.traceback)
+def _origin(equation: JaxprEqn, is_parted: bool) -> int:
+    """A long call is a piece by itself, since the other runs have it too."""
+    inside = equations_in(body) if (body := called_program(equation)) else ()
+    if any(itertools.islice(inside, _LONG, None)):
+        return id(equation)
+    return is_parted and id(equation.source_info.traceback)
 
 
 def _compiled(group: list[JaxprEqn], taken: list[Any], given: list[int], pairs: Any) -> Any:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import ast
 import bisect
+import functools
 import linecache
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import avals_of
-from safenum._compat.source import Frame
-from safenum._programs.diagnose.errors import Reference
+from safenum._compat.source import Frame, frames_of
+from safenum._programs.diagnose.errors import HostArray, Reference
+from safenum._programs.diagnose.findings import Fault
 from safenum._programs.diagnose.sites import LOOPS, Site, Sites, has_shadow
 from safenum._programs.diagnose.subject import Input
 from safenum._programs.diagnose.trials import Trials
@@ -22,6 +25,7 @@ from safenum._tracing.dtypes import holds_doubles
 
 _WORTH = 12  # the factor by which a remedy for a part must lower the error, and
 _ENOUGH = 1000  # that beyond which more lines are not worth wrapping
+_SMALL = 8  # roundoffs, below which pairs are not worth their cost
 _LOOPS_OF_PYTHON = (ast.For, ast.While, ast.comprehension)
 
 
@@ -37,22 +41,21 @@ def remedy(
     error = min(error, 1 / reference.roundoffs.min())
     if not min(bests) <= error / 2:
         return None
-    goal = max(min(max(4 * min(bests), error / _ENOUGH), error / _WORTH), 1.5 * min(bests))
-    trials = next(trials for trials, best in zip(levels, bests, strict=True) if best <= goal)
+    near_best = max(4 * min(bests), _SMALL)
+    trials, best = next(pair for pair in zip(levels, bests, strict=True) if pair[1] <= near_best)
+    goal = max(min(max(4 * best, error / _ENOUGH), error / _WORTH), 1.5 * best)
     error = min(error, reference.worst(trials.written))
 
-    def leaves(chosen: Sequence[Site]) -> str:
-        if reference.worst(results := trials.with_wide(chosen)) <= 1:
+    def leaves(results: list[HostArray] | None) -> str:
+        if reference.worst(results) <= 1:
             return "That leaves at most one roundoff."
-        left = reference.errors(results)[reference.holds].max()
+        left = reference.left(results)[reference.counts].max()
         return f"That leaves a relative error of about {left:.1g}."
 
-    for site in filter(_has_16_bits, suspects[:3]):
-        if reference.worst(trials.with_wide(chosen := _promoted(sites, site))) <= error / _WORTH:
-            is_a_product = "preferred_element_type" in site.equation.params
-            how = "with preferred_element_type" if is_a_product else "by casting its operands"
-            what = f"the result of {site.name} at {_place(site)}"
-            return f"Keep {what} in float32, {how}. {leaves(chosen)}"
+    for site in (site for site in suspects[:3] if site.has_16_bits):
+        for how, chosen in _ways_to_keep(sites, site):
+            if reference.worst(results := trials.with_wide(chosen, True)) <= error / _WORTH:
+                return f"{how}. {leaves(results)}"
 
     def helps(chosen: Sequence[Site]) -> bool:
         return reference.worst(trials.with_wide(chosen)) <= goal
@@ -64,52 +67,70 @@ def remedy(
         map(holds_doubles, filter(has_shadow, results))
     )
     option = ", with dtype=safenum.DoubleWord" if needs_dtype else ""
-    return f"Wrap {part} in safenum.accurate{option}. {leaves(chosen)}"
+    return f"Wrap {part} in safenum.accurate{option}. {leaves(trials.with_wide(chosen))}"
 
 
 def limiting_input(trials: Trials, reference: Reference, least: float) -> tuple[Input, Any] | None:
     """The input whose own rounding moves the results most, and the relative size of that."""
+    counts = reference.holds & reference.leads
 
-    def moved(indices: Sequence[int]) -> float:
-        return reference.worst(trials.reference(shaken=indices))
+    @functools.cache
+    def changes(indices: tuple[int, ...]) -> np.ndarray:
+        moved = reference.errors(trials.reference(shakes=dict.fromkeys(indices, 1)))
+        return np.where(counts & (moved * reference.scales > 4 * reference.doubts), moved, 0)
 
-    indices = [i for i, x in enumerate(trials.subject.inputs) if x.site and has_shadow(x.value)]
-    if not indices or not (whole := moved(indices)) > least:
+    def size(indices: tuple[int, ...]) -> float:
+        return float((changes(indices) / reference.roundoffs).max())
+
+    inputs = trials.subject.inputs
+    indices = tuple(i for i, x in enumerate(inputs) if x.site and has_shadow(x.value))
+    if not indices or not (whole := size(indices)) > least:
         return None
-    while len(indices) > 1:
-        halves = indices[::2], indices[1::2]
-        first = moved(halves[0])
-        indices, whole = (
-            (halves[0], first) if first >= whole / 2**0.5 else (halves[1], moved(halves[1]))
-        )
-    change = reference.errors(trials.reference(shaken=indices))[reference.holds].max()
-    return (trials.subject.inputs[indices[0]], change) if math.isfinite(change) else None
+    while len(indices) > 1:  # the squares of the changes add up
+        first, second = indices[::2], indices[1::2]
+        is_first = size(first) >= whole / 2**0.5
+        whole = size(first) if is_first else math.sqrt(whole**2 - size(first) ** 2)
+        indices = first if is_first else second
+    change = changes(indices).max()
+    return (inputs[indices[0]], change) if 0 < change < math.inf else None
 
 
-def _has_16_bits(site: Site) -> bool:
-    results = filter(has_shadow, avals_of(site.equation.outvars))
-    return not site.is_backward and any(jnp.finfo(aval.dtype).bits == 16 for aval in results)
-
-
-def _promoted(sites: Sites, site: Site) -> list[Site]:
-    """The sites that are wider if this one's result is: up to the next cast, as JAX promotes."""
+def _ways_to_keep(sites: Sites, site: Site) -> Iterator[tuple[str, list[Site]]]:
+    """How to keep a result in float32, and the sites that are then wider."""
+    name, _, library = Fault(site, "rounding", 1).finding().operation.partition(" in ")
+    if name == "convert_element_type" and library in ("", "jax's astype", "jax's asarray"):
+        what = "the table that is used" if site.casts_a_table else "it"
+        advice = f"Cast {what} at {_place(site.chain)} to float32, and not to 16 bits"
+    else:
+        is_a_product = "preferred_element_type" in site.equation.params
+        how = "with preferred_element_type" if is_a_product else "by casting its operands"
+        what = library if name == "convert_element_type" else name
+        advice = f"Keep the result of {what} at {_place(site.chain)} in float32, {how}"
     wider, results = {id(site.equation)}, set(map(id, site.equation.outvars))
-    for depth, home in enumerate(site.homes):
-        for equation in home.eqns:
-            if not results.isdisjoint(map(id, equation.invars)):
-                is_a_cast = equation.primitive.name == "convert_element_type"
-                if not is_a_cast or avals_of(equation.outvars)[0].dtype.itemsize > 2:
-                    wider.add(id(equation))
-                results.update(
-                    id(y) for y in equation.outvars if has_shadow(y.aval) and not is_a_cast
-                )
-        if results.isdisjoint(map(id, home.outvars)) or depth + 1 == len(site.chain):
+
+    def chosen() -> list[Site]:
+        inside = (s for s in sites if not s.is_backward and s.name not in LOOPS)
+        return [s for s in inside if not wider.isdisjoint(map(id, s.chain))] + loops
+
+    loops: list[Site] = []
+    for depth, home in enumerate(site.homes):  # as JAX promotes, up to the next cast
+        for equation in (e for e in home.eqns if not results.isdisjoint(map(id, e.invars))):
+            is_a_cast = equation.primitive.name == "convert_element_type"
+            if not is_a_cast or avals_of(equation.outvars)[0].dtype.itemsize > 2:
+                wider.add(id(equation))
+            results.update(id(y) for y in equation.outvars if has_shadow(y.aval) and not is_a_cast)
+        leaving = results.intersection(map(id, home.outvars))
+        if not leaving or depth + 1 == len(site.chain):
             break
-        results = set(map(id, site.chain[depth + 1].outvars))
-    around = [s for s in sites if s.name in LOOPS and any(s.equation is e for e in site.chain)]
-    return around + [
-        s for s in sites if not s.is_backward and not wider.isdisjoint(map(id, s.chain))
-    ]
+        if (caller := site.chain[depth + 1]).primitive.name in (*LOOPS, "cond"):
+            last = [e for e in home.eqns if not leaving.isdisjoint(map(id, e.outvars))][-1]
+            where = f"{_place([last, *site.chain[depth + 1 :]])} gives to the {caller.primitive}"
+            yield f"{advice}, and cast what {where} back to 16 bits", chosen()
+            loops += [s for s in sites if s.equation is caller]
+            what = "in every branch" if caller.primitive.name == "cond" else "from the start"
+            advice += f", and let what {where} be float32 {what}"
+        results = set(map(id, caller.outvars))
+    yield advice, chosen()
 
 
 def _smallest_range(
@@ -163,8 +184,9 @@ def _path(site: Site) -> list[Frame]:
     return [frame for frame in reversed(site.frames) if frame.is_users]
 
 
-def _place(site: Site) -> str:
-    return next((f"line {f.line} of {f.file}" for f in site.frames if f.is_users), "its line")
+def _place(chain: Sequence[JaxprEqn]) -> str:
+    frames = (frame for equation in chain for frame in frames_of(equation) if frame.is_users)
+    return next((f"line {frame.line} of {frame.file}" for frame in frames), "its line")
 
 
 def _statements(code: CodeType) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from safenum._programs.diagnose.errors import roundoff
 from safenum._programs.diagnose.findings import MOST_FINDINGS, Finding
 
 _MOST_RESULTS = 8
@@ -22,6 +23,7 @@ class Result(NamedTuple):
     holds: bool  # whether the shadow does
     left: float  # the error under `accurate`
     note: str = ""
+    leads: bool = True  # false for an integer beside floats
 
 
 class Table(list[Finding]):
@@ -41,9 +43,9 @@ class Report:
     """Print it, or show it in a notebook.
 
     Attributes:
-        error: A pytree like the function's result, with the normwise relative error of each float
-            array, and None for anything else. It is NaN where no shadow holds, so that it cannot
-            be told, and infinite where the result is not finite or should be 0.
+        error: A pytree like the function's result, with the normwise relative error of each array
+            of numbers, and None for anything else. It is NaN where no shadow holds, so that it
+            cannot be told, and infinite where the result is not finite or should be 0.
         findings: The lines that cause those errors, worst first. A sound program has none.
         branches: Comparisons and roundings to integers that came out differently in the shadow.
             Each one's weight is the number of elements that did.
@@ -84,31 +86,39 @@ class Report:
 
     def _headline(self) -> str:
         if not self._results:
-            return "It returns no floats, so there is no error to measure."
-        worst = sorted(self._results, key=lambda item: -np.nan_to_num(item[1].error, nan=2))
-        lines = [f"{name}: {_of_result(result)}" for name, result in worst[:_MOST_RESULTS]]
-        if worst[_MOST_RESULTS:]:
-            lines.append(f"{len(worst) - _MOST_RESULTS} more results are closer.")
+            return "It returns no numbers, so there is no error to measure."
+        lines = described(self._results)
+        results = [r for _, r in self._results if r.leads or r.error > 0]
         if self._tool:
             return "\n".join([*lines, f"This point is special. safenum.{self._tool} mends that."])
         lines.append("This measures rounding only, and not the error of a method or a model.")
-        if not all(result.holds for _, result in worst):
+        if not all(result.holds for result in results):
             lines.append("No shadow holds: even pairs of float64 fail, at the line below.")
         elif self.findings:
-            left = max(result.left for _, result in worst)
+            left = max(result.left for result in results)
             outcome = f"leave an error of {left:.2g}" if left < math.inf else "not help"
             lines.append(f"safenum.accurate around the whole function would {outcome}.")
         return "\n".join(lines)
 
     def _without_findings(self) -> str:
-        results = [result for _, result in self._results]
-        if all(r.error <= self._threshold * float(jnp.finfo(r.dtype).eps) / 2 for r in results):
+        results = [result for _, result in self._results if result.leads or result.holds]
+        if all(result.error <= self._threshold * roundoff(result.dtype) for result in results):
             return f"No line stands out: no result is over {self._threshold:g} roundoffs off."
         return "Do not trust this result. No line was found for it, which is a fault of diagnose."
 
 
+def described(results: Sequence[tuple[str, Result]]) -> list[str]:
+    """A line for each of the worst."""
+    worst = sorted(results, key=lambda item: -np.nan_to_num(item[1].error, nan=2 * item[1].leads))
+    lines = [f"{name}: {_of_result(result)}" for name, result in worst[:_MOST_RESULTS]]
+    more = len(worst[_MOST_RESULTS:])
+    return [*lines, f"{more} more results are closer."] if more else lines
+
+
 def _of_result(result: Result) -> str:
-    dtype, error, _, _, note = result
+    dtype, error, _, _, note, _ = result
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return note
     if math.isnan(error):
         return "cannot tell how many digits are right"
     if note and error < math.inf:

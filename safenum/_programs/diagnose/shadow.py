@@ -20,9 +20,20 @@ from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.jaxprs import avals_of, inner_programs, likeness
 from safenum._guards.pin import pin
+from safenum._programs.diagnose.errors import HostArray
 from safenum._programs.diagnose.flows import Flows
-from safenum._programs.diagnose.noise import Noise, can_round, noisy_operands, noisy_result
-from safenum._programs.diagnose.sites import has_shadow, is_elementwise, only_moves
+from safenum._programs.diagnose.noise import (
+    Noise,
+    can_round,
+    noisy_operands,
+    noisy_result,
+    rounds_inside,
+)
+from safenum._programs.diagnose.sites import (
+    has_shadow,
+    is_a_long_function,
+    only_moves,
+)
 from safenum._programs.in_pairs import ForPairs
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import Widener, in_type
@@ -33,7 +44,6 @@ from safenum._tracing.walk import Walker
 R = TypeVar("R")
 
 HAVE_FREE_SIGNS = ("eigh", "svd")
-_HOLD_PROGRAMS = ("safenum_sealed", "shard_map")
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,9 @@ class Shadow(ForPairs):
         high = self.plain(lambda x: x, x)
         return high, x - high if self.in_pairs else None
 
+    def for_the_host(self, x: Any) -> HostArray:
+        return HostArray(*self.high_and_low(x)) if has_shadow(x) else HostArray(x.astype(float))
+
     def once(self, fun: Callable[..., R], equation: JaxprEqn, *more: Any) -> Callable[..., R]:
         """`fun(shadow, equation, *more, ...)`, with no noise. It is traced once for all like it."""
         like = likeness(equation), self.is_whole(equation)
@@ -91,11 +104,11 @@ class Shadow(ForPairs):
         """The results before their noise, and after. With `narrow` results, LU has their pivots."""
         name = equation.primitive.name
         is_noisy = self.noise is not None and can_round(equation) and not self.is_whole(equation)
-        is_entered = name in _HOLD_PROGRAMS or self.is_whole(equation)
+        is_entered = _holds_a_program(equation) or self.is_whole(equation)
         has_one_word = (pairs := self.pairs) and not is_entered and not pairs.has_rule(equation)
         if has_one_word:
             return in_one_word(partial(replace(self, in_pairs=False).wide, equation), operands)
-        if is_noisy and not is_elementwise(equation):
+        if is_noisy and rounds_inside(equation):
             arrays = self.once(noisy_operands, equation)(self.noise, [x.array for x in operands])
             operands = list(map(WideValue, arrays))
         if name == "lu" and narrow:
@@ -114,12 +127,24 @@ class Shadow(ForPairs):
         name = equation.primitive.name
         if name == "shard_map":
             return list(Flows().walker(self).equation(equation, operands))
-        has_a_combiner = name not in _HOLD_PROGRAMS and list(inner_programs(equation))
+        if is_a_long_function(equation):
+            return list(map(WideValue, self.once(_entered, equation)([x.array for x in operands])))
+        has_a_combiner = not _holds_a_program(equation) and list(inner_programs(equation))
         inside = replace(self, noise=None, in_pairs=False) if has_a_combiner else self
         results = ForPairs.without_rule(self, Flows().walker(inside), equation, operands)
         if name in HAVE_FREE_SIGNS:
             return list(map(WideValue, _with_fixed_signs(equation, [y.array for y in results])))
         return results
+
+
+def _holds_a_program(equation: JaxprEqn) -> bool:
+    is_sealed = equation.primitive.name in ("safenum_sealed", "shard_map")
+    return is_sealed or is_a_long_function(equation)
+
+
+def _entered(shadow: Shadow, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:
+    results = Flows().walker(shadow).equation(equation, list(map(WideValue, arrays)))
+    return [y.array for y in results]
 
 
 def _narrow(shadow: Shadow, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:

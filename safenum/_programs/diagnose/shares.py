@@ -11,6 +11,7 @@ The sites' totals are the cotangent of one more array, which is passed from site
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,12 +28,20 @@ from safenum._programs.diagnose.flows import Flows
 from safenum._programs.diagnose.memory import loops_to_repeat
 from safenum._programs.diagnose.noise import Noise
 from safenum._programs.diagnose.shadow import Shadow
-from safenum._programs.diagnose.sites import Site, has_shadow, is_a_decision, is_whole, only_moves
-from safenum._programs.diagnose.subject import Subject, lifted, with_float64s_cut_off
+from safenum._programs.diagnose.sites import (
+    Site,
+    gives_a_decision,
+    has_shadow,
+    is_a_long_function,
+    is_whole,
+    only_moves,
+)
+from safenum._programs.diagnose.subject import Subject, lifted
 from safenum._programs.diagnose.weighing import Kept, Totals, differs, weigh
+from safenum._programs.kinds import wide_type
 from safenum._programs.stable_rules import WideValue
 from safenum._tracing.arithmetic import Arithmetic
-from safenum._tracing.dtypes import FLOAT64, with_parts
+from safenum._tracing.dtypes import FLOAT64
 from safenum._tracing.walk import Walker
 
 # Errors pass through these as they are, whatever JAX's derivative says.
@@ -77,11 +86,11 @@ class Sharing:
         return Shares(Totals(*np.nan_to_num(totals.T, posinf=1e300, neginf=-1e300)), results)
 
     def _choices(self, seeds: Any, corrected: Any, traced: Site | None) -> _Choices:
-        zeros = (np.zeros(y.shape, with_parts(y.dtype, FLOAT64)) for y in self._subject.floats)
+        results = self._subject.measured
+        seeds = seeds or (np.zeros(y.shape, wide_type(y, FLOAT64)) for y in results)
+        seeds = list(itertools.compress(seeds, map(has_shadow, results)))
         mask = np.isin(np.arange(len(self._subject.sites)), [site.index for site in corrected])
-        return _Choices(
-            list(seeds or zeros), self._noise, mask, np.int32(traced.index if traced else -1)
-        )
+        return _Choices(seeds, self._noise, mask, np.int32(traced.index if traced else -1))
 
     def _traced(self, inputs: list[Any], choices: _Choices) -> Any:
         subject, shadow = self._subject, replace(self._shadow, noise=choices.noise)
@@ -92,9 +101,11 @@ class Sharing:
             values = [lifted(shadow, x) for x in inputs]
             values = values if self._step is None else subject.nearby(values, self._step)
             both = _Both(subject, shadow, choices, flows, zip(inputs, values, strict=True))
-            floats = subject.walk(flows.walker(both), both.inputs)
-            handles = flows.notes["totals"], [y.handle for y in floats]
-            return handles, [HostArray(*shadow.high_and_low(y.wide.array)) for y in floats]
+            results = subject.walk(flows.walker(both), both.inputs)
+            handles = flows.notes["totals"], [y.handle for y in results if y.wide]
+            return handles, [
+                shadow.for_the_host(y.wide.array if y.wide else y.narrow) for y in results
+            ]
 
         totals = jnp.zeros((len(subject.sites), len(Totals._fields)))
         (_, handles), backward, results = jax.vjp(forward, totals, has_aux=True)
@@ -136,8 +147,6 @@ class _Both(Arithmetic[_Value]):
         if id(value) in self.tables:
             return self.tables[id(value)]
         wide = self.shadow.constant(value, dtype, user)
-        if (cut_off := with_float64s_cut_off(value, dtype, user)) is not None:
-            wide = WideValue(jnp.asarray(cut_off))
         return _Value.of(self.subject.as_written(value, dtype), wide, True)
 
     def is_whole(self, equation: JaxprEqn) -> bool:
@@ -182,20 +191,29 @@ class _Both(Arithmetic[_Value]):
         narrow, noisy = (site.cut(narrow), site.cut(noisy)) if site else (narrow, noisy)
         if only_moves(equation) or site.name in _PASS_ERRORS_ON:
             return self._moved(equation, operands, list(map(_Value.of, narrow, noisy)))
+        exact = None
+        if is_a_long_function(equation):  # here, where it is compiled once for all runs
+            exact = _arrays(shadow.wide(equation, list(map(shadow.lift, arrays)))[0])
         kept = Kept(
             arrays,
             _arrays(wide),
             narrow,
             _arrays(noisy),
             None if shadow.noise is None else _arrays(clean),
+            exact,
             self.flows.step,
             self.flows.is_live,
-            self.choices.traced == np.int32(site.index),
         )
-        if not is_a_decision(equation):
-            return self._tied(site, operands, list(map(_Value.of, narrow, noisy)), kept)
-        self._tied(site, operands, [], kept)
-        return [self._decided(site, narrow[0], noisy[0].array)]
+        results, decided = list(map(_Value.of, narrow, noisy)), []
+        if gives_a_decision(equation):
+            self._tied(
+                site,
+                operands,
+                [],
+                kept._replace(is_traced=self.choices.traced == np.int32(site.index)),
+            )
+            results, decided = results[:-1], [self._decided(site, narrow[-1], noisy[-1].array)]
+        return [*(results and self._tied(site, operands, results, kept)), *decided]
 
     def _if_live(self, equation: JaxprEqn, run: Any, operands: Any) -> Any:
         """A callback may raise on the values of a step that the program does not take."""

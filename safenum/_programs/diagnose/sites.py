@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,12 +12,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from safenum._arithmetic.pairs.elementwise import MOVES, sets_elements
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
-from safenum._compat.jaxprs import Program, avals_of, called_program, inner_programs, opened
+from safenum._compat.jaxprs import (
+    Program,
+    avals_of,
+    called_program,
+    equations_in,
+    inner_programs,
+    opened,
+)
+from safenum._compat.origins import calls_scipy_special
 from safenum._compat.source import Frame, frames_of, is_transposed
 from safenum._guards.debugging import is_float
 from safenum._programs.kinds import stays_as_written
@@ -26,12 +35,14 @@ from safenum._tracing.walk import Walker, needed
 
 LOOPS = ("scan", "while")
 ADDITIONS = ("add", "add_any", "sub")
-SUMS = {*ADDITIONS, "reduce_sum", "cumsum", "dot_general", "scatter-add", "scatter_add"}
-SUMS |= {"reduce_window_sum", "conv_general_dilated", *PSUMS}
+PRODUCTS = ("dot_general", "conv_general_dilated")
+SUMS = {*ADDITIONS, *PRODUCTS, *PSUMS, "reduce_sum", "cumsum", "scatter-add", "scatter_add"}
+SUMS |= {"reduce_window_sum"}
 STEPS = ("floor", "ceil", "round", "sign")  # their results are floats, yet they are decisions
 
 # The parameters that an elementwise operation may have.
 _PLAIN_PARAMETERS = {"accuracy", "y", "new_dtype", "weak_type", "sharding", "out_dtype"}
+_LONG = 200  # equations, from which a special function of JAX's counts as one operation
 _LONGEST_CHAIN = 13  # a prime, so that it does not keep missing one step of a repeated pattern
 
 
@@ -58,6 +69,16 @@ class Site:
     @cached_property
     def is_backward(self) -> bool:
         return any(map(is_transposed, self.chain))
+
+    @property
+    def has_16_bits(self) -> bool:
+        results = filter(has_shadow, avals_of(self.equation.outvars))
+        return not self.is_backward and any(jnp.finfo(aval.dtype).bits == 16 for aval in results)
+
+    @property
+    def casts_a_table(self) -> bool:
+        is_a_cast = self.name == "convert_element_type"
+        return is_a_cast and all(isinstance(x, Literal) for x in self.equation.invars)
 
     def own(self, array: jax.Array) -> jax.Array:
         """Its element of an array by site. The index is an operand, so sites remain alike."""
@@ -106,12 +127,24 @@ def _chains(program: Program, callers: Any, homes: Any) -> Iterator[tuple[Any, A
 
 def is_whole(equation: JaxprEqn) -> bool:
     """Whether it counts as one operation, whatever it holds."""
-    return equation.primitive.name == "shard_map" or stays_as_written(equation)
+    is_a_map = equation.primitive.name == "shard_map"
+    return is_a_map or stays_as_written(equation) or is_a_long_function(equation)
+
+
+def is_a_long_function(equation: JaxprEqn) -> bool:
+    """Such as a Bessel function. The user cannot edit it, and its sites would take minutes."""
+    inside = equations_in(called_program(equation)) if calls_scipy_special(equation) else ()
+    return any(itertools.islice(inside, _LONG, None)) and not stays_as_written(equation)
 
 
 def has_shadow(x: Any) -> bool:
     """Of an array or an abstract value. Floats of 8 bits are quantised, and count as integers."""
     return is_float(x) and jnp.finfo(x.dtype).bits >= 16
+
+
+def is_measured(x: Any) -> bool:
+    """Whether a result is compared with the shadow's."""
+    return has_shadow(x) or jnp.issubdtype(x.dtype, jnp.integer) or x.dtype == np.bool_
 
 
 def only_moves(equation: JaxprEqn) -> bool:
@@ -125,10 +158,11 @@ def only_moves(equation: JaxprEqn) -> bool:
     return is_exact and not stays_as_written(equation)
 
 
-def is_a_decision(equation: JaxprEqn) -> bool:
-    """Whether it is a comparison, a rounding to a whole number, or the like."""
-    gives_one_integer = len(equation.outvars) == 1 and not is_float(equation.outvars[0].aval)
-    return (gives_one_integer or equation.primitive.name in STEPS) and not is_whole(equation)
+def gives_a_decision(equation: JaxprEqn) -> bool:
+    """Whether its last result is a comparison, a rounding to a whole number, or an order."""
+    name, results = equation.primitive.name, avals_of(equation.outvars)
+    is_an_integer = (len(results) == 1 or name in ("sort", "top_k")) and not is_float(results[-1])
+    return (is_an_integer or name in STEPS) and not is_whole(equation)
 
 
 def is_elementwise(equation: JaxprEqn) -> bool:

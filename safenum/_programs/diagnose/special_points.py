@@ -16,7 +16,7 @@ from safenum._compat.x64 import x64
 from safenum._programs.accurate import accurately
 from safenum._programs.derivatives.approach import in_the_limit, with_a_step
 from safenum._programs.diagnose.errors import HostArray, Reference, distance, norm
-from safenum._programs.diagnose.sites import has_shadow
+from safenum._programs.diagnose.sites import has_shadow, is_measured
 from safenum._programs.diagnose.subject import Subject, unless_a_callback_raises
 from safenum._programs.diagnose.trials import Trials
 from safenum._programs.kinds import is_effectful_callback
@@ -45,8 +45,9 @@ class Mended(NamedTuple):
 class Tools:
     """What each gives, if all of that is finite. Neither runs if it would repeat a callback."""
 
-    def __init__(self, subject: Subject, roundoffs: np.ndarray) -> None:
-        self.subject, self.tolerances = subject, np.maximum(64 * roundoffs, 1e-8)
+    def __init__(self, subject: Subject, reference: Reference) -> None:
+        self.subject, tolerances = subject, np.maximum(64 * reference.roundoffs, 1e-8)
+        self.tolerances = np.where(reference.is_float, tolerances, math.inf)
         self.can_run = not any(map(is_effectful_callback, equations_in(subject.program)))
         avals = avals_of(y for site in subject.sites for y in site.equation.outvars)
         is_small = sum(getattr(aval, "size", 0) for aval in avals) <= _MOST_FOR_A_LIMIT
@@ -80,7 +81,7 @@ class Tools:
                 results = unless_a_callback_raises(lambda: jax.device_get(compiled(arrays)))
             except NotImplementedError:  # as it refuses an operation that it cannot widen
                 return None
-        floats = [HostArray.of(y) for y in results or () if has_shadow(y)]
+        floats = [HostArray.of(y) for y in results or () if is_measured(y)]
         return (
             Mended(tool, floats)
             if floats and all(np.isfinite(y.high).all() for y in floats)
@@ -94,5 +95,5 @@ def seems_to_jump(trials: Trials, reference: Reference) -> bool:
     if not around[0]:
         return False
     spread = np.max([reference.errors(results, around[0]) for results in around[1:]], 0)
-    jump = reference.errors(around[0])
+    jump = reference.errors(around[0]) * reference.is_float
     return bool(((jump > 8 * spread) & (jump > 64 * reference.roundoffs) & (jump < math.inf)).any())

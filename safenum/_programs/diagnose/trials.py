@@ -6,7 +6,7 @@ what a remedy would leave. The choice is an operand, so they are one compiled pr
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,43 +14,44 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.jaxprs import opened
 from safenum._programs.diagnose.errors import HostArray
 from safenum._programs.diagnose.flows import Flows
-from safenum._programs.diagnose.noise import Noise
+from safenum._programs.diagnose.limits import Limit, relaxed
+from safenum._programs.diagnose.noise import QUIET, Noise
 from safenum._programs.diagnose.shadow import Shadow
 from safenum._programs.diagnose.sites import Site, has_shadow, is_whole, only_moves
 from safenum._programs.diagnose.subject import (
     Subject,
     lifted,
     unless_a_callback_raises,
-    with_float64s_cut_off,
 )
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import in_type
 from safenum._tracing.arithmetic import Arithmetic
 from safenum._tracing.walk import Walker
 
-QUIET = Noise(np.float64(0), np.uint64(1))
-NOISES = [Noise(np.float64(sign), np.uint64(salt)) for sign, salt in ((1, 1), (-1, 1), (1, 2**40))]
+_FLOAT32 = {"exponent_bits": 8, "mantissa_bits": 23}
 
 
 class _Choices(NamedTuple):
     are_wide: Any  # by site
     shakes: Any  # by input
     noise: Noise
-    has_wide_cut_offs: Any
+    relaxed: Any  # by limit
     most_steps: Any
     step: Any = np.zeros(2)  # from the point
+    in_float32: Any = np.False_  # whether a wide site rounds to that
 
 
 class Trials:
     def __init__(self, subject: Subject, in_pairs: bool) -> None:
         self.subject, self.shadow = subject, replace(subject.shadow, in_pairs=in_pairs)
-        self._most_steps = 2**31 - 1
-        as_written = self._choices((), (), QUIET, False)
+        self._most_steps, self._tried = 2**31 - 1, dict[Any, Any]()
+        as_written = self._choices(())
         self._compiled = subject.compiled(self.shadow, self._traced, as_written)
         results, self._steps = self._compiled(as_written)
         self.written = self._rounded(results)
@@ -58,46 +59,52 @@ class Trials:
         self._most_steps = min(10 * int(self._steps.max(initial=0)) + 10**4, self._most_steps)
 
     def reference(
-        self, noise: Noise = QUIET, shaken: Collection[int] = (), step: Any = (0.0, 0.0)
+        self,
+        noise: Noise = QUIET,
+        shakes: Mapping[int, float] = {},
+        step: Any = (0.0, 0.0),
+        keeping: Limit | None = None,
     ) -> list[HostArray] | None:
-        """All in the shadow, unless that fails. `shaken` inputs move as in their own rounding."""
-        choices = self._choices(self.subject.sites, shaken, noise, True)
-        return self._run(choices._replace(step=np.array(step)))[0]
+        """All in the shadow, unless that fails. `shakes` are by input, as for `Noise.on_input`."""
+        choices = self._choices(self.subject.sites)._replace(noise=noise, step=np.array(step))
+        choices.relaxed[:] = [limit is not keeping for limit in self.subject.limits]
+        choices.shakes[list(shakes)] = list(shakes.values())
+        return self._run(choices)[0]
 
-    def with_wide(self, sites: Collection[Site]) -> list[HostArray] | None:
-        """The results in their own types."""
-        results = self._run(self._choices(sites, (), QUIET, False))[0]
-        return results and self._rounded(results)
+    def with_wide(self, sites: Collection[Site], in_float32: bool = False) -> Any:
+        """The results in their own types, or None."""
+        if (key := (frozenset(sites), in_float32)) not in self._tried:
+            results = self._run(self._choices(sites)._replace(in_float32=np.bool_(in_float32)))[0]
+            self._tried[key] = results and self._rounded(results)
+        return self._tried[key]
 
     def most_steps(self) -> list[int]:
         """For each site that is a `while`, as written or in the shadow."""
         if not self._steps.any():
             return self._steps.tolist()
-        steps = self._run(self._choices(self.subject.sites, (), QUIET, True))[1]
-        return np.maximum(self._steps, steps).tolist()
+        return np.maximum(self._steps, self._run(self._choices(self.subject.sites))[1]).tolist()
 
     def _run(self, choices: _Choices) -> tuple[list[HostArray] | None, Any]:
         results, steps = unless_a_callback_raises(lambda: self._compiled(choices)) or (None, 0)
         return (results, steps) if np.max(steps, initial=0) <= self._most_steps else (None, 0)
 
     def _rounded(self, results: list[HostArray]) -> list[HostArray]:
-        pairs = zip(results, self.subject.floats, strict=True)
+        pairs = zip(results, self.subject.measured, strict=True)
         return [HostArray.of(y.high.astype(aval.dtype)) for y, aval in pairs]
 
-    def _choices(self, sites: Any, shaken: Any, noise: Noise, cut_offs: bool) -> _Choices:
-        are_wide = np.zeros(len(self.subject.sites), bool)
-        are_wide[[site.index for site in sites]] = True
-        shakes = np.isin(np.arange(len(self.subject.inputs)), list(shaken)).astype(float)
-        return _Choices(are_wide, shakes, noise, np.bool_(cut_offs), np.int32(self._most_steps))
+    def _choices(self, sites: Collection[Site]) -> _Choices:
+        subject = self.subject
+        are_wide = np.isin(np.arange(len(subject.sites)), [site.index for site in sites])
+        shakes, relaxed = np.zeros(len(subject.inputs)), np.zeros(len(subject.limits), bool)
+        return _Choices(are_wide, shakes, QUIET, relaxed, np.int32(self._most_steps))
 
     def _traced(self, inputs: list[Any], choices: _Choices) -> tuple[list[HostArray], jax.Array]:
         subject, shadow = self.subject, replace(self.shadow, noise=choices.noise)
         values = list(map(partial(lifted, shadow), inputs, choices.shakes))
         values = subject.nearby(values, choices.step)
         mixed = _Mixed(subject, replace(shadow, inputs=subject.tables(values)), choices)
-        floats = subject.walk(mixed.flows.walker(mixed), values)
-        arrays = [HostArray(*shadow.high_and_low(y.array)) for y in floats]
-        return arrays, mixed.flows.notes["steps"]
+        results = subject.walk(mixed.flows.walker(mixed), values)
+        return [shadow.for_the_host(y.array) for y in results], mixed.flows.notes["steps"]
 
 
 class _Mixed(Arithmetic[WideValue]):
@@ -105,6 +112,7 @@ class _Mixed(Arithmetic[WideValue]):
 
     def __init__(self, subject: Subject, shadow: Shadow, choices: _Choices) -> None:
         self.subject, self.shadow, self.choices = subject, shadow, choices
+        self.has_16_bits = any(site.has_16_bits for site in subject.sites)
         steps = jnp.zeros(len(subject.sites), np.int32)
         self.flows = Flows(subject.sites, {"steps": steps}, most_steps=choices.most_steps)
 
@@ -113,9 +121,12 @@ class _Mixed(Arithmetic[WideValue]):
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> WideValue:
         x = self.shadow.constant(value, dtype, user)
-        if (cut_off := with_float64s_cut_off(value, dtype, user)) is None:
-            return x
-        return WideValue(jnp.where(self.choices.has_wide_cut_offs, cut_off, x.array))
+        for i, limit in enumerate(self.subject.limits):
+            is_taken = user is not None and id(user) in limit.equations
+            if user and is_taken and (new := relaxed(value, dtype, user, self.shadow.in_pairs)):
+                offset = jnp.where(self.choices.relaxed[i], new[1], x.array - new[0])
+                return WideValue(new[0] + offset)
+        return x
 
     def is_whole(self, equation: JaxprEqn) -> bool:
         return is_whole(equation)
@@ -151,4 +162,8 @@ class _Mixed(Arithmetic[WideValue]):
         return site.cut(list(map(partial(self._chosen, site), wide, narrow)))
 
     def _chosen(self, site: Site, wide: WideValue, narrow: jax.Array) -> WideValue:
-        return replace(wide, array=jnp.where(site.own(self.choices.are_wide), wide.array, narrow))
+        array = wide.array
+        if self.has_16_bits and has_shadow(array) and array.dtype.kind != "c":
+            single = self.shadow.plain(partial(lax.reduce_precision, **_FLOAT32), array)
+            array = jnp.where(self.choices.in_float32, single, array)
+        return replace(wide, array=jnp.where(site.own(self.choices.are_wide), array, narrow))

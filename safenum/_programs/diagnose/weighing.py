@@ -15,7 +15,12 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.sums import lanes
 from safenum._programs.diagnose.shadow import Shadow
-from safenum._programs.diagnose.sites import ADDITIONS, has_shadow, is_a_decision, is_elementwise
+from safenum._programs.diagnose.sites import (
+    ADDITIONS,
+    has_shadow,
+    is_a_long_function,
+    is_elementwise,
+)
 from safenum._programs.stable_rules import WideValue
 
 LEAST_GAIN = 8  # the condition number from which an operation is said to amplify errors
@@ -34,6 +39,7 @@ class Totals(NamedTuple):
     infinite: Any  # and of those where a result became infinite
     nan: Any  # the sizes of the results that became NaN or infinite
     differences: Any  # not weighted: the decisions that the shadow would take otherwise
+    overflows: Any  # nor this: the results that became infinite
     peak: Any  # the most that one step adds, and
     step: Any  # that step
 
@@ -46,9 +52,10 @@ class Kept(NamedTuple):
     results: list[Any]
     wide_results: list[Any]
     without_noise: list[Any] | None  # the same, if there is noise
+    exact: list[Any] | None  # those of its operands as written, if they are not to be found again
     step: Any
     is_live: Any
-    is_traced: Any  # for a decision: whether its operands' errors are to be shared
+    is_traced: Any = None  # for a decision: whether its operands' errors are to be shared
 
 
 class _Errors(NamedTuple):
@@ -89,10 +96,10 @@ def _errors(shadow: Shadow, equation: JaxprEqn, kept: Kept) -> _Errors:
         is_traced=kept.is_traced,
         step=kept.step,
     )
-    if is_a_decision(equation):
-        return found._replace(differs=differs(narrow[0], noisy[0]) & kept.is_live)
-    exact = list(map(shadow.lift, narrow))
-    if not shadow.is_whole(equation):
+    if kept.is_traced is not None:
+        return found._replace(differs=differs(narrow[-1], noisy[-1]) & kept.is_live)
+    exact = list(map(shadow.lift, kept.exact or narrow))
+    if not shadow.is_whole(equation) and not kept.exact:
         exact = shadow.wide(equation, list(map(shadow.lift, operands)), narrow)[1]
     for i, y in enumerate(narrow):
         if has_shadow(y):
@@ -146,6 +153,7 @@ def _weigh(
             "lost": abs(own) * (event == _LOST),
             "infinite": abs(own) * (event == _INFINITE),
             "nan": size * (event >= _INFINITE),
+            "overflows": 1.0 * ((event == _INFINITE) & jnp.isfinite(found.results[i])),
         }
         for name, total in zip(terms, _sums(*terms.values()), strict=True):
             sums[name] += total
@@ -180,7 +188,7 @@ def _passed_back(
         )
         errors = {i: _where(where, e) for i, e in found.taken.items() if i not in given}
         return _in_proportion(errors, 1.0)
-    if adjoints and not shadow.is_whole(equation):
+    if adjoints and not shadow.is_whole(equation) and not is_a_long_function(equation):
         with contextlib.suppress(Exception):  # each library has its own way to have no derivative
             floats = {i: found.operands[i] for i in found.taken}
             return jax.tree.map(_finite, jax.vjp(run, floats)[1](adjoints)[0])
