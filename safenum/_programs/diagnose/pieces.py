@@ -21,18 +21,16 @@ from safenum._compat.compiler import quick_jit
 from safenum._compat.jaxprs import (
     Program,
     avals_of,
-    called_program,
-    equations_in,
     inner_programs,
     likeness,
     opened,
     trace,
 )
+from safenum._programs.diagnose.sites import is_a_long_call
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.walk import needed, programs_in
 
 _LARGE = 2**12  # elements. With none larger, optimising a piece takes longer than it saves
-_LONG = 600  # equations in one call
 _FEW = 300  # equations, which are not worth parting
 
 
@@ -86,8 +84,7 @@ def in_pieces(
 
 def _origin(equation: JaxprEqn, is_parted: bool) -> int:
     """A long call is a piece by itself, since the other runs have it too."""
-    inside = equations_in(body) if (body := called_program(equation)) else ()
-    if any(itertools.islice(inside, _LONG, None)):
+    if is_a_long_call(equation):
         return id(equation)
     return is_parted and id(equation.source_info.traceback)
 
@@ -100,14 +97,17 @@ def _compiled(group: list[JaxprEqn], taken: list[Any], given: list[int], pairs: 
             values.update(zip(map(id, equation.outvars), results, strict=True))
         return [values[name] for name in given]
 
+    def number(x: Any) -> Any:
+        return x if is_number(x) or not holds_doubles(x) else pairs.carried(lifted(x, FLOAT64))
+
     def run_in_pairs(*operands: Any) -> list[Any]:
-        numbers = [
-            x if is_number(x) or not holds_doubles(x) else lifted(x, FLOAT64) for x in operands
-        ]
-        return list(map(pairs.carried, pairs.run(trace(run, *avals_of(taken)), numbers)))
+        results = pairs.run(trace(run, *avals_of(taken)), list(map(number, operands)))
+        return list(map(pairs.carried, results))
 
     inner = (p for e in group for q in inner_programs(e) for p in programs_in(q))
     equations = itertools.chain(group, *(opened(program)[0].eqns for program in inner))
     avals = (aval for e in equations for aval in avals_of(e.invars + e.outvars))
     is_small = all(getattr(aval, "size", 0) <= _LARGE for aval in avals)
-    return (quick_jit if is_small else jax.jit)(run_in_pairs if pairs else run)
+    compiled = (quick_jit if is_small else jax.jit)(run_in_pairs if pairs else run)
+    is_shared = pairs and is_a_long_call(group[0])  # so its operands must always look the same
+    return (lambda *operands: compiled(*map(number, operands))) if is_shared else compiled

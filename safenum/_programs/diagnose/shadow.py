@@ -53,11 +53,13 @@ class Shadow(ForPairs):
     in_pairs: bool = False
     noise: Noise | None = None
     inputs: Mapping[int, WideValue] = field(default_factory=dict)  # noisy, as `Subject.tables`
-    functions: dict[Any, Any] = field(default_factory=dict)  # those of `once`
+    functions: dict[Any, Any] = field(default_factory=dict)  # what all runs share
 
     @property
     def pairs(self) -> Pairs | None:
-        return Pairs(Target.of(jax.default_backend())) if self.in_pairs else None
+        if self.in_pairs and Pairs not in self.functions:
+            self.functions[Pairs] = Pairs(Target.of(jax.default_backend()))
+        return self.functions[Pairs] if self.in_pairs else None
 
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> WideValue:
         if self.noise is not None and id(value) in self.inputs:

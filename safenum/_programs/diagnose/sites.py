@@ -42,7 +42,7 @@ STEPS = ("floor", "ceil", "round", "sign")  # their results are floats, yet they
 
 # The parameters that an elementwise operation may have.
 _PLAIN_PARAMETERS = {"accuracy", "y", "new_dtype", "weak_type", "sharding", "out_dtype"}
-_LONG = 200  # equations, from which a special function of JAX's counts as one operation
+_LONG = 200  # equations in a call
 _LONGEST_CHAIN = 13  # a prime, so that it does not keep missing one step of a repeated pattern
 
 
@@ -133,8 +133,13 @@ def is_whole(equation: JaxprEqn) -> bool:
 
 def is_a_long_function(equation: JaxprEqn) -> bool:
     """Such as a Bessel function. The user cannot edit it, and its sites would take minutes."""
-    inside = equations_in(called_program(equation)) if calls_scipy_special(equation) else ()
-    return any(itertools.islice(inside, _LONG, None)) and not stays_as_written(equation)
+    is_long = calls_scipy_special(equation) and is_a_long_call(equation)
+    return is_long and not stays_as_written(equation)
+
+
+def is_a_long_call(equation: JaxprEqn) -> bool:
+    inside = equations_in(body) if (body := called_program(equation)) else ()
+    return any(itertools.islice(inside, _LONG, None))
 
 
 def has_shadow(x: Any) -> bool:
