@@ -6,7 +6,7 @@ results are NumPy object arrays of `mpf` or `mpc`, good to `prec` bits, for
 dtype.
 """
 
-from safenum.reference import random as random
+from safenum.reference import _context, random as random
 from safenum.reference._algebra import (
     convolve as convolve,
     cumsum as cumsum,
@@ -85,6 +85,7 @@ from safenum.reference._transforms import (
 )
 from safenum.reference.random import normal_from_bits as normal_from_bits
 
-for _function in list(globals().values()):
-    if callable(_function) and _function.__module__.startswith(f"{__name__}._"):
-        _function.__module__ = __name__
+for _name, _function in list(globals().items()):
+    if callable(_function) and _function.__module__ != random.__name__:
+        globals()[_name] = _function = _context.isolated(_function)
+        _function.__module__, _function.__name__, _function.__qualname__ = __name__, _name, _name

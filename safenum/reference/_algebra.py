@@ -9,9 +9,9 @@ import math
 from fractions import Fraction
 from typing import Any
 
-import mpmath
 import numpy as np
 
+from safenum.reference._context import mp
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact, rational
 from safenum.reference._rounding import round_nearest
 
@@ -37,14 +37,14 @@ def var(x: Any, axis: Axis = None, ddof: int = 0) -> Any:
 
 
 def std(x: Any, axis: Axis = None, ddof: int = 0, *, prec: int = DEFAULT_PRECISION) -> Any:
-    with mpmath.workprec(prec):
-        return each(mpmath.sqrt, exact(var(x, axis, ddof), prec=prec))
+    with mp.workprec(prec):
+        return each(mp.sqrt, exact(var(x, axis, ddof), prec=prec))
 
 
 def norm(x: Any, ord: float = 2, axis: Axis = None, *, prec: int = DEFAULT_PRECISION) -> Any:
     """(sum |x|^ord)^(1/ord), of real or complex x."""
-    with mpmath.workprec(prec + 32):
-        return each(lambda z: abs(z) ** ord, exact(x)).sum(axis) ** (1 / mpmath.mpf(ord))
+    with mp.workprec(prec + 32):
+        return each(lambda z: abs(z) ** ord, exact(x)).sum(axis) ** (1 / mp.mpf(ord))
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -73,7 +73,7 @@ def convolve(a: Any, b: Any) -> np.ndarray:
     """The full convolution over all axes, by its definition and exactly. It takes |a| |b| steps."""
 
     def add_product(total: Any, x: Any, y: Any) -> Any:
-        return mpmath.fadd(total, mpmath.fmul(x, y, exact=True), exact=True)
+        return mp.fadd(total, mp.fmul(x, y, exact=True), exact=True)
 
     a, b = exact(a), exact(b)
     result = exact(np.zeros([m + n - 1 for m, n in zip(a.shape, b.shape, strict=True)]))

@@ -10,9 +10,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import mpmath
 import numpy as np
 
+from safenum.reference._context import mp
 from safenum.reference._numbers import each, to_mpc
 
 # Complex numbers, as an object array of integers. Its first axis holds the two parts.
@@ -21,7 +21,7 @@ _Fixed = np.ndarray
 
 def _fixed(z: np.ndarray, bits: Any) -> _Fixed:
     parts = np.array([each(lambda z: z.real, z), each(lambda z: z.imag, z)])
-    return each(lambda part, bits: int(mpmath.ldexp(part, bits)), parts, bits)
+    return each(lambda part, bits: int(mp.ldexp(part, bits)), parts, bits)
 
 
 def _times(x: _Fixed, y: _Fixed, bits: int) -> _Fixed:
@@ -36,22 +36,22 @@ def exponential_sum(
     Results lie on a grid `prec` bits below the largest input of their row. So a result that is
     exactly 0, or exactly halfway between two floats, comes out as just that.
     """
-    if not all(mpmath.isfinite(z) for z in x.flat):
+    if not all(mp.isfinite(z) for z in x.flat):
         raise ValueError("safenum.reference: a transform needs finite input, got Inf or NaN.")
     n = x.shape[-1]
     size = 1 << (n + count - 2).bit_length()
     guard = 2 * size.bit_length() + 16
     bits = prec + guard
     before, spectrum, after, roots = _plan(n, count, period, shifts, size, bits)
-    top = each(lambda z: mpmath.mag(z), x).max(axis=-1, keepdims=True)
-    exponent = each(lambda e: int(e) if mpmath.isfinite(e) else 0, top)
+    top = each(lambda z: mp.mag(z), x).max(axis=-1, keepdims=True)
+    exponent = each(lambda e: int(e) if mp.isfinite(e) else 0, top)
     padded = np.zeros((2, *x.shape[:-1], size), object)
     padded[..., :n] = _times(_fixed(x, bits - exponent), before, bits)
     product = _times(_fft(padded, roots, bits), spectrum, bits)
     convolved = _fft(product, roots, bits)[..., -np.arange(count)]
     drop = guard + size.bit_length() - 1
     rounded = (_times(convolved, after, bits) + (1 << (drop - 1))) >> drop
-    return each(to_mpc, *each(mpmath.ldexp, rounded, exponent - prec))
+    return each(to_mpc, *each(mp.ldexp, rounded, exponent - prec))
 
 
 @functools.lru_cache(maxsize=4)
@@ -73,8 +73,8 @@ def _plan(
 def _turns(numerators: np.ndarray, denominator: int, bits: int) -> _Fixed:
     """exp(2 pi i numerators / denominator)."""
     distinct, where = np.unique(numerators % denominator, return_inverse=True)
-    with mpmath.workprec(bits + 8):
-        values = each(lambda k: mpmath.expjpi(mpmath.mpf(2 * k) / denominator), distinct)
+    with mp.workprec(bits + 8):
+        values = each(lambda k: mp.expjpi(mp.mpf(2 * k) / denominator), distinct)
     return _fixed(values, bits)[:, where]
 
 

@@ -8,8 +8,9 @@ from fractions import Fraction
 from typing import Any
 
 import ml_dtypes
-import mpmath
 import numpy as np
+
+from safenum.reference._context import mp
 
 DEFAULT_PRECISION = 128
 _LARGEST_EXPONENT = 2**22  # of a fraction. A far tail, such as exp(-1e20), would not fit in memory
@@ -31,7 +32,7 @@ def _as_objects(x: Any) -> np.ndarray:
 def rational(x: Any) -> Fraction | float:
     """A real number as a fraction, or as a float if it is Inf or NaN."""
     if hasattr(x, "_mpf_"):
-        if not mpmath.isfinite(x):
+        if not mp.isfinite(x):
             return float(x)
         negative, significand, exponent, _ = x._mpf_
         exponent = max(min(exponent, _LARGEST_EXPONENT), -_LARGEST_EXPONENT)
@@ -42,16 +43,16 @@ def rational(x: Any) -> Fraction | float:
     return Fraction(int(x)) if isinstance(x, np.integer) else Fraction(*x.as_integer_ratio())
 
 
-def to_mpf(x: Fraction | float, prec: int = DEFAULT_PRECISION) -> mpmath.mpf:
+def to_mpf(x: Fraction | float, prec: int = DEFAULT_PRECISION) -> Any:
     """Exact for a binary fraction of any length, and otherwise good to `prec` bits."""
     if isinstance(x, float):
-        return mpmath.mpf(x)
-    return mpmath.fdiv(x.numerator, x.denominator, prec=max(prec, x.numerator.bit_length()))
+        return mp.mpf(x)
+    return mp.fdiv(x.numerator, x.denominator, prec=max(prec, x.numerator.bit_length()))
 
 
-def to_mpc(real: mpmath.mpf, imag: mpmath.mpf) -> mpmath.mpc:
-    """Unlike `mpmath.mpc`, this does not round the parts to the global precision."""
-    return mpmath.mp.make_mpc((real._mpf_, imag._mpf_))
+def to_mpc(real: Any, imag: Any) -> Any:
+    """Unlike `mp.mpc`, this does not round the parts to the working precision."""
+    return mp.make_mpc((real._mpf_, imag._mpf_))
 
 
 def is_complex(x: Any) -> bool:

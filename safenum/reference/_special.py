@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import mpmath
 import numpy as np
-from mpmath import exp, inf, log, loggamma, mpf, nan
 
+from safenum.reference._context import mp
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
 
+exp, inf, log, loggamma, mpf, nan = mp.exp, mp.inf, mp.log, mp.loggamma, mp.mpf, mp.nan
 Tails = tuple[Any, Any]  # the lower and the upper
 
 
@@ -24,7 +24,7 @@ def _fraction(term: Callable[[int], tuple[Any, Any]]) -> Any:
             a, b = term(k)
             rest = a / (b + rest)
         value = 1 / (term(0)[1] + rest)
-        if last is not None and abs(value - last) <= abs(value) * mpmath.eps * 2**24:
+        if last is not None and abs(value - last) <= abs(value) * mp.eps * 2**24:
             return value
         depth, last = 2 * depth, value
 
@@ -32,10 +32,8 @@ def _fraction(term: Callable[[int], tuple[Any, Any]]) -> Any:
 def _by_quadrature(log_density: Callable[[Any], Any], x: Any, mean: Any, spread: Any) -> Tails:
     """For a nearly normal distribution, near its mean."""
     step, top = spread if x > mean else -spread, log_density(x)
-    ends = mpmath.linspace(0, mpmath.sqrt(1.7 * mpmath.mp.prec), 4)
-    area = mpmath.quad(
-        lambda t: exp(log_density(x + t * step) - top), ends, method="gauss-legendre"
-    )
+    ends = mp.linspace(0, mp.sqrt(1.7 * mp.prec), 4)
+    area = mp.quad(lambda t: exp(log_density(x + t * step) - top), ends, method="gauss-legendre")
     tail = area * spread * exp(top)
     return (1 - tail, tail) if x > mean else (tail, 1 - tail)
 
@@ -45,7 +43,7 @@ def _log_gamma_density(a: Any, x: Any) -> Any:
 
 
 def _log_beta_density(a: Any, b: Any, x: Any) -> Any:
-    rest = mpmath.fsub(1, x, exact=True)
+    rest = mp.fsub(1, x, exact=True)
     return (
         _log_power(x, a - 1) + _log_power(rest, b - 1) + loggamma(a + b) - loggamma(a) - loggamma(b)
     )
@@ -58,9 +56,9 @@ def _log_power(x: Any, n: Any) -> Any:
 def _gamma_tails(a: Any, x: Any) -> Tails:
     if x <= 0 or x == inf:
         return mpf(x > 0), mpf(x <= 0)
-    if a > 1e5 and abs(x - a) < 3 * mpmath.sqrt(a):
+    if a > 1e5 and abs(x - a) < 3 * mp.sqrt(a):
         constant = loggamma(a)
-        return _by_quadrature(lambda t: (a - 1) * log(t) - t - constant, x, a, mpmath.sqrt(a))
+        return _by_quadrature(lambda t: (a - 1) * log(t) - t - constant, x, a, mp.sqrt(a))
     front = exp(_log_gamma_density(a, x)) * x
     if x > a + 8:
         upper = front * _fraction(lambda k: (k * (a - k), x - a + 2 * k + 1))
@@ -73,14 +71,14 @@ def _beta_tails(a: Any, b: Any, x: Any) -> Tails:
     if not 0 < x < 1:
         return mpf(x > 0), mpf(x <= 0)
     if x * (a + b + 2) > a + 1 + (1e-9 if x < 0.5 else -1e-9) * min(x, 1 - x):
-        return _lower_beta_tail(b, a, mpmath.fsub(1, x, exact=True))[::-1]
+        return _lower_beta_tail(b, a, mp.fsub(1, x, exact=True))[::-1]
     return _lower_beta_tail(a, b, x)
 
 
 def _lower_beta_tail(a: Any, b: Any, x: Any) -> Tails:
-    mean, spread = a / (a + b), mpmath.sqrt(a * b / (a + b) ** 3)
+    mean, spread = a / (a + b), mp.sqrt(a * b / (a + b) ** 3)
     if min(a, b) > 1e5 and abs(x - mean) < 3 * spread:
-        constant = log(mpmath.beta(a, b))
+        constant = log(mp.beta(a, b))
         return _by_quadrature(
             lambda t: (a - 1) * log(t) + (b - 1) * log(1 - t) - constant, x, mean, spread
         )
@@ -102,13 +100,11 @@ def _student_tails(df: Any, t: Any) -> Tails:
 
 
 def _log_student_density(df: Any, t: Any) -> Any:
-    return -(df + 1) / 2 * mpmath.log1p(t * t / df) - log(
-        mpmath.sqrt(df) * mpmath.beta(df / 2, 0.5)
-    )
+    return -(df + 1) / 2 * mp.log1p(t * t / df) - log(mp.sqrt(df) * mp.beta(df / 2, 0.5))
 
 
 def _log_of(tails: Tails, upper: bool) -> Any:
-    return log(tails[upper]) if tails[upper] < 0.5 else mpmath.log1p(-tails[not upper])
+    return log(tails[upper]) if tails[upper] < 0.5 else mp.log1p(-tails[not upper])
 
 
 def _root(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper: bool) -> Any:
@@ -130,7 +126,7 @@ def _root(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper
         low, high = (low, middle) if miss(middle := (low + high) / 2) > 0 else (middle, high)
     points = [low, high]
     misses = list(ends)
-    while misses[1] != misses[0] and abs(misses[1]) > mpmath.eps * 2**50:
+    while misses[1] != misses[0] and abs(misses[1]) > mp.eps * 2**50:
         points = [
             points[1],
             points[1] - misses[1] * (points[1] - points[0]) / (misses[1] - misses[0]),
@@ -141,7 +137,7 @@ def _root(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper
 
 def _logistic(u: Any) -> Any:
     small = 1 / (1 + exp(abs(u)))
-    return small if u < 0 else mpmath.fsub(1, small, exact=True)
+    return small if u < 0 else mp.fsub(1, small, exact=True)
 
 
 # The tails, the density's logarithm, and a map from the line to the support.
@@ -153,7 +149,7 @@ _CONTINUOUS: dict[str, tuple[Any, Any, Any]] = {
         exp,
     ),
     "beta": (_beta_tails, _log_beta_density, _logistic),
-    "t": (_student_tails, _log_student_density, mpmath.sinh),
+    "t": (_student_tails, _log_student_density, mp.sinh),
 }
 # The tails up to a count and above it, and the logarithm of its probability.
 _DISCRETE: dict[str, tuple[Any, Any]] = {
@@ -193,13 +189,11 @@ def _discrete(name: str, method: str, k: Any, *parameters: Any) -> Any:
     if method.endswith("pmf"):
         return (exp if method == "pmf" else mpf)(log_mass(*shapes, k - loc))
     if method not in ("ppf", "isf"):
-        return _from(
-            tails(*shapes, mpmath.floor(k - loc)) if k >= loc else (mpf(0), mpf(1)), method
-        )
+        return _from(tails(*shapes, mp.floor(k - loc)) if k >= loc else (mpf(0), mpf(1)), method)
 
     def is_short(count: int) -> bool:
         lower, upper = tails(*shapes, mpf(count))
-        return (upper / k if method == "isf" else k / lower) > 1 + mpmath.eps * 2**60
+        return (upper / k if method == "isf" else k / lower) > 1 + mp.eps * 2**60
 
     low, high = -1, 0
     while is_short(high):
@@ -216,48 +210,48 @@ def _real(y: Any) -> Any:
 def _bessel_k(v: Any, x: Any) -> Any:
     """mpmath's series take too long for a large order."""
     if abs(v) < 100:
-        return mpmath.besselk(v, x)
-    count = mpmath.mp.prec
-    with mpmath.extraprec(max(mpmath.mag(x), 0)):
-        peak, width = mpmath.asinh(v / x), mpmath.hypot(v, x) ** -0.5
+        return mp.besselk(v, x)
+    count = mp.prec
+    with mp.extraprec(max(mp.mag(x), 0)):
+        peak, width = mp.asinh(v / x), mp.hypot(v, x) ** -0.5
         points = (peak + k * width / 6 for k in range(-count, count))
-        return sum(exp(v * t - x * mpmath.cosh(t)) for t in points) * width / 12
+        return sum(exp(v * t - x * mp.cosh(t)) for t in points) * width / 12
 
 
 def _bessel_i(v: Any, x: Any) -> Any:
     if abs(v) < 100 or x < 0:
-        return _real(mpmath.besseli(v, x, maxterms=10**6))
+        return _real(mp.besseli(v, x, maxterms=10**6))
     if v < 0:
-        return _bessel_i(-v, x) - 2 / mpmath.pi * mpmath.sinpi(v) * _bessel_k(v, x)
+        return _bessel_i(-v, x) - 2 / mp.pi * mp.sinpi(v) * _bessel_k(v, x)
     ratio = x * _fraction(lambda k: (-(2 * v + 2 * k + 1) * x, 2 * v + 2 + k + (2 * x if k else x)))
     return 1 / (x * (_bessel_k(v + 1, x) + ratio * _bessel_k(v, x)))
 
 
 def _log_bessel_i(v: Any, x: Any) -> Any:
-    with mpmath.extraprec(0 if v or not x else 2 * max(-mpmath.mag(x), 0)):
+    with mp.extraprec(0 if v or not x else 2 * max(-mp.mag(x), 0)):
         return _real(log(_bessel_i(v, x)))
 
 
 def _polygamma(n: Any, x: Any) -> Any:
-    return -((-1) ** int(n)) * mpmath.factorial(n) * _zeta(n + 1, x) if n else mpmath.digamma(x)
+    return -((-1) ** int(n)) * mp.factorial(n) * _zeta(n + 1, x) if n else mp.digamma(x)
 
 
 def _zeta(s: Any, q: Any) -> Any:
     """mpmath's own has only an absolute accuracy."""
     if q < 0:
-        fraction = q - mpmath.floor(q)
+        fraction = q - mp.floor(q)
         return (
             _zeta(s, fraction)
             + (-1) ** int(s) * _zeta(s, 1 - fraction)
             - (-1) ** int(s) * _zeta(s, 1 - q)
         )
-    count = mpmath.mp.prec // 3
+    count = mp.prec // 3
     end, total = q + count, sum((q + k) ** -s for k in range(count))
     if s > 3 * end:
         return total
     term, total = s * end ** (-s - 1) / 2, total + end**-s * (end / (s - 1) + 0.5)
     for j in range(2, 2 * count, 2):
-        total += mpmath.bernoulli(j) * term
+        total += mp.bernoulli(j) * term
         term *= (s + j - 1) * (s + j) / ((j + 1) * (j + 2) * end**2)
     return total
 
@@ -295,15 +289,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "iv": _bessel_i,
     "ive": lambda v, x: _bessel_i(v, x) * exp(-abs(x)),
     "log_iv": _log_bessel_i,
-    "digamma": mpmath.digamma,
+    "digamma": mp.digamma,
     "polygamma": _polygamma,
     "zeta": _zeta,
-    "hyp1f1": partial(mpmath.hyp1f1, zeroprec=4000),
-    "hyp2f1": lambda *xs: _real(mpmath.hyp2f1(*xs, zeroprec=4000)),
-    "exprel": lambda x: mpmath.expm1(x) / x if x else mpf(1),
-    "lambertw": lambda x, k: _real(mpmath.lambertw(x, int(k))),
-    "ellipk": lambda m: _real(mpmath.ellipk(m)),
-    "ellipe": lambda m: _real(mpmath.ellipe(m)),
+    "hyp1f1": partial(mp.hyp1f1, zeroprec=4000),
+    "hyp2f1": lambda *xs: _real(mp.hyp2f1(*xs, zeroprec=4000)),
+    "exprel": lambda x: mp.expm1(x) / x if x else mpf(1),
+    "lambertw": lambda x, k: _real(mp.lambertw(x, int(k))),
+    "ellipk": lambda m: _real(mp.ellipk(m)),
+    "ellipe": lambda m: _real(mp.ellipe(m)),
 }
 
 
@@ -313,8 +307,8 @@ def _derivative(fun: Callable[..., Any], order: Sequence[int], bits: int, *xs: A
         return fun(*xs)
     i = order[0]
     size = abs(xs[i]) or min(abs(x) for x in (*xs, mpf(1)) if x)
-    step = mpmath.ldexp(size, -bits)
-    with mpmath.extraprec(0 if xs[i] else 1 - mpmath.mag(size)):
+    step = mp.ldexp(size, -bits)
+    with mp.extraprec(0 if xs[i] else 1 - mp.mag(size)):
         moved = ((*xs[:i], xs[i] + h, *xs[i + 1 :]) for h in (step, -step))
         above, below = (_derivative(fun, order[1:], bits, *row) for row in moved)
         return (above - below) / (2 * step)
@@ -328,5 +322,5 @@ def special(
     Give every argument, `loc` and `scale` too, inside the function's domain. `order` lists those
     in which to differentiate. A derivative has `prec` bits of the function over that argument.
     """
-    with mpmath.workprec(prec + 64 + len(order) * (bits := prec // 2 + 32)):
+    with mp.workprec(prec + 64 + len(order) * (bits := prec // 2 + 32)):
         return each(partial(_derivative, FUNCTIONS[name], order, bits), *map(exact, arguments))

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-import mpmath
 import numpy as np
 
+from safenum.reference._context import mp
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
 
 
 def _window(n: int) -> np.ndarray:
-    return np.array([mpmath.sinpi(mpmath.mpf(j) / n) ** 2 for j in range(n)])
+    return np.array([mp.sinpi(mp.mpf(j) / n) ** 2 for j in range(n)])
 
 
 def _waves(n: int) -> np.ndarray:
     turns = np.outer(range(n // 2 + 1), range(n))
-    return each(lambda k: mpmath.expjpi(mpmath.mpf(-2 * k) / n), turns)
+    return each(lambda k: mp.expjpi(mp.mpf(-2 * k) / n), turns)
 
 
 def _segments(x: np.ndarray, n: int) -> np.ndarray:
@@ -30,16 +30,16 @@ def _copies(n: int) -> np.ndarray:
 
 def stft(x: Any, n: int, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
     """Padded with zeros, as by default in SciPy."""
-    with mpmath.workprec(prec + 32):
+    with mp.workprec(prec + 32):
         x = exact(np.concatenate([[0] * (n // 2), exact(x), [0] * (n // 2 + -len(x) % (n // 2))]))
         return (_waves(n) * _window(n)) @ _segments(x, n) / _window(n).sum()
 
 
 def istft(z: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
     n, half = 2 * (len(z) - 1), len(z) - 1
-    with mpmath.workprec(prec + 32):
+    with mp.workprec(prec + 32):
         window = _window(n)
-        segments = each(mpmath.re, (_waves(n).conj().T * _copies(n)) @ exact(z)) / n
+        segments = each(mp.re, (_waves(n).conj().T * _copies(n)) @ exact(z)) / n
         weighted = segments.T * window * window.sum()
         weights = window[half:] ** 2 + window[:half] ** 2
         return ((weighted[:-1, half:] + weighted[1:, :half]) / weights).ravel()
@@ -47,11 +47,11 @@ def istft(z: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
 
 def csd(x: Any, y: Any, n: int, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
     """Each segment less its mean, at a sampling rate of 1."""
-    with mpmath.workprec(prec + 32):
+    with mp.workprec(prec + 32):
         pieces = (_segments(exact(signal), n) for signal in (x, y))
         a, b = ((_waves(n) * _window(n)) @ (s - s.sum(0) / n) for s in pieces)
         return (a.conj() * b).sum(1) * _copies(n) / (a.shape[1] * (_window(n) ** 2).sum())
 
 
 def welch(x: Any, n: int, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return each(mpmath.re, csd(x, x, n, prec=prec))
+    return each(mp.re, csd(x, x, n, prec=prec))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import mpmath
 import numpy as np
 
+from safenum.reference._context import mp
 from safenum.reference._exponential_sum import exponential_sum
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact, is_complex
 
@@ -27,11 +27,11 @@ def _fourier(name: str, inverse: bool, half: str, doc: str) -> Callable[..., np.
         *,
         prec: int = DEFAULT_PRECISION,
     ) -> np.ndarray:
-        with mpmath.workprec(prec + _GUARD_BITS):
+        with mp.workprec(prec + _GUARD_BITS):
             rows = _hermitian(a, n, axis) if half == "input" else _rows(a, n, axis)
             n = rows.shape[-1]
             y = exponential_sum(rows, n, -n if inverse else n, prec) / _divisor(n, norm, inverse)
-            y = each(mpmath.re, y) if half == "input" else y[..., : n // 2 + 1 if half else n]
+            y = each(mp.re, y) if half == "input" else y[..., : n // 2 + 1 if half else n]
         return np.moveaxis(y, -1, axis)
 
     transform.__name__, transform.__qualname__, transform.__doc__ = name, name, doc
@@ -42,7 +42,7 @@ def _hermitian(a: Any, n: int | None, axis: int) -> np.ndarray:
     """The spectrum that has conj(a[n - k]) in each bin k > n / 2."""
     n = 2 * (np.shape(a)[axis] - 1) if n is None else n
     half = _rows(a, n // 2 + 1, axis)
-    return np.concatenate([half, each(mpmath.conj, half[..., (n - 1) // 2 : 0 : -1])], -1)
+    return np.concatenate([half, each(mp.conj, half[..., (n - 1) // 2 : 0 : -1])], -1)
 
 
 fft = _fourier("fft", False, "", "sum_j a[j] exp(-2 pi i j k / n).")
@@ -86,16 +86,16 @@ def _trigonometric(name: str, function: str, inverse: bool) -> Callable[..., np.
 
         def of_real(rows: np.ndarray) -> np.ndarray:
             n = rows.shape[-1]
-            rows[..., x_ends] *= mpmath.sqrt(0.5) if orthogonal else 0.5
+            rows[..., x_ends] *= mp.sqrt(0.5) if orthogonal else 0.5
             sums = exponential_sum(rows, n, 2 * (n + d), prec, (a, b))
             y = each(lambda z: 2 * z.real if function == "cos" else -2 * z.imag, sums)
-            y[..., y_ends] *= mpmath.sqrt(0.5) if orthogonal else 1
+            y[..., y_ends] *= mp.sqrt(0.5) if orthogonal else 1
             return np.moveaxis(y / _divisor(2 * (n + d), norm, inverse), -1, axis)
 
-        with mpmath.workprec(prec + _GUARD_BITS):
+        with mp.workprec(prec + _GUARD_BITS):
             if not any(map(is_complex, (rows := _rows(x, n, axis)).flat)):
                 return of_real(rows)
-            return each(mpmath.mpc, *(of_real(each(p, rows)) for p in (mpmath.re, mpmath.im)))
+            return each(mp.mpc, *(of_real(each(p, rows)) for p in (mp.re, mp.im)))
 
     transform.__name__ = transform.__qualname__ = name
     transform.__doc__ = f"As `scipy.fft.{name}` defines it."
@@ -110,12 +110,12 @@ def _rows(x: Any, n: int | None, axis: int) -> np.ndarray:
     """`x` exactly, with `axis` last and cropped or padded to length n."""
     rows = np.moveaxis(exact(x), axis, -1)[..., :n]
     missing = 0 if n is None else n - rows.shape[-1]
-    return np.concatenate([rows, np.full((*rows.shape[:-1], missing), mpmath.mpf(0))], -1)
+    return np.concatenate([rows, np.full((*rows.shape[:-1], missing), mp.mpf(0))], -1)
 
 
 def _divisor(period: int, norm: str | None, inverse: bool) -> Any:
     if norm == "ortho":
-        return mpmath.sqrt(period)
+        return mp.sqrt(period)
     if norm not in (None, "backward", "forward"):
         raise ValueError(f"safenum.reference: invalid norm {norm!r}.")
     scaled_direction_is_inverse = norm != "forward"

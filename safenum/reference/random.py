@@ -13,9 +13,9 @@ from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
 
-import mpmath
 import numpy as np
 
+from safenum.reference._context import isolated, mp
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
 
 __all__ = [
@@ -42,30 +42,31 @@ __all__ = [
 _SPARE_BITS = 80  # u has 65, and they can all cancel
 
 
+@isolated
 def _of_unit(fun: Callable[..., Any], bits: Any, *parameters: Any, prec: int) -> np.ndarray:
     bits = np.asarray(bits)
-    with mpmath.workprec(prec + _SPARE_BITS):
+    with mp.workprec(prec + _SPARE_BITS):
         return each(
-            lambda hi, lo, *rest: fun(mpmath.ldexp(2 * (hi << 32 | lo) + 1, -65), *rest),
+            lambda hi, lo, *rest: fun(mp.ldexp(2 * (hi << 32 | lo) + 1, -65), *rest),
             bits[..., 0],
             bits[..., 1],
             *map(exact, parameters),
         )
 
 
-def _quantile(p: mpmath.mpf, prec: int) -> mpmath.mpf:
+def _quantile(p: Any, prec: int) -> Any:
     """Halley's iteration on Phi(z) = p, which triples the good bits at each step."""
     if p > 0.5:
         return -_quantile(1 - p, prec)
     if p > 1e-300:
-        z = mpmath.mpf(NormalDist().inv_cdf(float(p)))
+        z = mp.mpf(NormalDist().inv_cdf(float(p)))
     else:
-        square = -2 * mpmath.log(p)
-        z = -mpmath.sqrt(square - mpmath.log(2 * mpmath.pi * square))
+        square = -2 * mp.log(p)
+        z = -mp.sqrt(square - mp.log(2 * mp.pi * square))
     while True:
-        step = (mpmath.ncdf(z) - p) / mpmath.npdf(z)
+        step = (mp.ncdf(z) - p) / mp.npdf(z)
         z -= step / (1 + z * step / 2)
-        if abs(step) <= mpmath.ldexp(abs(z), -prec // 3 - 4):
+        if abs(step) <= mp.ldexp(abs(z), -prec // 3 - 4):
             return z
 
 
@@ -91,19 +92,19 @@ def _standard(name: str, quantile: Callable[[Any], Any]) -> Callable[..., np.nda
     return sample
 
 
-exponential = _standard("exponential", lambda u: -mpmath.log(1 - u))
-gumbel = _standard("gumbel", lambda u: -mpmath.log(-mpmath.log(u)))
-laplace = _standard("laplace", lambda u: mpmath.log(2 * u) if u < 0.5 else -mpmath.log(2 - 2 * u))
-logistic = _standard("logistic", lambda u: mpmath.log(u / (1 - u)))
-cauchy = _standard("cauchy", lambda u: -mpmath.cospi(u) / mpmath.sinpi(u))
+exponential = _standard("exponential", lambda u: -mp.log(1 - u))
+gumbel = _standard("gumbel", lambda u: -mp.log(-mp.log(u)))
+laplace = _standard("laplace", lambda u: mp.log(2 * u) if u < 0.5 else -mp.log(2 - 2 * u))
+logistic = _standard("logistic", lambda u: mp.log(u / (1 - u)))
+cauchy = _standard("cauchy", lambda u: -mp.cospi(u) / mp.sinpi(u))
 
 
 def lognormal(bits: Any, sigma: Any = 1, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(lambda u, s: mpmath.exp(s * _quantile(u, prec)), bits, sigma, prec=prec)
+    return _of_unit(lambda u, s: mp.exp(s * _quantile(u, prec)), bits, sigma, prec=prec)
 
 
 def rayleigh(bits: Any, scale: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
-    return _of_unit(lambda u, s: s * mpmath.sqrt(-2 * mpmath.log(1 - u)), bits, scale, prec=prec)
+    return _of_unit(lambda u, s: s * mp.sqrt(-2 * mp.log(1 - u)), bits, scale, prec=prec)
 
 
 def pareto(bits: Any, b: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
@@ -114,7 +115,7 @@ def weibull_min(
     bits: Any, scale: Any, concentration: Any, *, prec: int = DEFAULT_PRECISION
 ) -> np.ndarray:
     return _of_unit(
-        lambda u, s, c: s * (-mpmath.log(1 - u)) ** (1 / c), bits, scale, concentration, prec=prec
+        lambda u, s, c: s * (-mp.log(1 - u)) ** (1 / c), bits, scale, concentration, prec=prec
     )
 
 
@@ -123,14 +124,14 @@ def triangular(
 ) -> np.ndarray:
     def solve(u: Any, a: Any, c: Any, b: Any) -> Any:
         if u * (b - a) < c - a:
-            return a + mpmath.sqrt(u * (b - a) * (c - a))
-        return b - mpmath.sqrt((1 - u) * (b - a) * (b - c))
+            return a + mp.sqrt(u * (b - a) * (c - a))
+        return b - mp.sqrt((1 - u) * (b - a) * (b - c))
 
     return _of_unit(solve, bits, left, mode, right, prec=prec)
 
 
 def geometric(bits: Any, p: Any) -> np.ndarray:
-    return _of_unit(lambda u, p: int(mpmath.log(1 - u) / mpmath.log1p(-p)) + 1, bits, p, prec=64)
+    return _of_unit(lambda u, p: int(mp.log(1 - u) / mp.log1p(-p)) + 1, bits, p, prec=64)
 
 
 def randint(bits: Any, minval: int, maxval: int) -> np.ndarray:
@@ -144,7 +145,7 @@ def truncated_normal(
     bits: Any, lower: Any, upper: Any, *, prec: int = DEFAULT_PRECISION
 ) -> np.ndarray:
     """The x with Phi(x) = (1 - u) Phi(lower) + u Phi(upper)."""
-    mass_below = functools.cache(mpmath.ncdf)
+    mass_below = functools.cache(mp.ncdf)
 
     def solve(u: Any, a: Any, b: Any) -> Any:
         if a > -b:
@@ -158,14 +159,16 @@ def bernoulli(bits: Any, p: Any) -> np.ndarray:
     return _of_unit(lambda u, p: u < p, bits, p, prec=0).astype(bool)
 
 
+@isolated
 def choice(bits: Any, p: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
     """The first index at which the running sum of the vector `p` exceeds u times its total."""
-    with mpmath.workprec(prec + _SPARE_BITS):
+    with mp.workprec(prec + _SPARE_BITS):
         edges = list(itertools.accumulate(exact(p)))
     return _of_unit(lambda u: bisect.bisect(edges, u * edges[-1]), bits, prec=prec).astype(int)
 
 
+@isolated
 def categorical(bits: Any, logits: Any, *, prec: int = DEFAULT_PRECISION) -> np.ndarray:
     """`choice` with the weights exp(logits), for a vector of logits."""
-    with mpmath.workprec(prec + _SPARE_BITS):
-        return choice(bits, each(mpmath.exp, exact(logits)), prec=prec)
+    with mp.workprec(prec + _SPARE_BITS):
+        return choice(bits, each(mp.exp, exact(logits)), prec=prec)

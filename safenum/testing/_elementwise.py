@@ -7,13 +7,25 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-import mpmath
 import numpy as np
-from mpmath import inf, isfinite, isinf, isnan, mpc, mpf, nan
 
+from safenum.reference._context import mp
 from safenum.testing._values import Rules, Unsupported, as_value, each, is_float
 
+inf, nan, mpc, mpf = mp.inf, mp.nan, mp.mpc, mp.mpf
+isfinite, isinf, isnan = mp.isfinite, mp.isinf, mp.isnan
+# Far outside every float format. The measures would need 2^exponent as an integer.
+_LARGEST_EXPONENT = 2**16
 Scalar = Callable[..., Any]
+
+
+def in_range(x: Any) -> Any:
+    """Inf or 0 in the place of a number beyond 2^±65536."""
+    if isinstance(x, mpc):
+        return mpc(in_range(x.real), in_range(x.imag))
+    if not isfinite(x) or x == 0 or abs(mp.mag(x)) <= _LARGEST_EXPONENT:
+        return x
+    return x * (inf if abs(x) > 1 else 0)
 
 
 def divide(x: Any, y: Any) -> Any:
@@ -31,7 +43,7 @@ def minimum(x: Any, y: Any) -> Any:
 
 def log_add_exp(x: Any, y: Any) -> Any:
     top = maximum(x, y)
-    return top + mpmath.log1p(mpmath.exp(minimum(x, y) - top)) if isfinite(top) else top
+    return top + mp.log1p(mp.exp(minimum(x, y) - top)) if isfinite(top) else top
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -49,21 +61,21 @@ def _power(x: Any, y: Any) -> Any:
 def _remainder(x: Any, y: Any) -> Any:
     if y == 0 or isnan(y) or not isfinite(x):
         return nan
-    return x if isinf(y) else mpmath.sign(x) * (abs(x) % abs(y))
+    return x if isinf(y) else mp.sign(x) * (abs(x) % abs(y))
 
 
 def _round(x: Any, rounding_method: int) -> Any:
     if rounding_method:  # ties to even
-        return mpmath.nint(x)
-    return mpmath.sign(x) * mpmath.floor(abs(x) + 0.5)
+        return mp.nint(x)
+    return mp.sign(x) * mp.floor(abs(x) + 0.5)
 
 
 def _atan2(y: Any, x: Any) -> Any:
     if isinstance(x, mpc):
-        return -1j * mpmath.log(divide(x + 1j * y, mpmath.sqrt(x * x + y * y)))
+        return -1j * mp.log(divide(x + 1j * y, mp.sqrt(x * x + y * y)))
     if isinf(x) and isinf(y):
-        x, y = mpmath.sign(x), mpmath.sign(y)
-    return mpmath.atan2(y, x)
+        x, y = mp.sign(x), mp.sign(y)
+    return mp.atan2(y, x)
 
 
 def _above_the_cut(fun: Scalar) -> Scalar:
@@ -71,7 +83,7 @@ def _above_the_cut(fun: Scalar) -> Scalar:
 
     def continued(z: Any) -> Any:
         w = fun(z)
-        if isinstance(z, mpc) and fun in (mpmath.atan, mpmath.asinh):
+        if isinstance(z, mpc) and fun in (mp.atan, mp.asinh):
             return -w.conjugate() if z.real == 0 and z.imag < -1 else w
         return w.conjugate() if z.imag == 0 and z.real > 1 else w
 
@@ -83,32 +95,32 @@ def _igamma(a: Any, x: Any, upper: bool = False) -> Any:
         return nan
     if x in (0, inf) or a in (0, inf):
         return int((x > a) != upper)
-    return mpmath.gammainc(a, *((x, inf) if upper else (0, x)), regularized=True)
+    return mp.gammainc(a, *((x, inf) if upper else (0, x)), regularized=True)
 
 
 def _igamma_grad_a(a: Any, x: Any) -> Any:
     upper = x > a  # the smaller tail keeps its digits
-    return (-1) ** upper * mpmath.diff(lambda t: _igamma(t, x, upper), a)
+    return (-1) ** upper * mp.diff(lambda t: _igamma(t, x, upper), a)
 
 
 def _betainc(a: Any, b: Any, x: Any) -> Any:
-    return mpmath.betainc(a, b, 0, x, regularized=True) if min(a, b) > 0 <= x <= 1 else nan
+    return mp.betainc(a, b, 0, x, regularized=True) if min(a, b) > 0 <= x <= 1 else nan
 
 
 def _is_pole(x: Any) -> bool:
-    return x <= 0 and mpmath.isint(x)
+    return x <= 0 and mp.isint(x)
 
 
 def _digamma(x: Any) -> Any:
-    return -inf if x == 0 else nan if x == -inf or _is_pole(x) else mpmath.digamma(x)
+    return -inf if x == 0 else nan if x == -inf or _is_pole(x) else mp.digamma(x)
 
 
 def _scaled_bessel(order: int, x: Any) -> Any:
-    return 0 if isinf(x) else mpmath.besseli(order, x) * mpmath.exp(-abs(x))
+    return 0 if isinf(x) else mp.besseli(order, x) * mp.exp(-abs(x))
 
 
 def _cbrt(x: Any) -> Any:
-    return mpmath.cbrt(x) if isinstance(x, mpc) else mpmath.sign(x) * mpmath.cbrt(abs(x))
+    return mp.cbrt(x) if isinstance(x, mpc) else mp.sign(x) * mp.cbrt(abs(x))
 
 
 def _integer_power(x: Any, y: int) -> Any:
@@ -117,28 +129,28 @@ def _integer_power(x: Any, y: int) -> Any:
 
 # Each is NaN if an operand is, or if it has no real value for real operands.
 _FUNCTIONS: dict[str, Scalar] = {
-    **{n: getattr(mpmath, n) for n in ("exp", "expm1", "log", "log1p", "sqrt", "erf", "erfc")},
-    **{n: getattr(mpmath, n) for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "acosh")},
-    **{n: getattr(mpmath, n) for n in ("sinpi", "cospi", "floor", "ceil", "sign")},
-    **{n: _above_the_cut(getattr(mpmath, n)) for n in ("asin", "acos", "atan", "asinh", "atanh")},
+    **{n: getattr(mp, n) for n in ("exp", "expm1", "log", "log1p", "sqrt", "erf", "erfc")},
+    **{n: getattr(mp, n) for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "acosh")},
+    **{n: getattr(mp, n) for n in ("sinpi", "cospi", "floor", "ceil", "sign")},
+    **{n: _above_the_cut(getattr(mp, n)) for n in ("asin", "acos", "atan", "asinh", "atanh")},
     "atan2": _atan2,
-    "tanpi": lambda x: divide(mpmath.sinpi(x), mpmath.cospi(x)),
-    "asinpi": lambda x: _FUNCTIONS["asin"](x) / mpmath.pi,
-    "acospi": lambda x: _FUNCTIONS["acos"](x) / mpmath.pi,
-    "atanpi": lambda x: _FUNCTIONS["atan"](x) / mpmath.pi,
-    "atan2pi": lambda y, x: _atan2(y, x) / mpmath.pi,
+    "tanpi": lambda x: divide(mp.sinpi(x), mp.cospi(x)),
+    "asinpi": lambda x: _FUNCTIONS["asin"](x) / mp.pi,
+    "acospi": lambda x: _FUNCTIONS["acos"](x) / mp.pi,
+    "atanpi": lambda x: _FUNCTIONS["atan"](x) / mp.pi,
+    "atan2pi": lambda y, x: _atan2(y, x) / mp.pi,
     "exp2": lambda x: _power(mpf(2), x),
-    "exp2m1": lambda x: mpmath.powm1(2, x) if isfinite(x) else mpmath.expm1(x),
-    "log2": lambda x: mpmath.log(x, 2),
-    "log2p1": lambda x: mpmath.log1p(x) / mpmath.ln2,
-    "logistic": lambda x: divide(1, 1 + mpmath.exp(-x)),
-    "rsqrt": lambda x: nan if isinstance(x, mpf) and x < 0 else divide(1, mpmath.sqrt(x)),
+    "exp2m1": lambda x: mp.powm1(2, x) if isfinite(x) else mp.expm1(x),
+    "log2": lambda x: mp.log(x, 2),
+    "log2p1": lambda x: mp.log1p(x) / mp.ln2,
+    "logistic": lambda x: divide(1, 1 + mp.exp(-x)),
+    "rsqrt": lambda x: nan if isinstance(x, mpf) and x < 0 else divide(1, mp.sqrt(x)),
     "cbrt": _cbrt,
-    "erf_inv": lambda x: mpmath.erfinv(x) if abs(x) <= 1 else nan,
-    "lgamma": lambda x: inf if isinf(x) or _is_pole(x) else mpmath.loggamma(x).real,
+    "erf_inv": lambda x: mp.erfinv(x) if abs(x) <= 1 else nan,
+    "lgamma": lambda x: inf if isinf(x) or _is_pole(x) else mp.loggamma(x).real,
     "digamma": _digamma,
-    "polygamma": lambda n, x: nan if _is_pole(x) else mpmath.psi(int(n), x),
-    "zeta": lambda s, q: nan if s < 1 else inf if s == 1 or _is_pole(q) else mpmath.zeta(s, q),
+    "polygamma": lambda n, x: nan if _is_pole(x) else mp.psi(int(n), x),
+    "zeta": lambda s, q: nan if s < 1 else inf if s == 1 or _is_pole(q) else mp.zeta(s, q),
     "igamma": _igamma,
     "igammac": partial(_igamma, upper=True),
     "igamma_grad_a": _igamma_grad_a,
@@ -158,10 +170,9 @@ _ARITHMETIC: dict[str, Scalar] = {
     "complex": mpc,
     "real": operator.attrgetter("real"),
     "imag": operator.attrgetter("imag"),
-    "conj": mpmath.conj,
+    "conj": mp.conj,
     "one_minus_square": lambda x: (1 - x) * (1 + x),
-    "fma": lambda a, b, c: mpmath.fmul(a, b, exact=True) + c,
-    "fmuladd": lambda a, b, c: a * b + c,
+    **dict.fromkeys(["fma", "fmuladd"], lambda a, b, c: mp.fmul(a, b, exact=True) + c),
     "polynomial": lambda x, *coefficients: reduce(lambda y, c: y * x + c, coefficients[::-1]),
     # The total order, which sorting uses, has NaN last.
     "eq_to": lambda x, y: sort_key(x) == sort_key(y),
@@ -225,18 +236,18 @@ def leading_bit(x: np.ndarray) -> np.ndarray:
     """The power of two with the sign and the exponent of x."""
 
     def of(t: Any) -> Any:
-        return mpmath.ldexp(mpmath.sign(t), mpmath.frexp(t)[1] - 1) if isfinite(t) else t
+        return mp.ldexp(mp.sign(t), mp.frexp(t)[1] - 1) if isfinite(t) else t
 
     return each(of, x)
 
 
 def _frexp(x: np.ndarray) -> list[np.ndarray]:
-    exponent = each(lambda t: mpmath.frexp(t)[1] if isfinite(t) else 0, x)
-    return [each(mpmath.ldexp, x, -exponent), exponent]
+    exponent = each(lambda t: mp.frexp(t)[1] if isfinite(t) else 0, x)
+    return [each(mp.ldexp, x, -exponent), exponent]
 
 
 def _ldexp(x: np.ndarray, n: np.ndarray) -> list[np.ndarray]:
-    return [each(lambda t, k: mpmath.ldexp(t, int(k)), x, n)]
+    return [each(lambda t, k: mp.ldexp(t, int(k)), x, n)]
 
 
 # JAX writes these with bit tricks. By name: the kinds of the operands and results, and the rule.

@@ -6,23 +6,25 @@ import re
 import site
 import sysconfig
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import jax
-import mpmath
 import numpy as np
 
-from safenum.reference import special
-from safenum.testing import _elementwise, _indexing, _linalg, _reductions
+from safenum.reference._context import mp
+from safenum.reference._special import special
+from safenum.testing import _elementwise, _indexing, _linalg, _noise, _reductions
 from safenum.testing._values import Rules, Unsupported, as_value, is_float
 
 Values = list[np.ndarray]
 
 _JAX = f"{Path(jax.__file__).parent}/"
-_LIBRARIES = (
+LIBRARIES = (
     *(_JAX, f"{Path(__file__).parents[1]}/", sysconfig.get_path("stdlib")),
     *(*site.getsitepackages(), site.getusersitepackages()),
 )
@@ -37,6 +39,20 @@ _WITHOUT_MEANING = {
     *("use_magma", "sort_eigenvalues", "is_stable", "indices_are_sorted", "unique_indices"),
     *("computation", "consts", "update_consts", "linear", "branches_platforms"),
 }
+
+
+@dataclass
+class Run:
+    """What an evaluation shares with the one that checks it."""
+
+    called: dict[int, Any]  # by an equation's id, the program that it runs
+    is_noisy: bool = False
+    longest_loop: int = 0
+    ties: int = 0
+    log: list[tuple[Any, Values]] | None = None  # each equation that ran, and its results
+
+
+RUN: ContextVar[Run] = ContextVar("run")
 
 
 def evaluate(program: Any, *operands: Any) -> Values:
@@ -59,11 +75,13 @@ def evaluate(program: Any, *operands: Any) -> Values:
             results = _apply(equation, inputs)
         except Unsupported as refusal:
             refusal.operation = refusal.operation or equation.primitive.name
-            refusal.line = refusal.line or _users_line(equation)
+            refusal.line = refusal.line or users_line(equation)
             raise
         results = results if isinstance(results, list) else [results]
         for variable, x in zip(equation.outvars, results, strict=True):
             values[variable] = _typed(x, variable.aval)
+        if (log := RUN.get().log) is not None:
+            log.append((equation, [values[variable] for variable in equation.outvars]))
     return [read(atom) for atom in jaxpr.outvars]
 
 
@@ -104,18 +122,23 @@ def _apply(equation: Any, operands: Values) -> Any:
         raise Unsupported("on a random key or a token")
     if name in _elementwise.INTEGER_OPERATIONS and operands[0].dtype != object:
         return primitive.bind(*map(np.array, operands), **params)
-    if name in _RULES:
-        return _by_rule(_RULES[name], operands, params)
+    run, avals = RUN.get(), [v.aval for v in equation.outvars]
+    run.ties += _noise.ties(equation, operands)
+    if name in _RULES or name in _linalg.RULES:
+        shapes = [getattr(aval, "shape", ()) for aval in avals]
+        rule = _RULES.get(name) or partial(_linalg.over_batch, _linalg.RULES[name], shapes)
+        if name not in _ROUNDING or not is_float(avals[0].dtype):
+            return _by_rule(rule, operands, params)
+        rule = partial(_by_rule, rule, operands, params)
+        return _noise.rounded(equation, rule, operands, run.is_noisy)
     if name in _indexing.MOVES:
         return _indexing.move(primitive, *operands, **params)
-    if name in _linalg.RULES:
-        shapes = [v.aval.shape for v in equation.outvars]
-        return _by_rule(partial(_linalg.over_batch, _linalg.RULES[name], shapes), operands, params)
     if name == "bitcast_convert_type":
         return _elementwise.bitcast(operands[0], equation.invars[0].aval.dtype, params["new_dtype"])
     if name == "scan":
         return _scan(equation, operands)
-    program = _called(equation)
+    if (program := run.called.get(id(equation))) is None:
+        program = run.called[id(equation)] = _called(equation)
     return (_bit_function(equation, program) or partial(evaluate, program))(*operands)
 
 
@@ -176,11 +199,11 @@ def _frames(equation: Any) -> list[Any]:
     return getattr(equation.source_info.traceback, "frames", [])
 
 
-def _users_line(equation: Any) -> str | None:
+def users_line(equation: Any) -> str | None:
     """Frames beyond the start of a trace may be those of another caller, whose trace JAX cached."""
     frames = takewhile(lambda f: not f.function_name.startswith("trace_to_"), _frames(equation))
-    foreign = (f for f in frames if not f.file_name.startswith(_LIBRARIES[:2]))
-    users_first = sorted(foreign, key=lambda f: f.file_name.startswith(_LIBRARIES))
+    foreign = (f for f in frames if not f.file_name.startswith(LIBRARIES[:2]))
+    users_first = sorted(foreign, key=lambda f: f.file_name.startswith(LIBRARIES))
     return next((f"{f.file_name}:{f.line_num}" for f in users_first), None)
 
 
@@ -208,10 +231,15 @@ def _while(
 ) -> Values:
     """Under `vmap` each member of the batch has its own condition, and stops when that fails."""
     split = cond_nconsts + body_nconsts
-    carry = list(operands[split:])
+    carry, run, steps = list(operands[split:]), RUN.get(), 0
     while (going := evaluate(cond_jaxpr, *operands[:cond_nconsts], *carry)[0]).any():
         results = evaluate(body_jaxpr, *operands[cond_nconsts:split], *carry)
         carry = [np.where(going.T, y.T, x.T).T for x, y in zip(carry, results, strict=True)]
+        steps += 1
+        if not run.is_noisy:
+            run.longest_loop = max(run.longest_loop, steps)
+        elif steps > 2 * run.longest_loop + 64:  # noise may keep an iteration from a fixed point
+            break
     return carry
 
 
@@ -265,11 +293,12 @@ def _reduce_window(*operands: np.ndarray, jaxpr: Any, **params: Any) -> Values:
 
 def _special(*operands: np.ndarray, function: str, orders: Any, level: Any = None) -> Values:
     try:
-        return [special(function, *operands, order=x, prec=mpmath.mp.prec) for x in orders]
-    except (ValueError, TypeError, ZeroDivisionError, mpmath.libmp.NoConvergence):
+        return [special(function, *operands, order=x, prec=mp.prec) for x in orders]
+    except (ValueError, TypeError, ZeroDivisionError, mp.NoConvergence):
         raise Unsupported(f"for {function} outside its domain") from None
 
 
+_ROUNDING = {*_elementwise.RULES, *_reductions.RULES, *_linalg.RULES, "safenum_special"}
 _RULES: Rules = {
     **_elementwise.RULES,
     **_indexing.RULES,

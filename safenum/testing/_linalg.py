@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import mpmath
 import numpy as np
 
+from safenum.reference._context import mp
 from safenum.testing._elementwise import divide
 from safenum.testing._values import Unsupported, each
 
@@ -26,16 +26,16 @@ def over_batch(rule: Callable[..., Any], shapes: Any, *operands: np.ndarray, **p
 def _hermitian(a: np.ndarray) -> np.ndarray:
     """The matrix that the lower triangle stands for."""
     below = np.tril(a, -1)
-    return below + below.conj().T + np.diag(each(mpmath.re, a.diagonal()))
+    return below + below.conj().T + np.diag(each(mp.re, a.diagonal()))
 
 
 def _cholesky(a: np.ndarray) -> list[np.ndarray]:
     for j in range(len(a)):
         column = a[j:, j] - a[j:, :j] @ a[j, :j].conj()
         if not column[0].real > 0:
-            return [np.tril(a * mpmath.nan)]
+            return [np.tril(a * mp.nan)]
         column[0] = column[0].real
-        a[j:, j] = column / mpmath.sqrt(column[0])
+        a[j:, j] = column / mp.sqrt(column[0])
     return [np.tril(a)]
 
 
@@ -82,7 +82,7 @@ def _tridiagonal_solve(
     below, diagonal, above, b = operands
     lu, _pivots, rows = _lu(np.diag(below[1:], -1) + np.diag(diagonal) + np.diag(above[:-1], 1))
     for i in np.flatnonzero(lu.diagonal() == 0) if perturb_singular else ():
-        lu[i, i] = mpmath.eps * (max(map(abs, np.triu(lu).flat)) or 1)
+        lu[i, i] = mp.eps * (max(map(abs, np.triu(lu).flat)) or 1)
     b = b[rows]
     for lower in (True, False):
         _triangular_solve(lu, b, lower=lower, unit_diagonal=lower)
@@ -100,11 +100,11 @@ def _householder(a: np.ndarray, pivoting: bool = False) -> list[Any]:
     taus, columns = np.zeros(min(a.shape), object), np.arange(a.shape[1])
     for j in range(len(taus)):
         if pivoting:
-            p = j + int(np.argmax([mpmath.norm(list(column)) for column in a[j:, j:].T]))
+            p = j + int(np.argmax([mp.norm(list(column)) for column in a[j:, j:].T]))
             a[:, [j, p]], columns[[j, p]] = a[:, [p, j]], columns[[p, j]]
         head, tail = a[j, j], a[j + 1 :, j]
         if head.imag != 0 or (tail != 0).any():
-            beta = mpmath.norm(list(a[j:, j])) * (1 if head.real < 0 else -1)
+            beta = mp.norm(list(a[j:, j])) * (1 if head.real < 0 else -1)
             tail /= head - beta
             a[j, j], taus[j] = beta, (beta - head) / beta
             _reflect(a[j:, j + 1 :], tail, taus[j].conjugate())
@@ -134,25 +134,32 @@ def _as_array(matrix: Any) -> np.ndarray:
     return np.array(matrix.tolist(), object)
 
 
+def _signs(vectors: np.ndarray) -> np.ndarray:
+    """For each column, a sign that does not depend on how many iterations found it."""
+    weights = np.array([1 / (mp.pi + i) for i in range(len(vectors))])
+    return each(lambda z: -1 if z.real + z.imag * mp.e < 0 else 1, weights @ vectors)
+
+
 def _is_finite(a: np.ndarray, subset_by_index: Any) -> bool:
     if subset_by_index not in (None, (0, min(a.shape))):
         raise Unsupported("with subset_by_index")
-    return all(map(mpmath.isfinite, a.flat))
+    return all(map(mp.isfinite, a.flat))
 
 
 def _eigh(a: np.ndarray, *, lower: bool, subset_by_index: Any = None) -> list[Any]:
     a = _hermitian(a if lower else a.conj().T)
     if not (_is_finite(a, subset_by_index) and a.size):
-        return [mpmath.nan] * 2
-    values, vectors = mpmath.eigh(mpmath.matrix(a.tolist()))
-    return [_as_array(vectors), list(values)]
+        return [mp.nan] * 2
+    values, vectors = mp.eigh(mp.matrix(a.tolist()))
+    vectors = _as_array(vectors)
+    return [vectors * _signs(vectors), list(values)]
 
 
 def _svd(
     a: np.ndarray, *, full_matrices: bool, compute_uv: bool = True, subset_by_index: Any = None
 ) -> list[Any]:
     if not _is_finite(a, subset_by_index):
-        return [mpmath.nan] * 3
+        return [mp.nan] * 3
     k = min(a.shape)
     m, n = a.shape if full_matrices else (k, k)
     if not k:
@@ -160,8 +167,10 @@ def _svd(
     if k < a.shape[1]:
         values, u, vh = _svd(a.T, full_matrices=full_matrices)
         return [values, vh.T, u.T]
-    u, values, vh = mpmath.svd(mpmath.matrix(a.tolist()), full_matrices=full_matrices)
-    return [list(values), _as_array(u), _as_array(vh)]
+    u, values, vh = mp.svd(mp.matrix(a.tolist()), full_matrices=full_matrices)
+    u, vh = _as_array(u), _as_array(vh)
+    signs = _signs(u)
+    return [list(values), u * signs, vh * signs[:k, None]]
 
 
 RULES: dict[str, Callable[..., list[Any]]] = {

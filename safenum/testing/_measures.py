@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import ml_dtypes
-import mpmath
 import numpy as np
 
 from safenum.reference import round_nearest
+from safenum.reference._context import isolated, mp
 from safenum.reference._numbers import DEFAULT_PRECISION, each, rational, to_mpf, ulp
 
 _LARGEST_DOUBLE = Fraction(np.finfo(np.float64).max)
 
 
-def ulp_error(actual: Any, exact: Any) -> np.ndarray:
+class _Leaf(NamedTuple):
+    path: str
+    actual: np.ndarray
+    exact: np.ndarray
+
+
+def ulp_error(actual: Any, exact: Any) -> Any:
     """|actual - exact| for each element, in ulps of `actual`'s dtype at `exact`.
 
     A correctly rounded result has an error of at most 0.5. A complex element has the larger error
     of its two parts. Where either value is Inf or NaN, the error is 0 if `actual` is what `exact`
-    rounds to, and Inf otherwise.
+    rounds to, and Inf otherwise. A pytree gives a pytree, but a list or a tuple of arrays of one
+    shape and type counts as one array.
 
     Examples:
         >>> from fractions import Fraction
@@ -29,7 +37,12 @@ def ulp_error(actual: Any, exact: Any) -> np.ndarray:
         >>> round(float(ulp_error(np.float32(1) / np.float32(3), Fraction(1, 3))), 3)
         0.333
     """
-    actual, exact, info = _checked("ulp_error", actual, exact)
+    leaves, structure = _leaves("ulp_error", actual, exact)
+    return structure.unflatten(map(_ulps, leaves))
+
+
+def _ulps(leaf: _Leaf) -> np.ndarray:
+    info = ml_dtypes.finfo(leaf.actual.dtype)
 
     def error(got: float, number: Any) -> float:
         want = rational(number)
@@ -45,48 +58,62 @@ def ulp_error(actual: Any, exact: Any) -> np.ndarray:
             error(got.real, want.real), error(got.imag, want.imag) if got.imag or want.imag else 0
         )
 
-    return each(of_both_parts, actual, exact, dtype=np.float64)
+    return each(of_both_parts, leaf.actual, leaf.exact, dtype=np.float64)
 
 
 def assert_max_ulp(actual: Any, exact: Any, max_ulp: float) -> None:
-    """Raise AssertionError, naming the worst element, unless every `ulp_error` is in bound."""
-    errors = ulp_error(actual, exact)
-    if (errors <= max_ulp).all():
+    """Raise AssertionError, naming the worst leaf and element, unless all are within the bound."""
+    leaves, _ = _leaves("assert_max_ulp", actual, exact, may_stack=False)
+    errors = list(map(_ulps, leaves))
+    beyond = [np.count_nonzero(~(error <= max_ulp)) for error in errors]
+    if not any(beyond):
         return
-    worst = tuple(int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
-    actual = np.asarray(actual)
+    i = max(np.flatnonzero(beyond), key=lambda i: errors[i].max())
+    (path, actual, exact), error = leaves[i], errors[i]
+    worst = tuple(int(j) for j in np.unravel_index(error.argmax(), error.shape))
     raise AssertionError(
-        f"{np.count_nonzero(~(errors <= max_ulp))} of {errors.size} {actual.dtype} values are off "
-        f"by more than {max_ulp} ulp. The worst, by {errors[worst]:.4g} ulp at index {worst}, is "
-        f"{actual[worst]} for {np.broadcast_to(exact, errors.shape)[worst]}."
+        f"{beyond[i]} of {error.size} {actual.dtype} values{path and f' in leaf {path}'} are off "
+        f"by more than {max_ulp} ulp. The worst, by {error[worst]:.4g} ulp at index {worst}, is "
+        f"{actual[worst]} for {exact[worst]}."
     )
 
 
 def correctly_rounded_share(actual: Any, exact: Any) -> float:
     """The share of real and imaginary parts that equal `exact` rounded to nearest, ties to even."""
-    actual, exact, _ = _checked("correctly_rounded_share", actual, exact)
-    got, want = (_parts(x) for x in (actual, round_nearest(exact, actual.dtype)))
-    return float(np.mean((got == want) | (np.isnan(got) & np.isnan(want))))
+    matches = []
+    for leaf in _leaves("correctly_rounded_share", actual, exact)[0]:
+        got, want = (_parts(x) for x in (leaf.actual, round_nearest(leaf.exact, leaf.actual.dtype)))
+        matches.append(np.ravel((got == want) | (np.isnan(got) & np.isnan(want))))
+    return float(np.mean(np.concatenate(matches)))
 
 
 def normwise_error(actual: Any, exact: Any, axis: int | tuple[int, ...] | None = None) -> Any:
-    """||actual - exact|| / ||exact|| in the 2-norm over `axis`; Inf where a value is not finite."""
-    actual, exact, _ = _checked("normwise_error", actual, exact)
+    """||actual - exact|| / ||exact|| in the 2-norm over `axis`; Inf where a value is not finite.
 
-    def squared_distance(z: Any, w: Any) -> mpmath.mpf:
+    A pytree counts as one vector. With an `axis`, each leaf has its own errors.
+    """
+    leaves, structure = _leaves("normwise_error", actual, exact)
+    if axis is None:
+        return _relative_norm(leaves, axis)
+    return structure.unflatten(_relative_norm([leaf], axis) for leaf in leaves)
+
+
+@isolated
+def _relative_norm(leaves: list[_Leaf], axis: Any) -> Any:
+    def squared_distance(z: Any, w: Any) -> Any:
         parts = [rational(part) for part in (z.real, w.real, z.imag, w.imag)]
         if any(isinstance(part, float) for part in parts):
-            return mpmath.inf
+            return mp.inf
         return to_mpf((parts[0] - parts[1]) ** 2 + (parts[2] - parts[3]) ** 2)
 
-    def ratio(error: mpmath.mpf, size: mpmath.mpf) -> float:
+    def ratio(error: Any, size: Any) -> float:
         if error == math.inf or (error and not size):
             return math.inf
-        return float(mpmath.sqrt(error / size)) if error else 0.0
+        return float(mp.sqrt(error / size)) if error else 0.0
 
-    with mpmath.workprec(DEFAULT_PRECISION):  # sums of squares do not cancel
-        errors = each(squared_distance, actual, exact).sum(axis)
-        sizes = each(squared_distance, exact, 0).sum(axis)
+    with mp.workprec(DEFAULT_PRECISION):  # sums of squares do not cancel
+        errors = sum(each(squared_distance, x.actual, x.exact).sum(axis) for x in leaves)
+        sizes = sum(each(squared_distance, x.exact, 0).sum(axis) for x in leaves)
         return each(ratio, errors, sizes, dtype=np.float64)[()]
 
 
@@ -143,7 +170,42 @@ def _cancelling(
     return x[order], y[order]
 
 
-def _checked(name: str, actual: Any, exact: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+def _leaves(name: str, actual: Any, exact: Any, may_stack: bool = True) -> tuple[list[_Leaf], Any]:
+    """The pairs of arrays, and the structure of `actual`. A single exact scalar serves them all."""
+    by_leaf = not may_stack and jax.tree.structure(actual) == jax.tree.structure(exact)
+    if not by_leaf and _is_one_array(actual):
+        actual = np.asarray(actual)
+    paths, structure = jax.tree_util.tree_flatten_with_path(actual)
+    is_scalar = jax.tree_util.all_leaves([exact]) and not np.ndim(exact)
+    try:
+        exacts = [exact] * len(paths) if is_scalar else structure.flatten_up_to(exact)
+    except ValueError:
+        exacts = []
+    if not exacts or any(map(_is_a_tree, exacts)):
+        raise ValueError(
+            f"safenum.testing.{name}: actual and exact must hold arrays in the same structure, got "
+            f"{structure} and {jax.tree.structure(exact)}."
+        )
+    pairs = zip(paths, exacts, strict=True)
+    return [_checked(name, jax.tree_util.keystr(p), x, y) for (p, x), y in pairs], structure
+
+
+def _is_a_tree(x: Any) -> bool:
+    return not (isinstance(x, list | tuple) or jax.tree_util.all_leaves([x]))
+
+
+def _is_one_array(x: Any) -> bool:
+    """Whether it is a list or a tuple of arrays of one shape and type."""
+    if type(x) not in (list, tuple) or not all(map(_is_array_like, x)):
+        return False
+    return len({(a.shape, a.dtype) for a in map(np.asarray, x)}) <= 1
+
+
+def _is_array_like(x: Any) -> bool:
+    return jax.tree_util.all_leaves([x]) or _is_one_array(x)
+
+
+def _checked(name: str, path: str, actual: Any, exact: Any) -> _Leaf:
     actual, exact = np.asarray(actual), np.asarray(exact)
     try:
         info = ml_dtypes.finfo(actual.dtype)
@@ -151,15 +213,15 @@ def _checked(name: str, actual: Any, exact: Any) -> tuple[np.ndarray, np.ndarray
         info = None
     if info is None or info.bits > 64:
         raise TypeError(
-            f"safenum.testing.{name}: actual must be floating-point of at most 64 bits, got "
+            f"safenum.testing.{name}: actual{path} must be floating-point of at most 64 bits, got "
             f"{actual.dtype}. The computed values come first and the exact ones second."
         )
     if exact.ndim and exact.shape != actual.shape:
         raise ValueError(
-            f"safenum.testing.{name}: actual has shape {actual.shape} but exact has shape "
-            f"{exact.shape}. Give one exact value for each element, or a single scalar."
+            f"safenum.testing.{name}: actual{path} has shape {actual.shape} but exact{path} has "
+            f"shape {exact.shape}. Give one exact value for each element, or a single scalar."
         )
-    return actual, np.broadcast_to(exact, actual.shape), info
+    return _Leaf(path, actual, np.broadcast_to(exact, actual.shape))
 
 
 def _parts(x: np.ndarray) -> np.ndarray:

@@ -14,11 +14,10 @@ import jax.experimental
 import mpmath
 import numpy as np
 
-from safenum.testing._evaluator import evaluate, jaxpr_of, widened
-from safenum.testing._values import Unsupported, each
-
-# Far outside every float format. The measures would need 2^exponent as an integer.
-_LARGEST_EXPONENT = 2**16
+from safenum.reference._context import isolated
+from safenum.testing._evaluator import jaxpr_of, widened
+from safenum.testing._settling import settled
+from safenum.testing._values import Unsupported
 
 
 def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]:
@@ -32,7 +31,11 @@ def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]
     nothing. Arrays and Python floats are traced; other arguments are passed as they are. There is
     no -0, and no overflow or underflow on the way.
 
+    A second run with fewer bits checks the results. Both take up to 4096 more bits, until about
+    half of `prec` are right. A result that cancels to below 2^-1150 is 0.
+
     Raises:
+        ArithmeticError: if the result still depends on rounding, as at a tie. It has your line.
         NotImplementedError: for an operation with no exact meaning, such as a callback or a random
             draw. The message has its name and your line.
 
@@ -81,7 +84,8 @@ def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]
                     "does not take. Pass numbers, or a tuple, which is static."
                 )
         try:
-            return _run(of_arrays, list(arrays.values()), int(prec))
+            results, layout = _run(of_arrays, list(arrays.values()), int(prec))
+            return layout.unflatten(results)
         except jax.errors.JAXTypeError as error:
             failure = error
         # The same fault again, in a trace for which JAX knows the names of `fun` and its arguments.
@@ -112,18 +116,19 @@ def _name_of_leaf(fun: Any, args: Any, kwargs: Any, leaf: Any) -> str:
     return f"{first.key}{jax.tree_util.keystr(tuple(rest))}"
 
 
-def _x64() -> Any:
+def x64_on() -> Any:
     owner: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
     return owner.enable_x64(True)
 
 
+@isolated
 def _run(fun: Callable[..., Any], arrays: list[Any], prec: int) -> Any:
     program, structure = _trace(fun, arrays)
     x64_is_off = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
     wide_tables = _tables(program, ("float64", "complex128", "int64", "uint64") * x64_is_off)
     try:
-        with _x64(), mpmath.workprec(prec), np.errstate(all="ignore"):
-            return structure.unflatten(map(_finished, evaluate(program, *arrays)))
+        with x64_on(), np.errstate(all="ignore"):
+            return settled(program, arrays, prec), structure
     except Unsupported as refusal:
         operation = f"`{refusal.operation}` {refusal}".strip()
         message = f"{operation}, at {refusal.line or 'an unknown line'}"
@@ -145,7 +150,7 @@ def _trace(fun: Callable[..., Any], arrays: Sequence[Any]) -> tuple[Any, Any]:
         return program, jax.tree.structure(shapes)
 
     def trace_wide() -> tuple[Any, Any]:
-        with _x64(), jax.numpy_dtype_promotion("standard"), warnings.catch_warnings():
+        with x64_on(), jax.numpy_dtype_promotion("standard"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they would be about types that the caller never used
             avals = jax.make_jaxpr(lambda *_: None)(*examples).in_avals
             return trace([widened(aval) for aval in avals])
@@ -166,7 +171,7 @@ def _trace(fun: Callable[..., Any], arrays: Sequence[Any]) -> tuple[Any, Any]:
     warnings.warn(
         f"safenum.testing.in_mpmath: the function cannot be traced in float64 ({reason}). It is "
         "traced in its own types, so its constants are rounded to those.",
-        stacklevel=4,
+        stacklevel=5,
     )
     return traced
 
@@ -191,33 +196,19 @@ _KEEPS_TABLES = jax.__version_info__ >= (0, 7)
 
 def _tables(program: Any, dtypes: Sequence[str]) -> list[weakref.ref[Any]]:
     """JAX's copies of the NumPy arrays that the program holds, if they have one of the dtypes."""
-    copies = (x for x in _constants(program) if type(x).__name__ == "TypedNdArray")
+    copies = (x for x in constants(program) if type(x).__name__ == "TypedNdArray")
     return [weakref.ref(x) for x in copies if x.ndim and x.dtype.name in dtypes]
 
 
-def _constants(program: Any) -> Iterator[Any]:
+def constants(program: Any) -> Iterator[Any]:
     yield from getattr(program, "consts", ())
     for equation in jaxpr_of(program).eqns:
         yield from (atom.val for atom in equation.invars if hasattr(atom, "val"))
         for parameter in jax.tree.leaves(list(equation.params.values())):
             if hasattr(parameter, "eqns"):
-                yield from _constants(parameter)
+                yield from constants(parameter)
 
 
 def _release(tables: Sequence[weakref.ref[Any]]) -> None:
     if any(table() is not None for table in tables):
         jax.clear_caches()
-
-
-def _finished(x: Any) -> Any:
-    if not isinstance(x, np.ndarray):
-        return x
-    return each(_in_range, x) if x.dtype == object else x.copy()
-
-
-def _in_range(x: Any) -> Any:
-    if isinstance(x, mpmath.mpc):
-        return mpmath.mpc(_in_range(x.real), _in_range(x.imag))
-    if not mpmath.isfinite(x) or x == 0 or abs(mpmath.mag(x)) <= _LARGEST_EXPONENT:
-        return x
-    return x * (mpmath.inf if abs(x) > 1 else 0)

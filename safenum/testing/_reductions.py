@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-import mpmath
 import numpy as np
-from mpmath import inf
 
+from safenum.reference._context import mp
 from safenum.testing._elementwise import log_add_exp, maximum, minimum
 from safenum.testing._values import Rules, as_value
 
+inf = mp.inf
 Fold = Callable[[np.ndarray], Any]
 
 
@@ -43,7 +43,7 @@ def _first_best(best: Fold, row: np.ndarray) -> int:
 
 
 _FOLDS: dict[str, Fold] = {
-    "reduce_sum": lambda row: mpmath.fsum(row) if row.dtype == object else row.sum(dtype=row.dtype),
+    "reduce_sum": lambda row: mp.fsum(row) if row.dtype == object else row.sum(dtype=row.dtype),
     "reduce_prod": lambda row: row.prod(dtype=row.dtype),
     "reduce_max": lambda row: reduce(maximum, row, _lowest(row.dtype)),
     "reduce_min": lambda row: reduce(minimum, row, _highest(row.dtype)),
@@ -134,7 +134,7 @@ def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Each row of left[k] times each row of right[k]."""
     if left.dtype != object:
         return left @ right.swapaxes(1, 2)
-    dot = np.vectorize(mpmath.fdot, [object], signature="(n),(n)->()")
+    dot = np.vectorize(mp.fdot, [object], signature="(n),(n)->()")
     return dot(left[:, :, None], right[:, None])
 
 
@@ -195,8 +195,8 @@ def _fft(x: np.ndarray, *, fft_type: Any, fft_lengths: Any) -> np.ndarray:
     for axis, n in enumerate(fft_lengths, -len(fft_lengths)):
         if is_inverse and is_real and axis == -1:
             x = np.concatenate([x, np.conj(x[..., (n - 1) // 2 : 0 : -1])], -1)
-        turns = (mpmath.mpf(2 * k if is_inverse else -2 * k) / n for k in range(n))
-        roots = np.array([mpmath.expjpi(t) for t in turns], object)
+        turns = (mp.mpf(2 * k if is_inverse else -2 * k) / n for k in range(n))
+        roots = np.array([mp.expjpi(t) for t in turns], object)
         x = _dft(x.swapaxes(axis, -1), roots).swapaxes(axis, -1) / (n if is_inverse and n else 1)
     if is_inverse or not is_real:
         return x

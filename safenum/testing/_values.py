@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-import mpmath
 import numpy as np
+
+from safenum.reference._context import mp
 
 # A rule takes an operation's operands by position and its parameters by name.
 Rules = dict[str, Callable[..., Any]]
@@ -41,8 +42,8 @@ def as_value(x: Any, dtype: Any) -> np.ndarray:
 
 
 def _real(x: Any) -> Any:
-    return x if type(x) is mpmath.mpf else mpmath.mpmathify(x).real
+    return x if type(x) is mp.mpf else mp.convert(x).real
 
 
 def _complex(x: Any) -> Any:
-    return x if type(x) is mpmath.mpc else mpmath.mpc(x)
+    return x if type(x) is mp.mpc else mp.mpc(x)

@@ -64,3 +64,33 @@ def test_bad_arguments():
         ulp_error(np.ones(2, int), np.ones(2))
     with pytest.raises(ValueError, match="shape"):
         ulp_error(np.ones((2, 1)), np.ones(2))
+
+
+def test_the_measures_take_pytrees():
+    actual = {"w": np.float32([3, 5]), "b": (np.float16(1), np.float32([0]))}
+    exact = {"w": [3, 4], "b": (1 + 2**-12, np.zeros(1))}
+    errors = ulp_error(actual, exact)
+    assert (errors["w"].tolist(), errors["b"][0]) == ([0, 2**21], 0.25)
+    assert correctly_rounded_share(actual, exact) == 0.75
+    assert normwise_error(actual, exact) == pytest.approx(26**-0.5, rel=1e-4)
+    assert normwise_error({"w": actual["w"]}, {"w": exact["w"]}, axis=0) == {"w": 0.2}
+    assert_max_ulp(actual, exact, 2**21)
+    assert_max_ulp({"w": np.float32([1, 1])}, 1, 0)
+    with pytest.raises(AssertionError, match=r"1 of 2 float32 values in leaf \['w'\].*\(1,\)"):
+        assert_max_ulp(actual, exact, 0.1)
+
+
+def test_a_list_of_like_arrays_is_one_array_but_its_leaf_is_named():
+    actual = [np.float32([1, 1]), np.float32([1, 2])]
+    assert ulp_error(actual, np.ones((2, 2))).shape == (2, 2)
+    with pytest.raises(AssertionError, match=r"in leaf \[1\].*index \(1,\)"):
+        assert_max_ulp(actual, [np.ones(2), np.ones(2)], 1)
+
+
+def test_bad_pytrees():
+    one = np.float32(1)
+    for actual, exact in [({"a": one}, {"b": 1}), (one, {"a": 1}), ({"a": one}, np.ones(1))]:
+        with pytest.raises(ValueError, match="same structure"):
+            assert_max_ulp(actual, exact, 1)
+    with pytest.raises(TypeError, match=r"actual\['n'\] must be floating-point"):
+        ulp_error({"n": np.int32(1), "x": one}, 1)

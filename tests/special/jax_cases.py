@@ -9,8 +9,14 @@ import mpmath as mp
 import numpy as np
 from mpmath import exp, expm1, log, log1p, loggamma, pi, sqrt
 
+from safenum import reference
 from safenum._programs.scipy_calls import jaxs_function
 from safenum.reference._special import FUNCTIONS
+
+
+def by_reference(name):
+    """At the caller's precision. The reference adds 64 bits to what it is asked for."""
+    return lambda *xs: reference.special(name, *xs, prec=mp.mp.prec - 64)[()]
 
 
 class Draw:
@@ -251,7 +257,7 @@ SPECIAL = {
     "i1e": one(lambda x: mp.sign(x) * mp.besseli(1, abs(x)) * exp(-abs(x)), REAL),
     **{f"jn/{n}": x for n, x in of_order(mp.besselj, lambda d: d.real(12)).items()},
     **{f"yn/{n}": x for n, x in of_order(mp.bessely, lambda d: d.positive(12)).items()},
-    **{f"kn/{n}": x for n, x in of_order(FUNCTIONS["kv"], lambda d: d.positive(3)).items()},
+    **{f"kn/{n}": x for n, x in of_order(by_reference("kv"), lambda d: d.positive(3)).items()},
     "kl_div": Case(lambda p, q: p * log(p / q) - p + q, near_or_far),
     "log_ndtr": one(log_ndtr, REAL),
     "loggamma": one(lgamma, POSITIVE),
@@ -282,7 +288,7 @@ SPECIAL = {
         lambda x, y: x * log1p(y), lambda d: (d.real(), d.mixed(d.positive(), -d.chance()))
     ),
     "xlogy": Case(lambda x, y: x * log(y), lambda d: (d.real(), d.positive())),
-    "zeta": Case(FUNCTIONS["zeta"], lambda d: (1 + d.spread(-6, 2), d.shape())),
+    "zeta": Case(by_reference("zeta"), lambda d: (1 + d.spread(-6, 2), d.shape())),
 }
 
 
@@ -352,7 +358,7 @@ def bounds(d):
 def of_record(name, points, fixed=()):
     methods = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
     names = [f"{name}.{method}" for method in methods]
-    return {name: Case(FUNCTIONS[name], points, fixed) for name in names if name in FUNCTIONS}
+    return {name: Case(by_reference(name), points, fixed) for name in names if name in FUNCTIONS}
 
 
 def near(d, mean, variance):
@@ -423,7 +429,7 @@ def bivariate(f, x, y, a, b, c):
 
 def gennorm_cdf(x, b):
     size = b * log(abs(x))
-    tail = FUNCTIONS["gammaincc"](1 / b, exp(size)) / 2 if size < 20 else 0
+    tail = by_reference("gammaincc")(1 / b, exp(size)) / 2 if size < 20 else 0
     return tail if x < 0 else 1 - tail
 
 
