@@ -4,8 +4,6 @@ A number computes at the precision of the context that made it. So arguments are
 context, and results back into the user's. One thread at a time works in it.
 """
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable

@@ -1,7 +1,7 @@
-"""An oracle for any JAX function, measures of error against it, and generators of hard inputs.
+"""An oracle for any JAX function, measures of error against it, and ways to find hard inputs.
 
 `exact` may hold mpmath numbers, fractions, integers or floats of any width. Nothing is rounded
-before the subtraction.
+before the subtraction. The measures take pytrees.
 """
 
 from safenum.testing._measures import (
@@ -13,6 +13,7 @@ from safenum.testing._measures import (
     ulp_error,
 )
 from safenum.testing._oracle import in_mpmath
+from safenum.testing._worst_input import worst_input
 
 __all__ = [
     "assert_max_ulp",
@@ -22,6 +23,7 @@ __all__ = [
     "in_mpmath",
     "normwise_error",
     "ulp_error",
+    "worst_input",
 ]
 
 for _name in __all__:

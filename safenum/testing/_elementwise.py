@@ -199,6 +199,13 @@ def _in_its_domain(fun: Scalar, *xs: Any) -> Any:
     return nan if y.imag != 0 and not isinstance(xs[0], mpc) else y
 
 
+_REDUCING = ("exp", "expm1", "logistic", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erfc")
+
+
+def _of_limited(fun: Scalar, x: np.ndarray) -> np.ndarray:
+    return each(lambda t: _in_its_domain(fun, in_range(t) if mp.mag(t) > 0 else t), x)
+
+
 def _pow(x: Any, y: Any) -> Any:
     z = _power(x, y)
     return nan if z.imag != 0 and not isinstance(x, mpc) else z
@@ -262,6 +269,8 @@ RULES: Rules = {
     **_UFUNCS,
     **{n: partial(each, f) for n, f in _ARITHMETIC.items()},
     **{n: partial(each, partial(_in_its_domain, f)) for n, f in _FUNCTIONS.items()},
+    # Reducing an argument such as exp(1e30) would take more bits than there is memory.
+    **{n: partial(_of_limited, _FUNCTIONS[n]) for n in _REDUCING},
     "mul": _multiply,
     "pow": lambda x, y: each(_pow, x, y),
     "integer_pow": lambda x, y: each(partial(_integer_power, y=y), x),

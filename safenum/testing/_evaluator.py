@@ -28,7 +28,7 @@ LIBRARIES = (
     *(_JAX, f"{Path(__file__).parents[1]}/", sysconfig.get_path("stdlib")),
     *(*site.getsitepackages(), site.getusersitepackages()),
 )
-_CALLS = {
+CALLS = {
     *("jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat", "remat2"),
     *("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "custom_vmap_call"),
 }
@@ -138,7 +138,7 @@ def _apply(equation: Any, operands: Values) -> Any:
     if name == "scan":
         return _scan(equation, operands)
     if (program := run.called.get(id(equation))) is None:
-        program = run.called[id(equation)] = _called(equation)
+        program = run.called[id(equation)] = called_by(equation)
     return (_bit_function(equation, program) or partial(evaluate, program))(*operands)
 
 
@@ -153,11 +153,11 @@ def _by_rule(rule: Callable[..., Any], operands: Values, params: dict[str, Any])
         raise Unsupported(f"with {found[1]}={params.get(found[1])!r}") from None
 
 
-def _called(equation: Any) -> Any:
+def called_by(equation: Any) -> Any:
     """The program that the equation runs once on its operands."""
     primitive, params = equation.primitive, equation.params
     avals = [atom.aval for atom in equation.invars]
-    if primitive.name in _CALLS:
+    if primitive.name in CALLS:
         return next(params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr", "call") if k in params)
     if primitive.name == "safenum_kernel":
         return jax.make_jaxpr(lambda *xs: params["kernel"](*xs))(*map(widened, avals))

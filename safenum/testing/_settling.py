@@ -43,10 +43,10 @@ def settled(program: Any, arrays: Sequence[Any], prec: int) -> list[Any]:
         if all(map(_agree, results, checks)):
             return list(map(_without_noise, results, checks))
     raise ArithmeticError(
-        f"safenum.testing.in_mpmath cannot tell the result: with {bits} bits it still "
-        f"depends on rounding, first in {_first_difference(run.log, check.log)}. That happens at a tie, as "
-        "between equal eigenvalues, or where a divisor cancels to 0. Move the arguments off that "
-        "point. If it only needs more bits, raise `prec`."
+        f"safenum.testing.in_mpmath cannot tell the result: with {bits} bits it still depends on "
+        f"rounding, first in {_first_difference(run.log, check.log)}. That happens at equal "
+        "eigenvalues, or where a divisor cancels to 0. Move the arguments off that point. If it "
+        "only needs more bits, raise `prec`."
     )
 
 

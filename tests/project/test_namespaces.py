@@ -76,8 +76,8 @@ assert safenum.reference.fft and "mpmath" in sys.modules
     assert run_python("-c", script).returncode == 0
 
 
-def imports(folder):
-    for path in (SOURCE / folder).rglob("*.py"):
+def imports(folder, without=None):
+    for path in (path for path in (SOURCE / folder).rglob("*.py") if path.name != without):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -115,7 +115,9 @@ def test_the_oracle_shares_no_code_with_jax_or_the_kernels():
 
 
 def test_in_mpmath_shares_no_code_with_what_it_checks():
-    ours = [name for name in imports("testing") if name.startswith("safenum")]
+    """`worst_input` alone uses `accurate`, and only the package's face imports it."""
+    ours = [name for name in imports("testing", "_worst_input.py") if name.startswith("safenum")]
+    assert sum("_worst_input" in name for name in ours) == 1
     assert ours
     allowed = ("safenum.testing.", "safenum.reference.")
     assert [name for name in ours if not name.startswith(allowed)] == []
