@@ -172,8 +172,8 @@ def _cancelling(
 
 def _leaves(name: str, actual: Any, exact: Any, may_stack: bool = True) -> tuple[list[_Leaf], Any]:
     """The pairs of arrays, and the structure of `actual`. A single exact scalar serves them all."""
-    by_leaf = not may_stack and jax.tree.structure(actual) == jax.tree.structure(exact)
-    if not by_leaf and _is_one_array(actual):
+    structure: Any = jax.tree.structure(actual)
+    if (may_stack or structure != jax.tree.structure(exact)) and _is_one_array(actual):
         actual = np.asarray(actual)
     paths, structure = jax.tree_util.tree_flatten_with_path(actual)
     is_scalar = jax.tree_util.all_leaves([exact]) and not np.ndim(exact)

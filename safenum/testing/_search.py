@@ -116,8 +116,8 @@ def search(
             ranks = (len(x) ** rng.random(BATCH) - rng.random(BATCH) for x in groups)
             parents = np.concatenate([x[i.astype(int)] for x, i in zip(groups, ranks, strict=True)])
             visit(moved(rng.choice(parents, BATCH)))
-    groups = [[*x[:_BEST], *rng.permutation(x[_BEST:])[:_OTHERS]] for x in _by_kind(*kept[::2])]
-    return box.floats(np.concatenate(groups))
+    chosen = [[*x[:_BEST], *rng.permutation(x[_BEST:])[:_OTHERS]] for x in _by_kind(*kept[::2])]
+    return box.floats(np.concatenate(chosen))
 
 
 def _by_kind(x: np.ndarray, kinds: np.ndarray) -> Iterator[np.ndarray]:

@@ -158,10 +158,10 @@ def _measure(batched: Any, exact: Any, fun: Any, program: Any) -> Callable[[np.n
             is_doubtful = ~(abs(rough.astype(float) - want) <= abs(want) / 64)
             cases = [np.isnan(want), np.isinf(want), np.isinf(ulps), want == 0, is_doubtful]
             kind = np.select(cases, range(len(cases), 0, -1))
-            columns.append([x.reshape(BATCH, -1) for x in (ulps, kind, want > 0)])
+            columns.append([x.reshape(len(points), -1) for x in (ulps, kind, want > 0)])
         ulps, kind, is_positive = map(np.hstack, zip(*columns, strict=True))
         # A NaN or a 0 in one leaf does not hide the error of another.
-        worst = np.arange(BATCH), np.argmax(ulps + (kind > 2), 1)
+        worst = np.arange(len(points)), np.argmax(ulps + (kind > 2), 1)
         return Scores(ulps.max(1), kind[worst], np.hstack([signs_of(*args), is_positive[:, :8]]))
 
     return measure

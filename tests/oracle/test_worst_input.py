@@ -188,13 +188,7 @@ def test_mistakes_are_explained():
         (ValueError, "argument 0 has no float16", jnp.sin, [(1e5, 1e6)], {"dtype": "float16"}),
         (ValueError, "returns shapes", jnp.sin, [(0, 1)], {"exact": lambda x: (x, x)}),
         (ValueError, "NaN at every point", jnp.log, [(-2, -1)], {"dtype": "float16"}),
-        (
-            NotImplementedError,
-            "nextafter",
-            lambda x: jnp.nextafter(x, x),
-            [(1, 2)],
-            {"dtype": "f2"},
-        ),
+        (NotImplementedError, "nextafter", lambda x: lax.nextafter(x, x), [ALL], {"dtype": "f2"}),
     ]:
         with pytest.raises(error, match=message):
             worst_input(fun, *bounds, **options)

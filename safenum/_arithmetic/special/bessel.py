@@ -60,7 +60,10 @@ def _length(p: Precision, alpha: Array, beta: Array, reach: float) -> Array:
 
 def _by_trapezoids(p: Precision, alpha: Dual, beta: Dual) -> tuple[Dual, Dual]:
     """K over the integrand's peak, and x K(v + 1) / 2 likewise."""
-    count = math.ceil(0.78 * p.bits)
+    count, shift = math.ceil(0.78 * p.bits), np.finfo(p.word).maxexp // 8
+    # The squares of a very narrow peak's nodes would be flushed. It is Gaussian, so stretch it.
+    width = jnp.where(alpha.value > 2.0 ** (6 * shift), 2.0**-shift, 1).astype(p.word)
+    size, alpha, beta = alpha, alpha * (width * width), beta * (width * width)
     ends = jnp.stack([alpha.value, beta.value])
     right, left = p.roughly(
         p.bits // 2, lambda rough, ends: _length(rough, ends, ends[::-1], p.reach), ends
@@ -74,7 +77,7 @@ def _by_trapezoids(p: Precision, alpha: Dual, beta: Dual) -> tuple[Dual, Dual]:
 
     first = jnp.floor(left / spacing)
     total, raised = p.loop(count + 1, step, (0.0, 0.0), (alpha, beta))
-    return total * (0.5 * spacing), raised * (0.5 * spacing) * alpha
+    return total * (0.5 * spacing * width), raised * (0.5 * spacing * width) * size
 
 
 def _by_series(p: Precision, v: Dual, x: Dual, log: Dual, is_needed: Array) -> tuple[Dual, Dual]:
@@ -132,8 +135,8 @@ def _k(p: Precision, v: Dual, x: Dual) -> _K:
 
 @plain
 def _ratio(p: Precision, v: Dual, x: Dual) -> Dual:
-    """I(v + 1) / I(v). Each level of the fraction is divided by 1 + x."""
-    count, unit = math.ceil(0.9 * p.bits), 1 / (1 + x.value)
+    """I(v + 1) / I(v). Each level of the fraction is divided by about x, to stay in range."""
+    count, unit = math.ceil(0.9 * p.bits), 8 / (1 + x.value)
     share, twice = x * unit, 2 * v + 2
 
     def step(i: Array, rest: Dual) -> Dual:

@@ -70,7 +70,8 @@ class Scaled(NamedTuple):
 
 def exprel(p: Precision, x: Dual) -> Dual:
     """(exp(x) - 1) / x."""
-    half, inverse = jnp.exp(0.5 * x.value), 1 / x.value
+    # The inverse of the largest numbers would be flushed, and meet an infinite exponential.
+    half, inverse = jnp.exp(0.5 * x.value), 1 / jnp.minimum(x.value, 2.0**20)
     lead = half * inverse
     y = chain(lead * half - inverse, (x, lambda: lead * (1 - inverse) * half + inverse * inverse))
     is_near = (x.value > EXPREL.start) & (x.value < EXPREL.stop)
