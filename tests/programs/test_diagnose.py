@@ -50,7 +50,7 @@ def test_the_error_is_that_against_float64():
     report = diagnose(lambda x: {"y": fun(x), "n": 3, "count": x.argmax()})(x)
     exact = in_float64(fun, x)
     error = np.linalg.norm(fun(jnp.asarray(x)) - exact) / np.linalg.norm(exact)
-    assert report.error == {"y": pytest.approx(error, rel=1e-6), "n": None, "count": None}
+    assert report.error == {"y": pytest.approx(error, rel=1e-6), "n": None, "count": 0}
 
 
 @pytest.mark.exhaustive
@@ -341,13 +341,20 @@ def test_what_lies_below_the_threshold(rng):
     assert {f.operation for f in diagnose(fun, threshold=0)(x).findings} == {"exp", "mul"}
 
 
-def test_progress_is_shown_on_a_terminal_only(monkeypatch):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    for is_a_terminal in (False, True):
-        monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
-        stream.isatty = lambda answer=is_a_terminal: answer
-        diagnose(jnp.negative)(np.float32(1))
-        assert ("\rsafenum.diagnose: " in stream.getvalue()) == is_a_terminal
+@pytest.mark.parametrize("where", ["a terminal", "a notebook", "a file"])
+def test_progress_and_the_headline_are_shown_to_whoever_watches(where, monkeypatch):
+    class Stream(io.StringIO):
+        __module__ = "ipykernel.iostream" if where == "a notebook" else __name__
+
+        def isatty(self):
+            return where == "a terminal"
+
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(sys, "stderr", stream := Stream())
+    report = diagnose(lambda x: 1 - jnp.cos(x))(np.float32(1e-3))
+    before, headline, after = stream.getvalue().partition(str(report).splitlines()[0])
+    shown = ("safenum.diagnose: running a shadow" in before, bool(headline), "remedies" in after)
+    assert shown == (where != "a file",) * 3
 
 
 @pytest.mark.slow

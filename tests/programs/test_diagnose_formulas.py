@@ -4,6 +4,7 @@ import importlib.util
 import math
 import random
 import sys
+from unittest import mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +41,27 @@ FAULTS = [
     "(1 - jnp.cos(s)) ** 2",
     "jax.nn.logsumexp(jnp.stack([0 * c, -(b**0.1)]))",
     "jax.lax.fori_loop(0, 300, lambda _, t: t + s, c) - c",
+    # Mirrored operands
+    "jnp.log(1 + s) - jnp.log(1 - s)",
+    "(jnp.cos(c + s) - jnp.cos(c - s)) / s",
+    "(c + s) / (c - s) - (c - s) / (c + s)",
+    # Exact zeros
+    "jnp.sqrt(jnp.vdot(v := jnp.stack([s**4, 0 * c]), v))",
+    "jnp.stack([0 * c, b, c, 0 * c, -b]).cumsum()[-1]",
+    "jnp.sqrt((jnp.stack([s**4, c - c]) ** 2).sum())",
+    # Complex numbers
+    "abs(jnp.exp(-(b**0.15) + 1j)) ** 0.001",
+    "(jnp.exp(1j * s) - 1).real / s**2",
+    "((c + 1j * (c + s)) ** 2).real",
+    "jnp.log(1 + s + 1j * s).real",
+    # Integers, which `AFTER` leaves as they are
+    "jnp.argmax(b + jnp.arange(4) * c)",
+    "(jnp.cumsum(jnp.full(50, s).at[0].set(c)) < c + 20.5 * s).sum()",
+    "jnp.floor((b + 7.3 * c) - b).astype(int)",
+    # Limits of the type, which the exact function does not have
+    "jnp.log(jnp.maximum(s * s, limit(jnp.finfo(x.dtype).eps, 0)))",
+    "jnp.log1p(-jnp.clip(1 - s, 0, limit(1 - jnp.finfo(x.dtype).eps, 1)))",
+    "jnp.log(jnp.clip(s**3, limit(jnp.finfo(x.dtype).tiny, 0)))",
 ]
 AFTER = ["y", "y * c", "y / (1 + c)", "jnp.arctan(y)", "y * y", "jnp.maximum(y, -1e30)", "y + s"]
 
@@ -48,11 +70,12 @@ def generated(seed, dtype, folder):
     """A function in a file of its own, and its operands."""
     choose = random.Random(seed)
     source = f"""import jax, jax.numpy as jnp
+limit = lambda given, exact: given
 def formula(x, c):
     s = x * {choose.choice([1, 1, 0.3, 2])}
     b = 1 / x
     y = {FAULTS[seed % len(FAULTS)]}
-    return {choose.choice(AFTER)}
+    return y if y.dtype.kind == "i" else {choose.choice(AFTER)}
 """
     (file := folder / f"formula_{seed}_{dtype}.py").write_text(source)
     spec = importlib.util.spec_from_file_location(file.stem, file)
@@ -63,22 +86,28 @@ def formula(x, c):
     return module.formula, [jnp.asarray(x, dtype) for x in operands]
 
 
+def without_limits(fun, operands):
+    """Its exact result."""
+    with mock.patch.dict(fun.__globals__, limit=lambda given, exact: exact):
+        return in_mpmath(lambda *xs: fun(*xs), prec=2000)(*operands)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     "seed",
     [
         pytest.param(i, marks=pytest.mark.exhaustive if i % 29 else pytest.mark.slow)
-        for i in range(144)
+        for i in range(4 * len(FAULTS))
     ],
 )
 def test_the_report_is_true_and_its_remedy_works(seed, dtype, tmp_path):
     with standard_promotion():
         fun, operands = generated(seed, dtype, tmp_path)
-        report, y, exact = (
-            diagnose(fun)(*operands),
-            fun(*operands),
-            in_mpmath(fun, prec=2000)(*operands),
-        )
+        report, y, exact = diagnose(fun)(*operands), fun(*operands), without_limits(fun, operands)
+        if y.dtype.kind == "i":  # it may say that it cannot tell
+            assert math.isnan(report.error) or (report.error == 0) == (y == exact), str(report)
+            assert report.findings or y == exact, str(report)
+            return
         error, ulps, text = normwise_error(y, exact), ulp_error(y, exact), str(report)
         assert report.findings or ulps <= 100, text
         if "No shadow holds" in text and not math.isfinite(report.error):

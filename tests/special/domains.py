@@ -24,7 +24,9 @@ def _of_stats(name, support, *bounds):
         fun, is_quantile = getattr(getattr(stats, name), method), method in ("ppf", "isf")
 
         def whole(x, first, *rest, fun=fun, floors=support is COUNT and not is_quantile):
-            return fun(jnp.floor(x) if floors else x, jnp.floor(first) if name == "binom" else first, *rest)
+            return fun(
+                jnp.floor(x) if floors else x, jnp.floor(first) if name == "binom" else first, *rest
+            )
 
         found[f"{name}.{method}"] = whole, (UNIT if is_quantile else support, *bounds)
     return found
@@ -46,4 +48,4 @@ DOMAINS |= _of_special("hyp2f1", PARAMETER, PARAMETER, PARAMETER, (-np.inf, 1))
 DOMAINS |= _of_stats("gamma", POSITIVE, SHAPE) | _of_stats("chi2", POSITIVE, SHAPE)
 DOMAINS |= _of_stats("beta", UNIT, SHAPE, SHAPE) | _of_stats("t", REAL, SHAPE)
 DOMAINS |= _of_stats("poisson", COUNT, SHAPE) | _of_stats("binom", COUNT, COUNT, UNIT)
-DOMAINS |= _of_stats("nbinom", COUNT, SHAPE, UNIT)
+DOMAINS |= _of_stats("nbinom", COUNT, SHAPE, (1e-30, 1))

@@ -112,7 +112,11 @@ Counts = Callable[[Precision, Any, Dual], tuple[Scaled, Array]]
 def _count_search(
     p: Precision, tail: Counts, parameters: Any, lower: Array, upper: Array, moments: Any
 ) -> tuple[Array, Array, Array]:
-    """Newton's method on the root of minus the logarithm, which is linear for a normal tail."""
+    """Newton's method on the root of minus the logarithm, which is linear for a normal tail.
+
+    It also gives the length over which the tail changes by a factor of e. That may be short beside
+    a large count, as near a binomial's last.
+    """
     mean, variance, most = moments
 
     def step(_: Array, state: tuple[Dual, ...]) -> tuple[Dual, ...]:
@@ -123,14 +127,16 @@ def _count_search(
         change = (goal - log.value) / log.slopes[0] * 2 / (1 + roots[1] / roots[0]) / (k + 1)
         growth = jnp.where(is_above & (change > -0.5), change, jnp.expm1(jnp.minimum(change, 20)))
         moved = jnp.clip(k + (k + 1) * growth, 0, most - 1)
-        return Dual(moved), Dual(abs(moved - k)), Dual(log.value + jnp.log(abs(log.slopes[0])))
+        return Dual(moved), Dual(abs(moved - k)), Dual(1 / abs(log.slopes[0]))
 
     def is_moving(_: Any, state: tuple[Dual, ...]) -> Array:
-        return state[1].value > 0.05 + state[0].value * 2.0 ** (8 - p.bits)
+        k, change, length = (x.value for x in state)
+        noise = jnp.minimum(k, length) * 2.0 ** (8 - p.bits) + k * 2.0 ** (4 - p.word_bits)
+        return change > 0.05 + noise
 
     guess = Dual(jnp.clip(mean + _normal_score(lower, upper) * jnp.sqrt(variance), 0, most - 1))
-    k, *_, log_slope = state = p.loop(2 * _MOST_STEPS, step, (guess, np.inf, 0.0), guess, is_moving)
-    return jnp.rint(k.value), log_slope.value, ~is_moving(None, state)
+    state = p.loop(2 * _MOST_STEPS, step, (guess, np.inf, 0.0), guess, is_moving)
+    return jnp.rint(state[0].value), state[2].value, ~is_moving(None, state)
 
 
 def least_count(
@@ -144,13 +150,13 @@ def least_count(
     parameters, lower, upper = fixed((parameters, lower, upper))
     bits = min(p.bits - SPARE_BITS, p.word_bits)
     search = lambda rough, *rest: _count_search(rough, tail, *rest)  # noqa: E731
-    k, log_slope, has_converged = p.roughly(
+    k, length, has_converged = p.roughly(
         bits, search, parameters, lower.value, upper.value, moments
     )
     size, is_above = tail(p, parameters, Dual(k))
     target = where(is_above, upper, lower)
     miss = _miss(p, size, target).value
     short = jnp.where(is_above, miss, -miss) - 2.0 ** (10 - p.bits)  # a tie is not short
-    far = jnp.ceil(short * jnp.exp(jnp.log(target.value) - log_slope))
-    k += jnp.where(k < 2.0 ** (bits - 12), (short > 0).astype(k.dtype), far)
+    is_near = jnp.minimum(k, length) < 2.0 ** (bits - 12)
+    k += jnp.where(is_near, (short > 0).astype(k.dtype), jnp.ceil(short * length))
     return jnp.where(has_converged & (short == short), jnp.minimum(k, moments[2]), np.nan)

@@ -130,12 +130,14 @@ def _error(shadow: Shadow, x: jax.Array, exact: jax.Array) -> jax.Array:
 def _events(equation: JaxprEqn, operands: list[Any], y: jax.Array, exact: jax.Array) -> jax.Array:
     operands = list(filter(has_shadow, operands))
     was_finite: Any = True
+    is_outside = jnp.isnan(y)  # its domain, or at a pole
     for x in operands:
         was_finite &= jnp.isfinite(x) if is_elementwise(equation) else jnp.isfinite(x).all()
+        is_outside |= is_elementwise(equation) and (x == 0) | (abs(x) == 1)
     is_lost = abs(exact) < float(jnp.finfo(y.dtype).tiny)
     if equation.primitive.name in ADDITIONS:
         is_lost = (y == operands[0]) | (abs(y) == abs(operands[-1]))
-    broken = jnp.where(was_finite, jnp.where(jnp.isnan(y), _NAN, _INFINITE), 0)
+    broken = jnp.where(was_finite, jnp.where(is_outside, _NAN, _INFINITE), 0)
     return jnp.where(jnp.isfinite(y), is_lost * _LOST, broken).astype(np.int8)
 
 
