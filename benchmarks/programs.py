@@ -6,9 +6,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy import special
 
 import safenum
 
+from . import reproducible
 from ._harness import Comparison, normal_array, suites
 
 
@@ -139,24 +141,49 @@ def van_der_pol(x):
     return diffrax.diffeqsolve(*problem, stepsize_controller=diffrax.PIDController(1e-4, 1e-4)).ys
 
 
+def curvature(x):
+    def energy(a):
+        values, vectors = jnp.linalg.eigh(a + a.T)
+        return ((vectors * jnp.exp(values)) @ vectors.T).sum()
+
+    return jax.hessian(energy)(x)
+
+
+def bessels(x):
+    of_order = (getattr(special, name) for name in ("iv", "jn", "kn", "yn"))
+    funs = [special.i0, special.i1e, *(partial(fun, 2) for fun in of_order)]
+    return [jax.vmap(jax.grad(fun))(x) for fun in funs]
+
+
 class Diagnose:
     """A whole diagnosis, in seconds and over a first plain call. Target: 60 s on 2 cores."""
 
     timeout = 600
     programs = {
-        "a formula": lambda x: (1 - jnp.cos(x / 999)) / (x + 1) ** 2,
-        "1e5 steps of scan": pendulum,
-        "1000 stiff steps": van_der_pol,
+        "a formula": (
+            lambda x: (1 - jnp.cos(x / 999)) / (x + 1) ** 2,
+            lambda: [np.float32([2, 0])],
+        ),
+        "1e5 steps of scan": (pendulum, lambda: [np.float32([2, 0])]),
+        "1000 stiff steps": (van_der_pol, lambda: [np.float32([2, 0])]),
+        "a Hessian through eigh": (curvature, lambda: [normal_array((6, 6), "float32")]),
+        "float64 gradients of Bessel functions": (bessels, lambda: [np.linspace(0.5, 30, 8)]),
+        "a bfloat16 language model": (
+            reproducible.logits,
+            reproducible.like_distilgpt2(reproducible.logits, "bfloat16", (1, 16)).operands,
+        ),
     }
     params = [list(programs)]
     param_names = ["work"]
 
     def setup(self, work):
-        self.seconds = []
+        jax.config.update("jax_enable_x64", "float64" in work)
+        fun, operands = self.programs[work]
+        self.seconds, operands = [], operands()
         for wrap in (jax.jit, safenum.diagnose):
             jax.clear_caches()
             start = time.perf_counter()
-            jax.block_until_ready(wrap(self.programs[work])(np.float32([2, 0])))
+            jax.block_until_ready(wrap(fun)(*operands))
             self.seconds.append(time.perf_counter() - start)
 
     def track_seconds(self, work):

@@ -7,9 +7,11 @@ import pytest
 from safenum._arithmetic.special.records import SPECIAL
 from safenum.reference._special import FUNCTIONS
 from safenum.scipy import special
+from safenum.testing import worst_input
+from tests.special.domains import SEARCHED
 from tests.special.judge import assert_within_bounds, real_arguments
 from tests.special.points import points
-from tests.support import x64
+from tests.support import standard_promotion, x64
 
 NAMES = [name for name in SPECIAL if name in FUNCTIONS]
 QUICK = [
@@ -89,6 +91,8 @@ HARD = {
               (13.984041229330373, 0.7577349385889018), (19.657581150239604, 0.7998228076079582)],
     "t.logsf": [(1e305, 0.002, 0, 1), (1e308, 1.0, 0, 1), (0.95, 1e12, 0, 1), (1e-200, 3.0, 0, 1)],
     "binom.logpmf": [(0, 76, 1e-20, 0), (9, 9, 1 - 1e-15, 0), (5e11, 1e12, 0.5, 0)],
+    "kve": [(0, 1e308), (0.3, 1e300), (7.0, 1e250)],
+    "ive": [(0, 1.7e308), (2.5, 1e300)],
     "log_iv": [(0, 1e-9), (1e-6, 1e-3), (1e5, 1e-305), (-0.5, 1e-100), (-3, 0.1), (-1.5, 40.0)],
     "hyp2f1": [(1, 2, 1.5, -1.3), (50, 1, 1, -1e5), (1, 1, 2, 1 - 1e-15), (3.3, 9.1, 0.3, -100),
                (2.75, 1, -36.75, 0.506), (28, 7.2, -35.5, -2.96), (2, 47.28, -0.815, 0.239),
@@ -108,6 +112,21 @@ def test_hard_points(name):
     with x64(True):
         positions = [2] if name.startswith("binom") else None
         assert_within_bounds(name, list(np.array(HARD[name], float).T), positions=positions)
+
+
+@pytest.mark.slow
+def test_a_quantile_beside_a_binomials_last_count():
+    """The tail changes by a factor of e within one count, which is far below a count's ulp."""
+    rows = [(1.2382196e-38, 7.131966e8, 0.99999976, 0), (6e-8, 1.0207227e8, 0.9999997, 0)]
+    assert_within_bounds("binom.isf", list(np.float32(rows).T), positions=[])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", SEARCHED)
+def test_a_search_finds_no_error_beyond_the_bound(name):
+    fun, bounds = SEARCHED[name]
+    with standard_promotion():
+        assert (worst := worst_input(fun, *bounds)).ulp <= 1, worst
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,10 @@ def test_special_values_follow_scipy_with_no_nan_in_a_gradient(name):
     assert not np.isnan(np.array(slopes)[:, ~np.isnan(y)]).any()
 
 
+def test_exprel_overflows_at_the_largest_numbers(x64_on):
+    assert special.exprel(np.finfo(float).max) == np.inf
+
+
 @pytest.mark.parametrize(
     ("fun", "x", "slopes"),
     [

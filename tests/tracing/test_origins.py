@@ -40,6 +40,7 @@ def sampled(x):
 SIGNS = {
     "a sampler": (origins.is_from_a_sampler, sampled),
     "a special function": (origins.calls_a_special_function, jax.scipy.special.expi),
+    "a call of one": (origins.calls_scipy_special, jax.scipy.special.expi),
     "a rule in nn": (origins.has_jaxs_own_derivative, jax.nn.relu),
     "a rule in scipy": (origins.has_jaxs_own_derivative, jax.scipy.special.logit),
     "a bitcast": (origins.is_explicit_bitcast, lambda x: lax.bitcast_convert_type(x, "int32")),

@@ -89,8 +89,9 @@ class Trials:
         return (results, steps) if np.max(steps, initial=0) <= self._most_steps else (None, 0)
 
     def _rounded(self, results: list[HostArray]) -> list[HostArray]:
+        """On the device, which may flush a subnormal result."""
         pairs = zip(results, self.subject.measured, strict=True)
-        return [HostArray.of(y.high.astype(aval.dtype)) for y, aval in pairs]
+        return [HostArray.of(jnp.asarray(y.high).astype(aval.dtype)) for y, aval in pairs]
 
     def _choices(self, sites: Collection[Site]) -> _Choices:
         subject = self.subject
