@@ -13,7 +13,6 @@ nav:
   - accurate.md
   - pairs.md
   - derivatives.md
-  - accurate-recipes.md
   - diagnose.md
   - reproducible.md
   - examples.md

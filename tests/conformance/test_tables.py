@@ -2,12 +2,15 @@
 
 import collections
 import enum
+import re
 import warnings
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from jax.experimental import sparse
 
 from safenum import DoubleWord, accurate, reproducible
 from safenum._arithmetic.pairs.arithmetic import Pairs
@@ -15,10 +18,12 @@ from safenum._arithmetic.parameters import UNDERSTOOD, unknown_parameters
 from safenum._arithmetic.reproducible.arithmetic import RULES, has_rule
 from safenum._arithmetic.special.stand_ins import PRIMITIVES
 from safenum._compat.jaxprs import likeness, opened, trace
+from safenum._programs.kinds import CALLBACKS
 from safenum._tracing.target import Target
 from safenum._tracing.walk import programs_in
 from safenum.testing import _evaluator, _indexing, _linalg, in_mpmath
 from tests.conformance.arithmetics import CASES
+from tests.programs.jax_calls import WITHOUT_RULES
 from tests.support import JAX_VERSION, standard_promotion
 
 on_the_newest_jax = pytest.mark.skipif(
@@ -46,6 +51,17 @@ WITHOUT_MEANING = """accuracy algorithm axis_name axis_size computation concrete
     context_mesh copy_semantics devices dst_sharding dtype input_dtype jaxpr layout name
     precision sort_eigenvalues srcs unconstrained_dims unroll update_consts update_jaxpr use_magma
     weak_type xla_metadata_kvs"""
+# JAX's public primitives that need no rule for pairs, and why.
+NEED_NO_RULE = {
+    "has no floats": """after_all and axis_index clz create_token lu_pivots_to_permutation mulhi
+        not or population_count reduce_and reduce_or reduce_xor rng_bit_generator shift_left
+        shift_right_arithmetic shift_right_logical xor""",
+    "is the walker's": "cond custom_linear_solve scan while",
+    "stays as written": "rng_uniform",
+    "is written in JAX": """bcoo_dot_general_sampled bcoo_extract bcoo_fromdense bcoo_sort_indices
+        bcoo_spdot_general bcoo_sum_duplicates bcoo_todense bcoo_transpose bcsr_extract
+        bcsr_fromdense bcsr_todense todense""",
+}
 
 
 def _of_jax(names):
@@ -56,6 +72,24 @@ def names_with_rules():
     pairs = Pairs(Target("cpu", True))
     of_the_oracle = _evaluator._RULES, _indexing.MOVES, _linalg.RULES
     return RULES.union(_of_jax(pairs.rules), *of_the_oracle)
+
+
+@pytest.mark.skipif(JAX_VERSION < (0, 12, 2), reason="the lists are for the newest JAX")
+def test_the_list_of_operations_without_a_rule_follows_the_table():
+    """test_accurate_in_pairs.py holds the manual to that list."""
+    objects = (x for module in (jax.lax, jax.lax.linalg, sparse) for x in vars(module).values())
+    names = {x.name for x in objects if isinstance(x, jax.extend.core.Primitive)}
+    names |= {"geqp3", "scaled_matmul"}  # JAX exports only functions that bind them
+    excused = {name for listed in NEED_NO_RULE.values() for name in listed.split()}
+    assert sorted(names - Pairs(Target("cpu", True)).rules.keys() - excused) == WITHOUT_RULES
+
+
+def test_the_manual_shows_the_further_operations_that_reproducible_refuses():
+    manual = (Path(__file__).parents[2] / "docs/reproducible.md").read_text()
+    item = manual.partition("- the [operations without a rule for pairs]")[2].partition(";")[0]
+    in_pairs = set(_of_jax(Pairs(Target("cpu", True)).rules))
+    assert set(re.findall(r"`(\w+)`", item)) == in_pairs - RULES - set(CALLBACKS)
+    assert RULES.isdisjoint(WITHOUT_RULES)
 
 
 @pytest.fixture(scope="module")

@@ -55,7 +55,9 @@ EXCEPTIONS = {
 
 # The operations that have no rule for pairs. The manual shows this list too.
 WITHOUT_RULES = [
-    "approx_top_k", "cholesky_update", "eig", "geqp3", "hessenberg", "scaled_matmul", "schur",
+    "approx_top_k", "bcsr_dot_general", "cholesky_update", "coo_fromdense", "coo_matmat",
+    "coo_matvec", "coo_todense", "csr_fromdense", "csr_matmat", "csr_matvec", "csr_todense", "eig",
+    "geqp3", "hessenberg", "ragged_all_to_all", "scaled_matmul", "schur", "select_and_scatter",
     "symmetric_product", "tridiagonal",
 ]  # fmt: skip
 # The functions that have none for pairs of float32.
