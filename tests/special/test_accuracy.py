@@ -114,6 +114,19 @@ def test_hard_points(name):
         assert_within_bounds(name, list(np.array(HARD[name], float).T), positions=positions)
 
 
+BEFORE_A_POLE = {
+    "hyp1f1": [(-50, -50, -5.788), (-45, -47, -14.11), (-3, -5, 2)],
+    "hyp2f1": [(-49, -6.42, -49, -0.49), (-47, -8.5, -47, -2.85)],
+}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", BEFORE_A_POLE)
+def test_a_series_that_ends_just_before_a_pole(name, x64_on):
+    rows = BEFORE_A_POLE[name]
+    assert_within_bounds(name, list(np.array(rows, float).T), positions=[len(rows[0]) - 1])
+
+
 @pytest.mark.slow
 def test_a_quantile_beside_a_binomials_last_count():
     """The tail changes by a factor of e within one count, which is far below a count's ulp."""

@@ -30,17 +30,23 @@ def _is_a_degree(a: Dual) -> Array:
     return (a.value <= 0) & (jnp.floor(a.value) == a.value)
 
 
-def _polynomials(p: Precision, equation: Equation, x: Dual, front: Scaled) -> Dual:
-    """Where a is minus a degree, by the recurrence for the differences, times `front`."""
+def _polynomials(p: Precision, equation: Equation, x: Dual, front: Scaled, attempt: Array) -> Dual:
+    """Where a is minus a degree, by the recurrence for the differences, times `front`.
+
+    That is unstable as the degree nears a pole of c. There a later attempt adds up the terms.
+    """
     (a, b, c, _), size = equation, jnp.maximum(abs(x.value), 1)
     degree = jnp.where(_is_a_degree(a) & (a.value >= -_MOST_DEGREES), -a.value, -1)
     kept, taken = (1 / size, x / size) if b is None else ((1 - x) / size, b * (x / size))
+    by_terms = (attempt > 0) & _is_a_degree(c)
 
     def step(i: Array, state: tuple[Dual, Dual]) -> tuple[Dual, Dual]:
-        change = (i.astype(p.word) * kept * state[1] - taken * state[0]) / (c + i.astype(p.word))
+        k = i.astype(p.word)
+        ratio = where(by_terms, equation.top(k) * (x / size / (k + 1)), k * kept)
+        change = (ratio * state[1] - where(by_terms, 0, taken * state[0])) / (c + k)
         return state[0] / size + change, change
 
-    y, _ = p.loop(_MOST_DEGREES, step, (1.0, 0.0), (equation, x), lambda k, _: k < degree)
+    y, _ = p.loop(_MOST_DEGREES, step, (1.0, 1.0), (equation, x), lambda k, _: k < degree)
     y = Scaled(front.exponent + degree * jnp.log(size), front.factor * y).number(p)
     slopes = {i: jnp.where(a.slopes.get(i, 0) == 0, slope, np.nan) for i, slope in y.slopes.items()}
     return Dual(jnp.where(degree < 0, np.nan, y.value), slopes)
@@ -49,7 +55,9 @@ def _polynomials(p: Precision, equation: Equation, x: Dual, front: Scaled) -> Du
 def _confluent(p: Precision, a: Dual, c: Dual, x: Dual, *how: Any) -> list[Dual]:
     zero = Dual(jnp.zeros_like(x.value))
     front = Scaled(stack(zero, x), Dual(jnp.ones_like(x.value)))
-    rows = _polynomials(p, Equation(stack(a, c - a), None, stack(c, c)), stack(x, -x), front)
+    rows = _polynomials(
+        p, Equation(stack(a, c - a), None, stack(c, c)), stack(x, -x), front, how[1]
+    )
     return [confluent_by_steps(p, a, c, x.value, *how), rows[0], rows[1]]
 
 
@@ -65,7 +73,7 @@ def _gauss(p: Precision, a: Dual, b: Dual, c: Dual, x: Dual, *how: Any) -> list[
     equation = Equation(
         where(is_second, second, first), where(is_second, first, second), stack(c, c)
     )
-    rows = _polynomials(p, equation, stack(x, x), front)
+    rows = _polynomials(p, equation, stack(x, x), front, how[1])
     return [valid(x.value <= 1, gauss_by_steps(p, a, b, c, x.value, *how)), rows[0], rows[1]]
 
 
