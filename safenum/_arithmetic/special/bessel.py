@@ -20,7 +20,7 @@ from jax import Array
 
 from safenum._arithmetic.functions.elementary import sin_and_cos_of_pi_times
 from safenum._arithmetic.functions.fits import Fit
-from safenum._arithmetic.functions.steps import times
+from safenum._arithmetic.functions.steps import constant, times
 from safenum._arithmetic.special import duals
 from safenum._arithmetic.special.densities import stirling_rest
 from safenum._arithmetic.special.duals import Dual, chain, fitted, select, where
@@ -179,7 +179,7 @@ def _log_i_by_series(p: Precision, v: Dual, x: Dual) -> Array:
     for k in range(_terms(p), 0, -1):
         total = (1 + total) * square / (k * (k + n))
     log_factorial = (n + 0.5) * jnp.log1p(n) - n - stirling_rest(p, Dual(n)).value
-    return n * jnp.log(0.5 * x.value) - log_factorial + jnp.log1p(total)
+    return n * (jnp.log(x.value) - constant(precise().ln2, n)) - log_factorial + jnp.log1p(total)
 
 
 def i(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False) -> Dual:

@@ -65,9 +65,9 @@ def _search(p: Precision, family: Family, lower: Array, upper: Array) -> tuple[A
         )
         change = jnp.sign(newton) * jnp.maximum(size, least)
         moved = jnp.clip(u + change, -limit, limit)
-        return Dual(moved), Dual(
-            jnp.where(moved == u, 0, jnp.maximum(abs(miss), abs(newton * power)))
-        )
+        # With tiny shapes, a long step hardly changes the tail or its power.
+        doubt = jnp.maximum(abs(miss), abs(newton) * jnp.maximum(abs(power), 1 / 8))
+        return Dual(moved), Dual(jnp.where(moved == u, 0, doubt))
 
     spread = _normal_score(lower, upper) / jnp.sqrt(weight)
     start = Dual(middle + jnp.sign(spread) * jnp.log1p(abs(spread))), np.inf

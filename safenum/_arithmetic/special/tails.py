@@ -214,12 +214,16 @@ def _is_upper(p: Precision, density: Scaled, a: Array, b: Array, d: Array, weigh
     """Whether the upper tail is the smaller, or nearly. `d` is the drop's slope for the lower one.
 
     Near an end, a tail is about the first two terms of its series. Elsewhere each is about the
-    first convergent of its continued fraction.
+    first convergent of its continued fraction. For a quantile, a tail whose series falls fast has
+    so small an error that it may be the larger.
     """
+
+    def is_small(shape: Array, weight: Array) -> Array:
+        most = jnp.where(weight < shape, -0.1, -0.7) if p.is_sharp else -0.7
+        return size - jnp.log(shape) + weight / (shape + 1) < most
+
     size = density.exponent.value + jnp.log(density.factor.value)
-    lower, upper = (
-        size - jnp.log(c) + n / (c + 1) < -0.7 for c, n in zip((a, b), weights, strict=False)
-    )
+    lower, upper = map(is_small, (a, b), weights)
     first, second = 1 / (1 + 1 / a), 1 / (1 + 1 / b)
     general = d * (first + second) < second - first
     return jnp.where(weights[2] < 1, ~lower, jnp.where(weights[3] < 1, upper, general))
@@ -252,10 +256,13 @@ def _tail(
 
 
 def gamma_tail(p: Precision, a: Dual, x: Array) -> Tail:
-    """For 0 < x < Inf."""
-    term, point = poisson_term(p, a, x), Lifted.of(x)
-    density, b = term.times(a), Dual(jnp.full_like(x, np.inf))
-    return _tail(p, density, a, b, a - x, None, Dual(point.value), False, point.lost)
+    """For 0 < x < Inf. Very far out Mills' ratio would underflow, and is lost beside x anyway."""
+    far = 2.0 ** (3 * np.finfo(p.word).maxexp // 4)
+    is_far = (x > far) & (a.value < math.sqrt(far))
+    density, b = poisson_term(p, a, x).times(a), Dual(jnp.full_like(x, np.inf))
+    point = Lifted.of(at := jnp.where(is_far, far, x))
+    tail = _tail(p, density, a, b, a - at, None, Dual(point.value), False, point.lost)
+    return tail._replace(rate=where(is_far, a - x, tail.rate), bend=a - x)
 
 
 def beta_tail(p: Precision, a: Dual, b: Dual, x: Array, y: Array) -> Tail:
