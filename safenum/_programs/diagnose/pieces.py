@@ -2,12 +2,14 @@
 
 A piece is what was traced for one of the user's operations, or one whole loop. The layers of a
 network are thus compiled once between them, where one `jit` would take minutes and gigabytes.
+Those that differ are compiled side by side.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -26,16 +28,18 @@ from safenum._compat.jaxprs import (
     opened,
     trace,
 )
-from safenum._programs.diagnose.sites import is_a_long_call
+from safenum._compat.x64 import x64
+from safenum._programs.diagnose.sites import is_costly
 from safenum._tracing.dtypes import FLOAT64, holds_doubles
 from safenum._tracing.walk import needed, programs_in
 
 _LARGE = 2**12  # elements. With none larger, optimising a piece takes longer than it saves
+_THREADS = 2  # more would wait for the tracing, and each takes memory
 _FEW = 300  # equations, which are not worth parting
 
 
 class _Piece(NamedTuple):
-    run: Callable[..., list[Any]]
+    run: Callable[..., list[Any]]  # of a way to call a jitted function, and the operands
     operands: list[int]  # all by the `id` of their atoms
     results: list[int]
     spent: list[int]  # the operands that no later piece needs
@@ -66,14 +70,20 @@ def in_pieces(
         pieces.append(_Piece(functions[key], list(taken), given, list(taken.keys() - used)))
         used.update(taken)
 
-    def run(operands: Sequence[Any]) -> list[Any]:
+    def walk(call: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
         values = fixed | dict(zip(map(id, jaxpr.invars), operands, strict=True))
         for piece in reversed(pieces):
-            results = piece.run(*map(values.get, piece.operands))
+            results = piece.run(call, *map(values.get, piece.operands))
             values.update(zip(piece.results, results, strict=True))
             for name in piece.spent:
                 del values[name]
-        results = [values[id(y)] for y in jaxpr.outvars]
+        return [values[id(y)] for y in jaxpr.outvars]
+
+    if len(pieces) > 2:
+        _compile_ahead(walk, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in program.in_avals])
+
+    def run(operands: Sequence[Any]) -> list[Any]:
+        results = walk(lambda fun, *operands: fun(*operands), operands)
         return [
             pairs.round(y, aval.dtype) if pairs else y
             for y, aval in zip(results, program.out_avals, strict=True)
@@ -82,9 +92,28 @@ def in_pieces(
     return run
 
 
+def _compile_ahead(walk: Callable[..., Any], shapes: list[Any]) -> None:
+    """Trace each piece while those before it compile. `jit` then finds them in its cache."""
+    results: dict[Any, Any] = {}
+
+    def compile_one(lowered: Any) -> None:
+        with x64(True):
+            lowered.compile()
+
+    def call(fun: Any, *operands: Any) -> Any:
+        leaves, tree = jax.tree.flatten(operands)
+        if (key := (fun, tree, *((x.shape, x.dtype) for x in leaves))) not in results:
+            results[key] = fun.eval_shape(*operands)
+            threads.submit(compile_one, fun.lower(*operands))
+        return results[key]
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        walk(call, shapes)
+
+
 def _origin(equation: JaxprEqn, is_parted: bool) -> int:
-    """A long call is a piece by itself, since the other runs have it too."""
-    if is_a_long_call(equation):
+    """A costly operation is a piece by itself, since the other runs have it too."""
+    if is_costly(equation):
         return id(equation)
     return is_parted and id(equation.source_info.traceback)
 
@@ -109,5 +138,8 @@ def _compiled(group: list[JaxprEqn], taken: list[Any], given: list[int], pairs: 
     avals = (aval for e in equations for aval in avals_of(e.invars + e.outvars))
     is_small = all(getattr(aval, "size", 0) <= _LARGE for aval in avals)
     compiled = (quick_jit if is_small else jax.jit)(run_in_pairs if pairs else run)
-    is_shared = pairs and is_a_long_call(group[0])  # so its operands must always look the same
-    return (lambda *operands: compiled(*map(number, operands))) if is_shared else compiled
+    if not (pairs and is_costly(group[0])):
+        return lambda call, *operands: call(compiled, *operands)
+    # Other runs share it, so its operands must always look the same.
+    numbers = quick_jit(lambda *operands: list(map(number, operands)))
+    return lambda call, *operands: call(compiled, *call(numbers, *operands))

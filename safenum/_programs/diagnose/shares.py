@@ -32,7 +32,7 @@ from safenum._programs.diagnose.sites import (
     Site,
     gives_a_decision,
     has_shadow,
-    is_a_long_function,
+    is_costly,
     is_whole,
     only_moves,
 )
@@ -192,8 +192,9 @@ class _Both(Arithmetic[_Value]):
         if only_moves(equation) or site.name in _PASS_ERRORS_ON:
             return self._moved(equation, operands, list(map(_Value.of, narrow, noisy)))
         exact = None
-        if is_a_long_function(equation):  # here, where it is compiled once for all runs
-            exact = _arrays(shadow.wide(equation, list(map(shadow.lift, arrays)))[0])
+        if is_costly(equation) and not shadow.is_whole(equation):  # compiled once for all runs
+            quiet = replace(shadow, noise=None)
+            exact = _arrays(quiet.wide(equation, list(map(shadow.lift, arrays)))[0])
         kept = Kept(
             arrays,
             _arrays(wide),

@@ -15,6 +15,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from safenum._arithmetic.pairs.elementwise import MOVES, sets_elements
+from safenum._arithmetic.special import stand_ins
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import (
@@ -133,11 +134,14 @@ def is_whole(equation: JaxprEqn) -> bool:
 
 def is_a_long_function(equation: JaxprEqn) -> bool:
     """Such as a Bessel function. The user cannot edit it, and its sites would take minutes."""
-    is_long = calls_scipy_special(equation) and is_a_long_call(equation)
+    is_long = calls_scipy_special(equation) and is_costly(equation)
     return is_long and not stays_as_written(equation)
 
 
-def is_a_long_call(equation: JaxprEqn) -> bool:
+def is_costly(equation: JaxprEqn) -> bool:
+    """Whether it takes seconds to compile in pairs: a special function, or a long call."""
+    if equation.primitive.name in stand_ins.PRIMITIVES:
+        return True
     inside = equations_in(body) if (body := called_program(equation)) else ()
     return any(itertools.islice(inside, _LONG, None))
 
