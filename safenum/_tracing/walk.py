@@ -104,7 +104,7 @@ def implementation(equation: JaxprEqn) -> Program | None:
     try:
         with own_tracebacks():
             program = trace(code, *(atom.aval for atom in equation.invars))
-    except (TypeError, ValueError, NotImplementedError):
+    except Exception:  # one that cannot run eagerly says so in its own way
         return None
     return None if any(e.primitive is equation.primitive for e in operations(program)) else program
 

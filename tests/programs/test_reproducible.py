@@ -233,6 +233,17 @@ def test_what_is_not_ours_is_refused_with_its_line_unless_as_written(fun):
     assert reproducible(as_written(calling))(np.float32(2)) == calling(np.float32(2))
 
 
+def test_an_operation_that_cannot_run_eagerly_is_refused_in_the_same_words():
+    def refuse(x):
+        raise RuntimeError("only under jit")
+
+    compiled_only = jax.extend.core.Primitive("compiled_only")
+    compiled_only.def_abstract_eval(lambda x: x)
+    compiled_only.def_impl(refuse)
+    with pytest.raises(NotImplementedError, match="the bits of compiled_only"):
+        reproducible(compiled_only.bind)(np.float32(2))
+
+
 @pytest.mark.slow
 def test_a_derivative_is_checked_too_and_so_is_the_platform():
     fun = jax.custom_jvp(lambda x: x)
