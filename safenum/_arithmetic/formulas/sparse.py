@@ -11,15 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from safenum._arithmetic.sums.contractions import grouped
+
 
 def _others(x: Any, *axes: int) -> list[int]:
     return [axis for axis in range(len(x.shape)) if axis not in axes]
-
-
-def _merged(x: Array, *groups: Any) -> Array:
-    """With one axis for each group of axes."""
-    shape = [math.prod(x.shape[axis] for axis in axes) for axes in groups]
-    return x.transpose([axis for axes in groups for axis in axes]).reshape(shape)
 
 
 def _take(x: Array, places: Array) -> Array:
@@ -49,11 +45,11 @@ def ragged_dot(lhs: Array, rhs: Array, sizes: Array, *, result: Any, **params: A
     group = jnp.where(group < g, group * b + jnp.arange(b)[:, None], g * b).ravel()
     order = jnp.argsort(group)
     bounds = jnp.cumsum(jnp.bincount(group + 1, length=g * b + 1))
-    x = _merged(lhs, (*batch, *rows), columns)
+    x = grouped(lhs, (*batch, *rows), columns)
     if ragged in summed:
-        y = _merged(rhs, (*right_batch, *right_summed), right_free)
+        y = grouped(rhs, (*right_batch, *right_summed), right_free)
         return _of_each_group(dot, x, y, order, bounds, x.shape[0] // b).reshape(result.shape)
-    w = _merged(rhs, (*by_group, *right_batch), right_summed, sorted({*right_free} - {*by_group}))
+    w = grouped(rhs, (*by_group, *right_batch), right_summed, sorted({*right_free} - {*by_group}))
     return _of_each_row(dot, x, w, order, bounds).reshape(result.shape)
 
 
@@ -117,7 +113,7 @@ def bcoo_terms(data: Array, indices: Array, rhs: Array, **params: Any) -> tuple[
 
     row, is_a_row = flat(*batch, *_others(lhs, *batch, *summed))
     partner, has_partner = flat(*batch, *summed)
-    right = _merged(rhs, (*right_batch, *right_summed), _others(rhs, *right_batch, *right_summed))
+    right = grouped(rhs, (*right_batch, *right_summed), _others(rhs, *right_batch, *right_summed))
     row = jnp.where(is_a_row & has_partner, row, jnp.iinfo(row.dtype).max)
     return jnp.broadcast_to(data, shape).reshape(-1, 1), _take(right, partner), row
 

@@ -23,6 +23,12 @@ def plain_dot(a: jax.Array, b: jax.Array, dimension_numbers: Any = OF_ROWS) -> j
     return lax.dot_general(a, b, dimension_numbers, lax.Precision.HIGHEST)
 
 
+def grouped(x: jax.Array, *groups: Any) -> jax.Array:
+    """With one axis for each group of axes."""
+    shape = [math.prod(x.shape[axis] for axis in axes) for axes in groups]
+    return x.transpose([axis for axes in groups for axis in axes]).reshape(shape)
+
+
 def next_marked(marks: jax.Array, after: Any = -1) -> jax.Array:
     """For each row of marks[batch, i, j], the first j after that one, or else the row's length."""
     columns = lax.broadcasted_iota(np.int32, marks.shape, 2)
@@ -53,7 +59,7 @@ class Layout:
     def __init__(self, equation: JaxprEqn) -> None:
         avals = avals_of(equation.invars + equation.outvars)
         *self.shapes, self.result_shape = (aval.shape for aval in avals)
-        contracted, batched = self.dimension_numbers = equation.params["dimension_numbers"]
+        contracted, batched = equation.params["dimension_numbers"]
         self.groups = [
             (b, [i for i in range(len(shape)) if i not in (*b, *c)], c)
             for shape, b, c in zip(self.shapes, batched, contracted, strict=True)
@@ -91,9 +97,7 @@ class Layout:
 
     def as_rows(self, side: int, x: jax.Array, summed_axis: int = 2) -> jax.Array:
         """x[batch, row, k], or else x[batch, k, row]."""
-        groups = [self.groups[side][i] for i in (0, 3 - summed_axis, summed_axis)]
-        shape = [math.prod(x.shape[axis] for axis in axes) for axes in groups]
-        return x.transpose([axis for axes in groups for axis in axes]).reshape(shape)
+        return grouped(x, *(self.groups[side][i] for i in (0, 3 - summed_axis, summed_axis)))
 
     def summed_axis(self, side: int) -> int:
         """The one for `as_rows` that leaves the right operand's last axis last.

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from safenum._arithmetic.sums.contractions import Layout, plain_dot
+from safenum._arithmetic.sums.contractions import Layout, grouped, plain_dot
 from safenum._arithmetic.sums.factors import Factors, Narrow, added, known
 from safenum._arithmetic.sums.second_tries import by_slices, entry_by_entry
 from safenum._compat import tuning
@@ -58,13 +58,9 @@ def product(layout: Layout, a: Array, b: Array, narrow: Narrow, target: Target) 
 def total(x: Array, axes: tuple[int, ...], narrow: Narrow, target: Target) -> Array:
     kept = [i for i in range(x.ndim) if i not in axes]
     axis = 1 if x.ndim - 1 in kept else 2
-    before = [i for i in kept if axis == 2 or i < min(axes, default=0)]
-    groups = before, sorted(axes), kept[len(before) :]
-    first, k, last = (math.prod(x.shape[i] for i in group) for group in groups)
-    terms = x.transpose([i for group in groups for i in group]).reshape(
-        (first, k, last) if axis == 1 else (1, first, k)
-    )
-    factors = Factors(None, terms, axis, narrow, True)
+    before = [i for i in kept if i < min(axes, default=0)]
+    groups = (before, sorted(axes), kept[len(before) :]) if axis == 1 else ([], kept, sorted(axes))
+    factors = Factors(None, grouped(x, *groups), axis, narrow, True)
     return _settled(factors, target).reshape([x.shape[i] for i in kept])
 
 
