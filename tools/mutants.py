@@ -603,7 +603,7 @@ MUTANTS = [
            "jnp.where(has_failed, 0, turns - 1)", "turns - 1",
            "programs/test_reproducible_products.py every_route and float32"),
     Mutant("products, the digits that only break a tie", "_arithmetic/sums/second_tries.py",
-           "sum_to_odd(digit, state[1] * 2.0**-width)", "digit + state[1] * 2.0**-width",
+           "sum_to_odd(digit.astype(FLOAT64), ", "lax.add(digit.astype(FLOAT64), ",
            "programs/test_reproducible_products.py every_route and float32"),
     Mutant("sums, which of them are exact in float64", "_arithmetic/sums/narrow_products.py",
            "size < 2.0**52 *", "size < 2.0**152 *",

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn
 
+from safenum._arithmetic.sums.digits import length_bits
 from safenum._compat.compiler import barrier, repeat
 from safenum._compat.jaxprs import avals_of
 from safenum._compat.sharding import zeros_like
@@ -72,7 +73,7 @@ def combined(
         is_in_run = (places >= 1 << i) & (jnp.roll(targets, 1 << i) == targets)
         return jnp.where(is_in_run, combine(jnp.roll(x, 1 << i), x), x)
 
-    x = repeat((x.size - 1).bit_length() if isinstance(x.size, int) else 31, step, x)
+    x = repeat(length_bits(x.size), step, x)
     at = start.ravel().at[jnp.where(targets != jnp.append(targets[1:], -1), targets, start.size)]
     return at.set(combine(at.get(mode="clip"), x), mode="drop").reshape(start.shape)
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Jaxpr
 
+from safenum._arithmetic.sums.digits import length_bits
 from safenum._compat.compiler import repeat
 
 _MOST_AT_ONCE = 2**17  # elements of windows, or as many as the operand has
@@ -176,4 +177,4 @@ def running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool
         has_one = (n - 1 - places if reverse else places) >= 1 << i
         return jnp.where(has_one, combine(earlier, x), x)
 
-    return repeat((n - 1).bit_length() if isinstance(n, int) else 31, step, x)
+    return repeat(length_bits(n), step, x)

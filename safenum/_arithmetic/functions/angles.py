@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from safenum._arithmetic.functions.steps import less_multiple, step
+from safenum._arithmetic.sums.digits import carry_and_digit
 from safenum._numbers.pair import Pair, where
 from safenum._numbers.scaling import fields_of
 from safenum._numbers.tables import precise
@@ -70,9 +71,8 @@ def _in_half_turns(x: Array, count: int) -> tuple[Array, Pair]:
     carry, digits = 0 * upper, list[Array]()
     for i in reversed(range(count)):
         chunk, width = table[..., i].astype(np.int64), _CHUNK_BITS - 2 * (i == 0)
-        column = carry + lower * chunk
-        carry = (column + 2 ** (width - 1)) >> width
-        digits.insert(0, column - (carry << width))
+        carry, digit = carry_and_digit(carry + lower * chunk, width)
+        digits.insert(0, digit)
         carry += upper * chunk if i else 0
     r = Pair(x * 0)  # which is NaN for Inf
     for i in reversed(range(0, count, 2)):

@@ -33,10 +33,16 @@ class Groups(NamedTuple):
     size: Any  # of the largest group, at most
     axes: tuple[int, ...] | None = None  # if many totals along them cost little more than one
 
-    @property
-    def size_bits(self) -> int:
-        """A symbolic size is taken to be as large as an int32 allows."""
-        return (self.size - 1).bit_length() if isinstance(self.size, int) else 31
+
+def length_bits(n: Any) -> int:
+    """log2(n), rounded up. A symbolic length is taken to be as large as an int32 allows."""
+    return (n - 1).bit_length() if isinstance(n, int) else 31
+
+
+def carry_and_digit(column: jax.Array, width: int) -> tuple[jax.Array, jax.Array]:
+    """An integer as carry 2^width + digit, with the digit from -2^(width-1) up to 2^(width-1)."""
+    carry = (column + 2 ** (width - 1)) >> width
+    return carry, column - (carry << width)
 
 
 def along(axes: tuple[int, ...], shape: tuple[Any, ...], target: Target) -> Groups:
@@ -57,7 +63,7 @@ def along(axes: tuple[int, ...], shape: tuple[Any, ...], target: Target) -> Grou
 
 def digit_type(word: np.dtype, groups: Groups, width: int) -> np.dtype:
     """The integer type of the words' size, if the sum of `width`-bit digits fits in it."""
-    if width + groups.size_bits >= 8 * word.itemsize:
+    if width + length_bits(groups.size) >= 8 * word.itemsize:
         raise ValueError(
             f"safenum: this sum of {groups.size} terms is longer than the "
             f"{2 ** (8 * word.itemsize - 1 - width)} that its bound covers with {word} words. "
@@ -73,7 +79,7 @@ def sum_by_digits(x: Pair, groups: Groups) -> Pair:
     """
     word = x.hi.dtype
     precision = jnp.finfo(word).nmant + 1
-    width = min(max(8 * word.itemsize - 3 - groups.size_bits, 3), precision)
+    width = min(max(8 * word.itemsize - 3 - length_bits(groups.size), 3), precision)
     integer = digit_type(word, groups, width + 2)
     x = x.rescaled()
     exponent = groups.largest(x.exponent)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from safenum._arithmetic.sums import lanes
-from safenum._arithmetic.sums.digits import Groups, digit_type
+from safenum._arithmetic.sums.digits import Groups, carry_and_digit, digit_type
 from safenum._compat.sharding import zeros_like
 from safenum._guards.pin import unsigned_like
 from safenum._numbers.double_word import normalised
@@ -67,8 +67,7 @@ def _start(zero: jax.Array, width: int) -> State:
 
 def _push(state: State, column: Any, width: int) -> State:
     carry, (window, below, position), best = state
-    carry, previous = (carry + column + (1 << (width - 1))) >> width, carry + column
-    digit = previous - (carry << width)
+    carry, digit = carry_and_digit(carry + column, width)
     below = jnp.where(window[2] == 0, below, jnp.sign(window[2]))
     latest = _Leading((digit, *window[:2]), below, position + width)
     return carry, latest, jax.tree.map(lambda a, b: jnp.where(digit != 0, a, b), latest, best)

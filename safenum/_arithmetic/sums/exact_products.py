@@ -14,7 +14,8 @@ from jax import lax
 
 from safenum._arithmetic.sums import narrow_products
 from safenum._arithmetic.sums.contractions import OF_ROWS, Layout, plain_dot
-from safenum._arithmetic.sums.factors import Narrow, known
+from safenum._arithmetic.sums.digits import carry_and_digit, length_bits
+from safenum._arithmetic.sums.factors import Narrow
 from safenum._compat.sharding import varying_with, zeros_like
 from safenum._numbers.double_word import normalised
 from safenum._numbers.fma import sum_to_odd
@@ -60,8 +61,7 @@ def by_digits(a: jax.Array, b: jax.Array, dtype: np.dtype, less: Any = None) -> 
     and Rump, 2012). Those of one weight are a digit's column, and are added from the lowest up,
     with a carry. `less` is subtracted: it must be that product, rounded.
     """
-    length_bits = (known(a.shape)[2] - 1).bit_length()
-    width = (53 - length_bits) // 2
+    width = (53 - length_bits(a.shape[2])) // 2
     (a_top, a_count), (b_top, b_count) = _slices(a, width), _slices(b, width)
     top, last = a_top + b_top.swapaxes(1, 2), a_count + b_count - 2
 
@@ -80,8 +80,7 @@ def by_digits(a: jax.Array, b: jax.Array, dtype: np.dtype, less: Any = None) -> 
         span = jnp.maximum(place - b_count + 1, 0), jnp.minimum(place + 1, a_count)
         total = lax.fori_loop(*span, add, carry)
         total -= 0 if less is None else digits(less, top - width * (place + 2)).astype(np.int64)
-        carry = (total + 2 ** (width - 1)) >> width
-        digit = total - (carry << width)
+        carry, digit = carry_and_digit(total, width)
         scale = power_of_two(-jnp.clip(width * (latest - place), 0, _FAR), FLOAT64)
         head, rest = bare_two_sum(digit.astype(FLOAT64), hi * scale)
         new = head, sum_to_odd(rest, lo * scale), place
@@ -90,7 +89,7 @@ def by_digits(a: jax.Array, b: jax.Array, dtype: np.dtype, less: Any = None) -> 
         )
 
     start = tuple(zeros_like(top, dtype) for dtype in (np.int64, FLOAT64, FLOAT64, np.int32))
-    steps = last + 5 + length_bits // width  # the last ones only pass the carry on
+    steps = last + 5 + length_bits(a.shape[2]) // width  # the last ones only pass the carry on
     _, hi, lo, latest = lax.fori_loop(varying_with(top, jnp.int32(0)), steps, step, start)
     exponent = (top - width * (latest + 2)).astype(FLOAT64)
     return round_with_subnormals(normalised(hi, lo).times_two_to(exponent), dtype)

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from safenum._arithmetic.sums import lanes
 from safenum._arithmetic.sums.contractions import next_marked
+from safenum._arithmetic.sums.digits import carry_and_digit, length_bits
 from safenum._arithmetic.sums.factors import Factors, added, lowest_bit
 from safenum._compat.compiler import barrier
 from safenum._compat.sharding import zeros_like
@@ -65,7 +66,7 @@ def by_slices(factors: Factors, is_unsure: Array, results: Array) -> Array:
     and Rump, 2012). Those of one weight are a digit's column. The digits are added from the lowest
     up, with a carry, into one double that is rounded to odd.
     """
-    spare = 53 - (factors.length - 1).bit_length()
+    spare = 53 - length_bits(factors.length)
     width = min(spare, 48) if factors.a is None else spare // 2 + 1
 
     def measured(x: Array | None, axis: int) -> tuple[Any, Any]:
@@ -106,9 +107,8 @@ def by_slices(factors: Factors, is_unsure: Array, results: Array) -> Array:
         else:
             span = jnp.maximum(level - b_count + 1, 0), jnp.minimum(level + 1, a_count)
             total = lax.fori_loop(*span, add, state[0])
-        carry = (total + 2 ** (width - 1)) >> width
-        digit = (total - (carry << width)).astype(FLOAT64)
-        return carry, sum_to_odd(digit, state[1] * 2.0**-width)
+        carry, digit = carry_and_digit(total, width)
+        return carry, sum_to_odd(digit.astype(FLOAT64), state[1] * 2.0**-width)
 
     start = zeros_like(results, np.int64), zeros_like(results, FLOAT64)
     carry, rest = lax.fori_loop(zeros_like(levels), levels, step, start)

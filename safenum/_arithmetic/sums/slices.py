@@ -22,6 +22,7 @@ from jax import lax
 from safenum._arithmetic.sums import lanes, sum2
 from safenum._arithmetic.sums.blocks import Factor
 from safenum._arithmetic.sums.contractions import next_marked, plain_dot
+from safenum._arithmetic.sums.digits import length_bits
 from safenum._compat import tuning
 from safenum._compat.compiler import repeat
 from safenum._compat.sharding import zeros_like
@@ -139,7 +140,7 @@ class Slices:
         in_runs = depth > EXTRA_BITS or word != np.float64
         run = _run(a.words, b.words) if in_runs else k
         count = (k + run - 1) // run if in_runs else 1
-        bits = jnp.finfo(word).nmant + 1 - ((run - 1).bit_length() if isinstance(run, int) else 31)
+        bits = jnp.finfo(word).nmant + 1 - length_bits(run)
         plan = min((_plan(left, bits - left, depth) for left in range(bits // 2, bits)), key=len)
 
         def pieces(side: int, words: Factor, top: jax.Array) -> Callable[[Any], jax.Array]:
