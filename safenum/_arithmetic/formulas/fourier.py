@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.pairs.values import each
 from safenum._compat.compiler import repeat
 from safenum._numbers.complex import Complex, on_parts, parts
 from safenum._numbers.pair import Overlap, Pair, moved
@@ -115,7 +116,7 @@ def _along_last(table: Any, like: Any) -> Any:
 
 def dft(z: Complex, store: Store) -> Complex:
     """The forward, unscaled DFT along the last axis. `store` keeps numbers in memory."""
-    z, n = _if_pairs(lambda part: part.normalised().dense(), z), z.real.shape[-1]
+    z, n = each(lambda part: part.normalised().dense(), z), z.real.shape[-1]
     if math.prod(radix**count for radix, count in _stages(n)) == n:
         return _pease(z, store)
     size, j = 1 << (2 * n - 2).bit_length(), np.arange(n)
@@ -156,11 +157,7 @@ def _pease(z: Complex, store: Store) -> Complex:
 
 def _as_it_is(z: Complex) -> Complex:
     """Marked as fit to be a factor. A cancellation in a stage does no harm to a normwise error."""
-    return _if_pairs(lambda part: part.dense().overlapping(Overlap.SLIGHT), z)
-
-
-def _if_pairs(fun: Callable[[Pair], Pair], z: Complex) -> Complex:
-    return on_parts(fun, z) if isinstance(z.real, Pair) else z
+    return each(lambda part: part.dense().overlapping(Overlap.SLIGHT), z)
 
 
 def _butterfly(xs: list[Complex]) -> list[Complex]:

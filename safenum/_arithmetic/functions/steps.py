@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,6 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from safenum._arithmetic.formulas.marks import in_one_word
+from safenum._arithmetic.pairs.values import each
 from safenum._guards.pin import pin, to_bits, ungrouped
 from safenum._numbers.pair import Overlap, Pair, where, words_of
 from safenum._numbers.products import split
@@ -63,9 +63,7 @@ def step(
 
 
 def _by_pairs(on_pairs: Callable[..., Any], x: Array, *others: Array) -> Any:
-    results = on_pairs(Pair(x), *others)
-    is_pair = lambda y: isinstance(y, Pair)  # noqa: E731
-    return jax.tree.map(lambda y: y.normalised().hi if is_pair(y) else y, results, is_leaf=is_pair)
+    return each(lambda y: y.normalised().hi, on_pairs(Pair(x), *others))
 
 
 def times(x: Array, number: Any) -> Array:

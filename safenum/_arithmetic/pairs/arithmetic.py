@@ -203,7 +203,7 @@ class Pairs(Arithmetic[Any]):
                 return x.unit() if self.stores else x
             return self.operations.checked(x).normalised() if normalises else x
 
-        x = jax.tree.map(partial(each, tidied), x, is_leaf=is_number)
+        x = each(tidied, x)
         return lanes.materialize(x) if self.stores and len(jax.tree.leaves(x)) > 1 else x
 
     def carried(self, x: Any) -> Any:

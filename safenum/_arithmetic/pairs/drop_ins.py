@@ -24,13 +24,12 @@ from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.pairs.operations import SCALED, TENTATIVE, Operations
 from safenum._arithmetic.pairs.reductions import Grade, is_thin
 from safenum._arithmetic.pairs.storage import computes
-from safenum._arithmetic.pairs.values import each, is_number
+from safenum._arithmetic.pairs.values import each, pairs_in
 from safenum._arithmetic.sums.contractions import Layout, is_short
 from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, avals_of, trace
 from safenum._guards.debugging import is_float
-from safenum._numbers.pair import Pair
 from safenum._tracing.arithmetic import Rule
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.dtypes import is_double
@@ -85,10 +84,9 @@ class _FirstAttempt(Pairs):
             return rule
 
         def checked(equation: JaxprEqn, *operands: Any) -> Any:
-            operands = tuple(each(TENTATIVE.checked, x) for x in operands)
+            operands = each(TENTATIVE.checked, operands)
             if not gives_floats:  # the kernel's own operands have one word, and are right as NaN
-                numbers = filter(is_number, jax.tree.leaves(operands, lambda x: type(x) is Pair))
-                self.decisive += [x.hi for x in numbers if x.lo is not None]
+                self.decisive += [x.hi for x in pairs_in(operands) if x.lo is not None]
             return rule(equation, *operands)
 
         return checked

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from safenum._arithmetic.pairs.values import pairs_in
 from safenum._numbers.pair import Pair, compare, is_near_underflow, where
 
 
@@ -33,9 +33,9 @@ def or_else(operands: Sequence[Any], y: Pair, plain: Pair) -> Pair:
 
     Near underflow `y` has no low word, and is the better only if an operand has one.
     """
-    y, numbers = y.normalised(), jax.tree.leaves(operands, lambda x: isinstance(x, Pair))
+    y = y.normalised()
     is_plain = is_near_underflow(jnp.maximum(abs(y.hi), abs(plain.hi)))
-    for x in numbers:
-        if isinstance(x, Pair) and x.lo is not None:
+    for x in pairs_in(operands):
+        if x.lo is not None:
             is_plain &= (x.lo == 0) | (y.hi == plain.hi)
     return where(lax.is_finite(y.hi) & ~is_plain, y, plain)

@@ -152,8 +152,8 @@ def _reductions(pairs: Pairs, *results: Any) -> Reductions:
 
 def _reduction(pairs: Pairs, equation: JaxprEqn, *operands: Any) -> Any:
     reductions = _reductions(pairs, *equation.outvars)
-    y = reductions.rules()[equation.primitive.name](equation, *operands)
-    return jax.tree.map(partial(each, reductions.finished), y, is_leaf=is_number)
+    rule = reductions.rules()[equation.primitive.name]
+    return each(reductions.finished, rule(equation, *operands))
 
 
 def _product(pairs: Pairs, equation: JaxprEqn, x: Any, y: Any) -> Any:
@@ -249,7 +249,7 @@ def _reduce(pairs: Pairs, equation: JaxprEqn, *operands: Any) -> list[Any]:
     def combine(a: Any, b: Any) -> Any:
         return tuple(map(pairs.carried, inside.run(equation.params["jaxpr"], [*a, *b])))
 
-    values = tuple(map(pairs.carried, operands))
+    values = pairs.carried(operands)
     return list(lanes.reduced(values[:half], values[half:], combine, equation.params["dimensions"]))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from safenum._numbers.complex import Complex, on_parts
+from safenum._numbers.complex import Complex
 from safenum._numbers.pair import Pair
 from safenum._tracing.arithmetic import Rule
 
@@ -20,6 +19,10 @@ Number = Pair | Complex
 
 def is_number(x: Any) -> bool:
     return isinstance(x, Number)
+
+
+def _is_pair(x: Any) -> bool:
+    return isinstance(x, Pair)
 
 
 def is_complex(atom: Any) -> bool:
@@ -40,13 +43,17 @@ def lifted(x: Any, word: np.dtype) -> Any:
 
 
 def each(fun: Callable[[Pair], Any], x: Any) -> Any:
-    """Apply a function to a real number or to both parts of a complex one, and leave an array."""
-    return on_parts(fun, x) if is_number(x) else x
+    """Apply a function to the pairs in a pytree, such as a complex number, and leave its arrays."""
+    return jax.tree.map(lambda y: fun(y) if _is_pair(y) else y, x, is_leaf=_is_pair)
+
+
+def pairs_in(tree: Any) -> list[Pair]:
+    return list(filter(_is_pair, jax.tree.leaves(tree, _is_pair)))
 
 
 def normalised(numbers: Any) -> Any:
     """Of a pytree of numbers and arrays. They lose their exponents."""
-    return jax.tree.map(partial(each, lambda x: x.plain().normalised()), numbers, is_leaf=is_number)
+    return each(lambda x: x.plain().normalised(), numbers)
 
 
 def high_words(x: Any) -> Any:
