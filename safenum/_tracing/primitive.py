@@ -23,17 +23,13 @@ from safenum._compat.jaxprs import register_batching, zero_tangent
 from safenum._compat.sharding import (
     allow_in_shard_map,
     aval_of,
-    partitioned_by_compiler,
-    result_sharding,
     sharded_like,
     without_value,
 )
-from safenum._compat.x64 import lower_with_x64
 from safenum._guards.debugging import run_compiled
-from safenum._tracing.dtypes import is_double
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval, Kernel
-from safenum._tracing.target import Target, register_lowering
+from safenum._tracing.target import Target, lower_function, register_lowering
 
 # A hashable choice of arithmetic. It runs a kernel on its operands in that, and rounds to a dtype.
 # It is traced with x64 on if the target has float64, and otherwise with it off.
@@ -76,17 +72,12 @@ def _lower(
     dtype: np.dtype,
     weak_type: bool,
 ) -> Any:
-    avals: list[Aval] = [*ctx.avals_in, *ctx.avals_out]
-    if any(is_double(aval.dtype) for aval in avals):
-        target = target._replace(has_float64=True)  # emulated if need be, since the caller asked
-
-    def body(*arrays: jax.Array) -> jax.Array:
+    def body(target: Target, *arrays: jax.Array) -> list[jax.Array]:
         arrays = tuple(map(unfolded, arrays))
         y = kernel(*arrays) if kernel.traits.only_moves else level(kernel, arrays, dtype, target)
-        return sharded_like(arrays[0], y) if kernel.traits.keeps_axes else y
+        return [sharded_like(arrays[0], y) if kernel.traits.keeps_axes else y]
 
-    sharded = partitioned_by_compiler(body, result_sharding(ctx.avals_out[0], ctx.avals_in))
-    return lower_with_x64(target.has_float64, lambda *x: [sharded(*x)], ctx, operands)
+    return lower_function(body, target, ctx, operands)
 
 
 def _batch(

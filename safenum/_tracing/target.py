@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -14,8 +14,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from safenum._compat.context import setting
-from safenum._compat.sharding import spans_devices
-from safenum._tracing.dtypes import FLOAT32, FLOAT64
+from safenum._compat.sharding import partitioned_by_compiler, result_sharding, spans_devices
+from safenum._compat.x64 import lower_with_x64
+from safenum._tracing.dtypes import FLOAT32, FLOAT64, is_double
 
 # "gpu" is what a device or the default backend calls CUDA and ROCm. A lowering never sees it.
 _PLATFORMS_WITH_FLOAT64 = frozenset({"cpu", "cuda", "rocm", "gpu"})
@@ -64,6 +65,17 @@ def forms_for(platform: str) -> Iterator[None]:
         jax.clear_caches()
         on_exit.callback(jax.clear_caches)
         yield
+
+
+def lower_function(
+    fun: Callable[..., list[jax.Array]], target: Target, ctx: Any, operands: Sequence[Any]
+) -> Any:
+    """Lower `fun(target, *arrays)`, with x64 on if the target or the types have float64."""
+    if any(is_double(aval.dtype) for aval in (*ctx.avals_in, *ctx.avals_out)):
+        target = target._replace(has_float64=True)  # emulated if need be, since the caller asked
+    sharding = result_sharding(list(ctx.avals_out), ctx.avals_in)
+    sharded = partitioned_by_compiler(lambda *arrays: fun(target, *arrays), sharding)
+    return lower_with_x64(target.has_float64, sharded, ctx, operands)
 
 
 def register_lowering(primitive: Primitive, rule: Callable[..., Any]) -> None:

@@ -23,17 +23,13 @@ from safenum._arithmetic.special.derivatives import Orders
 from safenum._compat.jaxprs import register_batching
 from safenum._compat.sharding import (
     allow_in_shard_map,
-    partitioned_by_compiler,
-    result_sharding,
     without_value,
 )
-from safenum._compat.x64 import lower_with_x64
 from safenum._guards.debugging import run_compiled
-from safenum._tracing.dtypes import is_double
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval, Elementwise, Kernel, Traits
 from safenum._tracing.primitive import evaluate
-from safenum._tracing.target import Target, register_lowering
+from safenum._tracing.target import Target, lower_function, register_lowering
 
 special_p = Primitive("safenum_special")
 special_p.multiple_results = True
@@ -72,14 +68,10 @@ def _lower(
     dtype: np.dtype,
     **_: Any,
 ) -> Any:
-    if any(is_double(aval.dtype) for aval in (*ctx.avals_in, *ctx.avals_out)):
-        target = target._replace(has_float64=True)
-
-    def run(*arrays: Array) -> list[Array]:
+    def run(target: Target, *arrays: Array) -> list[Array]:
         return level(function, orders, arrays, dtype, target)
 
-    sharded = partitioned_by_compiler(run, result_sharding(list(ctx.avals_out), ctx.avals_in))
-    return lower_with_x64(target.has_float64, sharded, ctx, operands)
+    return lower_function(run, target, ctx, operands)
 
 
 def _batch(_: Any, operands: Sequence[Array], axes: Sequence[Any], **params: Any) -> Any:
