@@ -12,11 +12,9 @@ from typing import Any
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.formulas import scatters
 from safenum._arithmetic.functions.records import FUNCTIONS
 
-_SCATTERS = " ".join(
-    f"scatter{dash}{name}" for dash in "-_" for name in ("add", "sub", "mul", "min", "max")
-)
 _INDEXING = "dimension_numbers indices_are_sorted unique_indices mode"
 _WINDOWS = "window_dimensions window_strides padding base_dilation window_dilation"
 _COLLECTIVE = "axis_name axis_index_groups axis_size tiled"
@@ -47,7 +45,7 @@ _TABLE = {
     "reduce_window_sum reduce_window_max reduce_window_min": _WINDOWS,
     "reduce_window": f"{_WINDOWS} jaxpr consts",
     "select_and_gather_add select_and_scatter_add": f"{_WINDOWS} select_prim",
-    f"scatter {_SCATTERS}": f"{_INDEXING} update_jaxpr update_consts",
+    " ".join(["scatter", *scatters.METHODS]): f"{_INDEXING} update_jaxpr update_consts",
     "fft": "fft_type fft_lengths",
     # Linear algebra
     "triangular_solve": "left_side lower transpose_a conjugate_a unit_diagonal",

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from safenum._arithmetic.functions.derived import LARGE, LARGE_EXPONENT, hypot
 from safenum._arithmetic.functions.steps import times
-from safenum._numbers.complex import by_parts, scaled
+from safenum._numbers.complex import by_parts, real_parts, scaled
 from safenum._numbers.scaling import exponent_of, largest_part, power_of_two
 from safenum._numbers.tables import precise
 
@@ -104,16 +104,12 @@ def _sinh_or_cosh(z: Array, is_sinh: bool) -> Array:
     first, second = (sinh, cosh) if is_sinh else (cosh, sinh)
     near = lax.complex(first * turn.real, second * turn.imag)
     far = _times_exp(x - 2, _times_real(turn, precise().e ** 2 / 2))
-    real, imag = _parts(jnp.where(x > LARGE_EXPONENT, far, near))
+    real, imag = real_parts(jnp.where(x > LARGE_EXPONENT, far, near))
     return lax.complex(sign * real, imag) if is_sinh else lax.complex(real, sign * imag)
 
 
-def _parts(z: Array) -> tuple[Array, Array]:
-    return z.real, z.imag
-
-
 def _tanh(z: Array) -> Array:
-    (cosine, sine), s = _parts(_turn(z.imag)), jnp.sinh(z.real)
+    (cosine, sine), s = real_parts(_turn(z.imag)), jnp.sinh(z.real)
     near = over(lax.complex(s * jnp.sqrt(1 + s * s), sine * cosine), s * s + cosine * cosine)
     far = lax.complex(jnp.sign(z.real), sine * cosine / abs(s) / abs(s))
     return jnp.where(abs(z.real) > LARGE_EXPONENT, far, near)

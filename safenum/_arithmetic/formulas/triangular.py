@@ -56,8 +56,9 @@ def lift_for(a: Array) -> Array:
 
 def _in_blocks(a: Array) -> tuple[Array, int, Any, int]:
     """`a` after an identity that fills the first block; the blocks' count and width; its size."""
-    if not isinstance(n := min(a.shape) if isinstance(a.size, int) else None, int):
+    if not isinstance(a.size, int):
         return a, 1, lax.min(*a.shape) if a.shape[0] != a.shape[1] else a.shape[0], 0
+    n = min(a.shape)
     count = -(-n // _WIDEST_BLOCK)
     extra = -n % count
     rows, columns = indices(a := jnp.pad(a, [(extra, 0)] * 2))
@@ -102,7 +103,7 @@ def substituted(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
         found = row(x, j) if has_unit_diagonal else stored(row(x, j) / row(factors, j))
         return jnp.where(rows > j, x - factors * found, jnp.where(rows == j, found, x))
 
-    return repeat(len(b) if isinstance(b.shape[0], int) else b.shape[0], step, b)
+    return repeat(b.shape[0], step, b)
 
 
 def _forward(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:

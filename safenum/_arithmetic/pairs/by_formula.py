@@ -39,7 +39,7 @@ def product_in_type(x: Array, y: Array, *, out_dtype: Any, **_: Any) -> Array:
     return lax.mul(lax.convert_element_type(x, out_dtype), lax.convert_element_type(y, out_dtype))
 
 
-def _rounded(x: Array, rounding_method: int) -> Array:
+def _rounded(x: Array, *, rounding_method: int, **_: Any) -> Array:
     whole = jnp.floor(abs(x))
     rest, is_odd = abs(x) - whole, 2 * jnp.floor(whole * 0.5) != whole
     ties_go_up = is_odd if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN else True
@@ -87,7 +87,7 @@ FORMULAS: dict[str, Expansion] = {
     "cumsum": _cumsum,
     **{f"scatter{dash}mul": partial(scatters.combined, lax.mul) for dash in "-_"},
     "scatter": scatters.applied,
-    "round": lambda x, rounding_method, **_: _rounded(x, rounding_method),
+    "round": _rounded,
     "integer_pow": lambda x, y, **_: lax.integer_pow(1 / x, -y) if y else jnp.ones_like(x),
     "iota": _iota,
     "polynomial": _polynomial,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
@@ -34,7 +33,7 @@ class OneWord(AsWritten):
     def constant(self, value: Any, dtype: Any, user: JaxprEqn | None) -> jax.Array:
         if self.type_for(dtype) != dtype:
             value, dtype = np.asarray(value).astype(self.type_for(dtype)), self.type_for(dtype)
-        return value if isinstance(value, jax.Array) else jnp.asarray(value, dtype)
+        return super().constant(value, dtype, user)
 
     def without_rule(self, _: Any, equation: JaxprEqn, operands: list[Any]) -> list[jax.Array]:
         def retraced(program: Program) -> Program:  # such as the combiner of a reduction

@@ -95,7 +95,7 @@ def flushed(x: Array, is_zero: Any = False, is_negative: Any = None) -> Array:
 def with_one_nan(y: Any) -> Any:
     """The sign and the payload of a NaN depend on the processor, and on the order of operands."""
     if is_float(y) and y.dtype.kind == "c":
-        return lax.complex(with_one_nan(y.real), with_one_nan(y.imag))
+        return by_parts(with_one_nan, y)
     if not is_float(y) or jnp.finfo(y.dtype).bits < 8:
         return y
     nan = np.array(np.nan, y.dtype).view(unsigned_like(y.dtype))

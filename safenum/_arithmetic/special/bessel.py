@@ -167,7 +167,7 @@ def k(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
     y = _restored(y if scaled else y._replace(exponent=y.exponent - z), x)
     is_infinite, zero = (x.value == 0) | jnp.isinf(v.value), -np.inf if log else 0
     result = select(
-        (x.value == np.inf, zero), (is_infinite, np.inf), y.log(p) if log else y.number(p)
+        (x.value == np.inf, zero), (is_infinite, np.inf), y.log() if log else y.number(p)
     )
     return valid((x.value >= 0) & (v.value == v.value), result)
 
@@ -202,7 +202,7 @@ def i(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
     holds = ((x.value >= 0) | is_whole) & jnp.isfinite(v.value) & (x.value == x.value)
     mirror = other._replace(factor=other.factor * weight)
     if log:
-        own = y.log(p)
+        own = y.log()
         is_small = (n.value < 1) & (z.value < 1)
         own = Dual(jnp.where(is_small, _log_i_by_series(p, n, z), own.value), own.slopes)
         return valid(
@@ -219,4 +219,4 @@ def i(p: Precision, v: Dual, x: Dual, *, scaled: bool = False, log: bool = False
 def _log_of_sum(p: Precision, log: Dual, other: Scaled) -> Dual:
     """log(exp(log) + other). Where `other` is far the larger, the first term is lost."""
     share = other._replace(exponent=other.exponent - log).number(p)
-    return where(share.value < 2.0 ** (2 * p.word_bits), log + duals.log1p(share), other.log(p))
+    return where(share.value < 2.0 ** (2 * p.word_bits), log + duals.log1p(share), other.log())

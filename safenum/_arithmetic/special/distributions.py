@@ -197,7 +197,7 @@ def discrete(
         size, end = counts.mass(p, k)
         is_possible = (k.value == whole) & (whole >= 0) & (whole <= most) & (whole < np.inf)
         end = end._replace(distance=where(is_possible, end.distance, -1))
-        return valid(holds, end.log(size.log(p)) if log else end.number(size.number(p)))
+        return valid(holds, end.log(size.log()) if log else end.number(size.number(p)))
     family, x, is_upper = counts.as_a_tail(Dual(whole))
     y = families.probability(p, family, x, _rest(family, x), is_upper != upper, log)
     never, always = (-np.inf, 0) if log else (0, 1)

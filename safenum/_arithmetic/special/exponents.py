@@ -53,7 +53,7 @@ class Scaled(NamedTuple):
         slopes = {i: strictly(strictly(x, half), half) for i, x in unit.slopes.items()}
         return Dual(strictly(strictly(unit.value, half), half), slopes)
 
-    def log(self, p: Precision) -> Dual:
+    def log(self) -> Dual:
         return self.exponent + duals.log(self.factor)
 
     def moving(self, x: Dual, slope: Any) -> Scaled:

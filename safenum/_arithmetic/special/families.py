@@ -165,5 +165,5 @@ def density(p: Precision, family: Family, x: Dual, y: Dual, scale: Dual, log: bo
     distance = Dual(y.value) if isinstance(family, Student) else where(is_high, y, x)
     end = End(where(jnp.isinf(x.value), -1, distance), jnp.where(is_high, b, a) - 1)
     if log:
-        return end.log(size.log(p) - plain_log(p, scale))
+        return end.log(size.log() - plain_log(p, scale))
     return end.number(size.over(scale).number(p))

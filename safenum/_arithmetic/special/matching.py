@@ -49,8 +49,8 @@ def _total(p: Precision, exponents: Dual, values: Dual, slopes: Array) -> Dual:
     return where(jnp.isinf(larger.value), larger, terms[0] + terms[1])
 
 
-def _first_row(is_far: Array, far: Any, near: Any, other: Any = 0) -> Dual:
-    return where(is_far, far, stack(near, Dual(jnp.full_like(near.value, other))))
+def _first_row(is_far: Array, far: Any, near: Any) -> Dual:
+    return where(is_far, far, stack(near, Dual(jnp.zeros_like(near.value))))
 
 
 def confluent_by_steps(

@@ -23,7 +23,7 @@ _LEAST_SHAPES = 1e-6  # of a beta, together. A quantile magnifies errors by the 
 SPARE_BITS = 18  # by which a discrete tail is known better than a probability that is given
 
 
-def _miss(p: Precision, size: Scaled, target: Dual) -> Dual:
+def _miss(size: Scaled, target: Dual) -> Dual:
     """The logarithm of their quotient."""
     lifted = Lifted.of(target.value)
     moved = size.over(target).exponent - lifted.lost
@@ -56,7 +56,7 @@ def _search(p: Precision, family: Family, lower: Array, upper: Array) -> tuple[A
     def step(_: Array, state: tuple[Dual, Dual]) -> tuple[Dual, Dual]:
         u = state[0].value
         tail = _tail(p, family, _part(family, u), u > 0)
-        miss = _miss(p, tail.size, Dual(jnp.where(tail.is_upper, upper, lower))).value
+        miss = _miss(tail.size, Dual(jnp.where(tail.is_upper, upper, lower))).value
         newton, power = -miss / tail.rate.value, tail.bend.value - tail.rate.value
         bent = jnp.maximum(newton * power, -0.9)
         size = jnp.where(abs(bent) < 1e-9, abs(newton), abs(jnp.log1p(bent) / power))
@@ -89,7 +89,7 @@ def quantile(p: Precision, family: Family, lower: Dual, upper: Dual) -> Dual:
         bits, _search, fixed(family), *(q.value for q in targets)
     )
     tail = _tail(p, family, part, is_high)
-    newton = -_miss(p, tail.size, where(tail.is_upper, *targets[::-1])) / tail.rate
+    newton = -_miss(tail.size, where(tail.is_upper, *targets[::-1])) / tail.rate
     bent = newton * (tail.bend - tail.rate) * 0.5
     step = newton / (1 + where(abs(bent.value) < 0.01, bent, 0))
     is_high &= isinstance(family, Beta)
@@ -122,7 +122,7 @@ def _count_search(
     def step(_: Array, state: tuple[Dual, ...]) -> tuple[Dual, ...]:
         k = state[0].value
         size, is_above = tail(p, parameters, Dual(k, {0: jnp.ones_like(k)}))
-        log, goal = size.log(p), jnp.log(jnp.where(is_above, upper, lower))
+        log, goal = size.log(), jnp.log(jnp.where(is_above, upper, lower))
         roots = jnp.sqrt(-log.value), jnp.sqrt(-goal)
         change = (goal - log.value) / log.slopes[0] * 2 / (1 + roots[1] / roots[0]) / (k + 1)
         growth = jnp.where(is_above & (change > -0.5), change, jnp.expm1(jnp.minimum(change, 20)))
@@ -155,7 +155,7 @@ def least_count(
     )
     size, is_above = tail(p, parameters, Dual(k))
     target = where(is_above, upper, lower)
-    miss = _miss(p, size, target).value
+    miss = _miss(size, target).value
     short = jnp.where(is_above, miss, -miss) - 2.0 ** (10 - p.bits)  # a tie is not short
     is_near = jnp.minimum(k, length) < 2.0 ** (bits - 12)
     k += jnp.where(is_near, (short > 0).astype(k.dtype), jnp.ceil(short * length))
