@@ -144,18 +144,22 @@ def _pease(z: Complex, store: Store) -> Complex:
         pieces = [jax.tree.map(lambda w, i=i: w[..., i : i + m], z) for i in range(0, n, m)]
         index = lax.div(lax.iota(np.int32, m), done) * done
         roots = _constant(_roots(n, (radix - 1) * m), z.real)
-        first, *others = map(_as_it_is, _butterfly(pieces))
-        turned = (_as_it_is(y.times(_take(roots, j * index))) for j, y in enumerate(others, 1))
+        first, *others = map(_fit_to_multiply, _butterfly(pieces))
+        turned = (
+            _fit_to_multiply(y.times(_take(roots, j * index))) for j, y in enumerate(others, 1)
+        )
         ys = store([first, *turned])
         return jax.tree.map(lambda *words: jnp.stack(words, -1).reshape(shape), *ys), done * radix
 
     for radix, count in _stages(n):
-        z, _ = repeat(count, functools.partial(stage, radix), (_as_it_is(z), jnp.int32(done)))
+        z, _ = repeat(
+            count, functools.partial(stage, radix), (_fit_to_multiply(z), jnp.int32(done))
+        )
         done, digits = done * radix**count, digits + [radix] * count
     return _take(z, np.arange(n).reshape(digits).T.ravel())
 
 
-def _as_it_is(z: Complex) -> Complex:
+def _fit_to_multiply(z: Complex) -> Complex:
     """Marked as fit to be a factor. A cancellation in a stage does no harm to a normwise error."""
     return each(lambda part: part.dense().overlapping(Overlap.SLIGHT), z)
 
@@ -173,7 +177,7 @@ def _butterfly(xs: list[Complex]) -> list[Complex]:
 
     def weighted(terms: list[Complex], weight: Any, j: int) -> list[Complex]:
         angles = (precise().mpf(2 * j * k) / radix for k in half)
-        pairs = zip(map(_as_it_is, terms), map(weight, angles), strict=True)
+        pairs = zip(map(_fit_to_multiply, terms), map(weight, angles), strict=True)
         return [Complex(_times(z.real, w), _times(z.imag, w)) for z, w in pairs]
 
     ys = {0: total([first, *sums])}

@@ -54,7 +54,7 @@ def lift_for(a: Array) -> Array:
     return jnp.where(largest_part(a).max() < 2.0**-50, 2.0**100, 1)
 
 
-def _in_blocks(a: Array) -> tuple[Array, int, Any, int]:
+def _padded_to_blocks(a: Array) -> tuple[Array, int, Any, int]:
     """`a` after an identity that fills the first block; the blocks' count and width; its size."""
     if not isinstance(a.size, int):
         return a, 1, lax.min(*a.shape) if a.shape[0] != a.shape[1] else a.shape[0], 0
@@ -107,7 +107,7 @@ def substituted(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
 
 
 def _forward(lower: Array, b: Array, has_unit_diagonal: bool) -> Array:
-    padded, count, width, extra = _in_blocks(jnp.tril(lower))
+    padded, count, width, extra = _padded_to_blocks(jnp.tril(lower))
     if count == 1 or not isinstance(b.size, int) or b.shape[1] <= _FEW_COLUMNS:
         return substituted(lower, b, has_unit_diagonal)
 
@@ -152,7 +152,7 @@ def tridiagonal_solve(*operands: Array, perturb_singular: bool = False, **_: Any
 
 def cholesky(a: Array, **_: Any) -> Array:
     lift = lift_for(a := jnp.tril(a))
-    a, count, width, extra = _in_blocks(scaled(a, lift))
+    a, count, width, extra = _padded_to_blocks(scaled(a, lift))
     rows, columns = indices(a)
 
     def block(i: Array, a: Array) -> Array:
@@ -175,7 +175,7 @@ def cholesky(a: Array, **_: Any) -> Array:
 def lu(a: Array, **_: Any) -> tuple[Array, Array, Array]:
     """The factors, the pivots and the permutation of the rows, as LAPACK chooses them."""
     lift = lift_for(a)
-    a, count, width, extra = _in_blocks(scaled(a, lift))
+    a, count, width, extra = _padded_to_blocks(scaled(a, lift))
     rows, columns = indices(a)
     unmoved = varying_with(a, rows.ravel())
 

@@ -45,13 +45,15 @@ def sparse_scatters(run_accurately: Accurately) -> dict[str, Rule]:
 
     def rule(equation: JaxprEqn, table: jax.Array, indices: jax.Array, rows: jax.Array) -> Any:
         if is_sparse(equation) and not equation.params["unique_indices"]:
-            rows = _merged(run_accurately, table, indices, rows, scatter_options(equation))
+            rows = _with_repeats_summed(
+                run_accurately, table, indices, rows, scatter_options(equation)
+            )
         return as_written(equation, table, indices, rows)
 
     return dict.fromkeys(SCATTERS, rule)
 
 
-def _merged(
+def _with_repeats_summed(
     run_accurately: Accurately,
     table: jax.Array,
     indices: jax.Array,

@@ -105,7 +105,7 @@ class Pairs(Arithmetic[Any]):
                 "you want.",
                 stacklevel=1,
             )
-            return self.in_one_word(equation, *operands)
+            return self.on_high_words(equation, *operands)
 
     def has_rule(self, equation: JaxprEqn) -> bool:
         """Whether the operation's results have two words."""
@@ -222,9 +222,9 @@ class Pairs(Arithmetic[Any]):
         return by_record(self, record, equation, *operands)
 
     def with_special_values(self, equation: JaxprEqn, operands: Sequence[Any], y: Any) -> Any:
-        return on_parts(partial(or_else, operands), y, self.in_one_word(equation, *operands)[0])
+        return on_parts(partial(or_else, operands), y, self.on_high_words(equation, *operands)[0])
 
-    def in_one_word(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+    def on_high_words(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
         results = Walker(self.one_word).equation(equation, list(map(high_words, operands)))
         pairs = zip(results, avals_of(equation.outvars), strict=True)
         return [lifted(pin(y), self.word) if self._is_wide(aval) else y for y, aval in pairs]

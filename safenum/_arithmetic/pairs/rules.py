@@ -77,7 +77,7 @@ def table(pairs: Pairs) -> dict[str, Rule]:
         **dict.fromkeys(elementwise.MOVES, elementwise.move),
         **pairs.operations.rules(),
         **{name: partial(_step, step) for name, step in pairs.steps.items()},
-        **dict.fromkeys(IN_ONE_WORD, pairs.in_one_word),
+        **dict.fromkeys(IN_ONE_WORD, pairs.on_high_words),
         **dict.fromkeys(("new_ref", "get", "swap"), own(_on_refs)),
         "mul": own(_product),
         "convert_element_type": partial(elementwise.convert, pairs.word, pairs.wide),
@@ -93,23 +93,23 @@ def table(pairs: Pairs) -> dict[str, Rule]:
     }
     rules["polynomial"] = costly(pairs, own(_polynomial))
     positive = pairs.operations.rules()["integer_pow"]
-    rules["integer_pow"] = _either(lambda e: e.params["y"] > 0, positive, formulas["integer_pow"])
+    rules["integer_pow"] = _first_if(lambda e: e.params["y"] > 0, positive, formulas["integer_pow"])
     if pairs.takes_filters:
         name = "conv_general_dilated"
-        rules[name] = _either(is_a_filter, sums[name], rules[name])
+        rules[name] = _first_if(is_a_filter, sums[name], rules[name])
     for name in scatters.METHODS if pairs.has_all_bits else ():
         few = costly(pairs, own(by_formula, partial(scatters.in_few_places, name)))
-        rules[name] = _either(partial(scatters.has_few_updates, pairs.target), few, rules[name])
+        rules[name] = _first_if(partial(scatters.has_few_updates, pairs.target), few, rules[name])
     if pairs.operations is SCALED:
         rules["reduce_max"] = partial(largest_with_exponent, pairs.target)
     of_complex = {name: own(by_formula, how) for name, how in COMPLEX_FORMULAS.items()}
     of_complex |= dict.fromkeys(complex_formulas.FUNCTIONS, own(_complex_function))
     if pairs.operations.has_range:
         del of_complex["div"]
-    return rules | {k: _either(takes_complex, x, rules[k]) for k, x in shared(of_complex).items()}
+    return rules | {k: _first_if(takes_complex, x, rules[k]) for k, x in shared(of_complex).items()}
 
 
-def _either(test: Callable[[JaxprEqn], bool], first: Rule, second: Rule) -> Rule:
+def _first_if(test: Callable[[JaxprEqn], bool], first: Rule, second: Rule) -> Rule:
     return lambda equation, *xs: (first if test(equation) else second)(equation, *xs)
 
 
@@ -216,7 +216,7 @@ def _fft(pairs: Pairs, equation: JaxprEqn, x: Any) -> Any:
 def by_formula(pairs: Pairs, formula: Any, equation: JaxprEqn, *operands: Any) -> Any:
     avals = avals_of(equation.invars)
     if any(0 in aval.shape for aval in avals):
-        return pairs.in_one_word(equation, *operands)
+        return pairs.on_high_words(equation, *operands)
     roundoff, result = float(jnp.finfo(pairs.word).epsneg) ** 2, equation.outvars[0].aval
     formula = partial(formula, **equation.params, result=result, roundoff=roundoff)
     return pairs.run(trace_loosely(formula, *avals), operands)[: len(equation.outvars)]

@@ -28,7 +28,7 @@ from safenum._arithmetic.pairs.values import takes_complex
 from safenum._arithmetic.parameters import unknown_parameters
 from safenum._arithmetic.reproducible import sums
 from safenum._arithmetic.reproducible.fused import FUSED
-from safenum._arithmetic.reproducible.moves import shifted
+from safenum._arithmetic.reproducible.moves import moved_bit_for_bit
 from safenum._arithmetic.reproducible.pinned import (
     CHOICES,
     COPIES,
@@ -195,7 +195,7 @@ class Reproducible(Pinned):
     def _rounded(self, equation: JaxprEqn, *operands: Array) -> list[Array]:
         """Work that only moves a NaN keeps its sign, and all other gives one NaN."""
         if sets_elements(equation):
-            return shifted(self.target, equation, *operands)
+            return moved_bit_for_bit(self.target, equation, *operands)
         if (y := self._of_narrow(equation, *operands)) is not None:
             return [with_one_nan(flushed(y))]
         xs = list(map(flushed, operands))

@@ -28,7 +28,7 @@ def shifts_elements(equation: JaxprEqn) -> bool:
     return equation.primitive.name in _SHIFTS or sets_elements(equation)
 
 
-def shifted(target: Target, equation: JaxprEqn, *operands: Array) -> list[Array]:
+def moved_bit_for_bit(target: Target, equation: JaxprEqn, *operands: Array) -> list[Array]:
     dtype, fill = operands[0].dtype, equation.params.get("fill_value")
     if not (target.spans_devices and is_float(operands[0])) or (info := jnp.finfo(dtype)).bits < 8:
         return _moved(target, equation, *operands)

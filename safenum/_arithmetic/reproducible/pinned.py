@@ -27,7 +27,7 @@ from safenum._arithmetic.reproducible.formulas import (
     with_special_values,
 )
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
-from safenum._arithmetic.reproducible.moves import shifted, shifts_elements
+from safenum._arithmetic.reproducible.moves import moved_bit_for_bit, shifts_elements
 from safenum._arithmetic.special import derivatives
 from safenum._arithmetic.special.records import SPECIAL
 from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
@@ -152,7 +152,7 @@ class Pinned(AsWritten):
         if is_as_it_is(equation) or _is_exact_too(equation) or not (has_floats or name in CHOICES):
             return None
         if shifts_elements(equation):
-            return partial(in_context, partial(shifted, self.target))
+            return partial(in_context, partial(moved_bit_for_bit, self.target))
         rule = (self.complex_rules if takes_complex(equation) else self.rules).get(name)
         return rule and partial(in_context, rule)
 

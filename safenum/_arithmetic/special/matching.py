@@ -123,7 +123,7 @@ def _combined(for_arrays: Any, for_duals: Any, *trees: Any) -> Any:
     return jax.tree.map(combine, *trees, is_leaf=duals.is_dual)
 
 
-def _either(test: Array, first: Any, second: Any) -> Any:
+def _where_in_trees(test: Array, first: Any, second: Any) -> Any:
     return _combined(partial(jnp.where, test), partial(where, test), first, second)
 
 
@@ -133,7 +133,7 @@ def _descended(
     """For a - n, b - n and c - 2 n, as in Gauss's continued fraction. Moments are in log w."""
 
     def step(i: Array, y: Solution) -> Solution:
-        a, b = _either(i % 2 == 0, raised[:2], raised[1::-1])
+        a, b = _where_in_trees(i % 2 == 0, raised[:2], raised[1::-1])
         a, b = a - (i // 2 + 1).astype(p.word), b - ((i + 1) // 2).astype(p.word)
         inverse, part = 1 / (raised.c - (i + 1).astype(p.word)), b * y.value
         return Solution(
@@ -164,7 +164,7 @@ def gauss_by_steps(
     """
     is_left, x, zero = x < 0, jnp.where(x > 1, 0, x), jnp.zeros_like(x)
     tops = [(a, lost[0]), (b, lost[1])]
-    (a, lost_a), (b, lost_b) = _either(a.value < b.value, tops, tops[::-1])
+    (a, lost_a), (b, lost_b) = _where_in_trees(a.value < b.value, tops, tops[::-1])
     s = where(is_left, b - a, c - a - b)
     is_turned, w = s.value < 0, jnp.where(is_left, 1 / (1 - x), 1 - x)
     power, z = select((is_left, a), (is_turned, s), 0), off_zero(jnp.where(is_left, -x * w, x))
@@ -173,7 +173,8 @@ def gauss_by_steps(
         jnp.ceil(-0.25 * c.value * jnp.maximum(attempt - 1, 0).astype(p.word)), 0, _MOST_DESCENTS
     )
     both = (
-        _either(t, f[::-1], f) for t, f in zip((is_turned, is_turned | is_left), forms, strict=True)
+        _where_in_trees(t, f[::-1], f)
+        for t, f in zip((is_turned, is_turned | is_left), forms, strict=True)
     )
     equation, turned = (
         Equation(u[0] + n, v[0] + n, c + 2 * n, (u[1], v[1])) for u, v in zip(*both, strict=True)
@@ -182,7 +183,7 @@ def gauss_by_steps(
     smaller = turned._replace(c=s + 1)
     edge = jnp.minimum(equation._replace(c=s).reach(p), smaller.reach(p))
     is_better = abs(turned.top(0).value) < abs(equation.top(0).value)
-    first, is_late = _either(is_better, turned, equation), (attempt > 0) & (attempt < 3)
+    first, is_late = _where_in_trees(is_better, turned, equation), (attempt > 0) & (attempt < 3)
     start = jnp.minimum(jnp.where(is_late, jnp.minimum(_LATE, 1 - edge), first.reach(p)), z)
     is_far, lead = w < edge, where(is_better, s, 0)
     points = jnp.stack([edge, jnp.minimum(w, edge)])

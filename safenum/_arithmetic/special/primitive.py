@@ -93,7 +93,9 @@ class _TimesTangent(Elementwise):
         return self
 
 
-def _as_it_is(kernel: Kernel, operands: Sequence[Array], dtype: np.dtype, _: Target) -> Array:
+def _without_widening(
+    kernel: Kernel, operands: Sequence[Array], dtype: np.dtype, _: Target
+) -> Array:
     return kernel(*operands).astype(dtype)
 
 
@@ -107,7 +109,7 @@ def _jvp(
     every = tuple(sorted({*orders, *raised.values()}))
     found = dict(zip(every, special_p.bind(*primals, orders=every, **params), strict=True))
     types = {name: params[name] for name in ("dtype", "weak_type")}
-    product = functools.partial(evaluate, _TimesTangent(), level=_as_it_is, **types)
+    product = functools.partial(evaluate, _TimesTangent(), level=_without_widening, **types)
     changes = [[product(found[raised[order, i]], tangents[i]) for i in moved] for order in orders]
     return [found[order] for order in orders], [functools.reduce(operator.add, x) for x in changes]
 

@@ -106,11 +106,11 @@ def quantile(p: Precision, family: Family, lower: Dual, upper: Dual) -> Dual:
     return where(is_top, np.inf, small)
 
 
-Counts = Callable[[Precision, Any, Dual], tuple[Scaled, Array]]
+SmallerTail = Callable[[Precision, Any, Dual], tuple[Scaled, Array]]
 
 
 def _count_search(
-    p: Precision, tail: Counts, parameters: Any, lower: Array, upper: Array, moments: Any
+    p: Precision, tail: SmallerTail, parameters: Any, lower: Array, upper: Array, moments: Any
 ) -> tuple[Array, Array, Array]:
     """Newton's method on the root of minus the logarithm, which is linear for a normal tail.
 
@@ -140,7 +140,7 @@ def _count_search(
 
 
 def least_count(
-    p: Precision, tail: Counts, parameters: Any, lower: Dual, upper: Dual, moments: Any
+    p: Precision, tail: SmallerTail, parameters: Any, lower: Dual, upper: Dual, moments: Any
 ) -> Array:
     """The least k whose lower tail is at least `lower`.
 

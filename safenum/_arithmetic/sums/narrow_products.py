@@ -51,7 +51,7 @@ def product(layout: Layout, a: Array, b: Array, narrow: Narrow, target: Target) 
                 Factors(left, barrier(narrow.widened(block)), axis, narrow, False), target, norms
             )
 
-        y = _in_blocks(of, right, 3 - axis, width) if has_blocks else of(right)
+        y = _by_column_blocks(of, right, 3 - axis, width) if has_blocks else of(right)
     return (y.swapaxes(1, 2) if is_turned else y).reshape(layout.result_shape)
 
 
@@ -64,7 +64,7 @@ def total(x: Array, axes: tuple[int, ...], narrow: Narrow, target: Target) -> Ar
     return _settled(factors, target).reshape([x.shape[i] for i in kept])
 
 
-def _in_blocks(fun: Callable[[Array], T], x: Array, axis: int, most: int) -> T:
+def _by_column_blocks(fun: Callable[[Array], T], x: Array, axis: int, most: int) -> T:
     """Results as [batch, i, j], for blocks of j. The last may overlap the one before it."""
     if not isinstance(x.size, int) or (count := -(-x.shape[axis] // most)) < 2:
         return fun(x)
@@ -120,7 +120,7 @@ def _settled(factors: Factors, target: Target, norms: Any = None) -> Array:
     if factors.is_thin:
         most = max(64, 4 * tuning.DOUBLES_IN_A_BLOCK // (known(factors.b.shape)[0] * k))
         terms = functools.partial(_by_terms, factors)
-        rough, size, error = _in_blocks(
+        rough, size, error = _by_column_blocks(
             terms, factors.b, 3 - factors.axis, most if target.is_one_cpu else 2**62
         )
         depth = min(k, 3 * tuning.FAN_IN)  # about
