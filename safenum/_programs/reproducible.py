@@ -12,7 +12,8 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.parameters import named_with, unknown_parameters
-from safenum._arithmetic.reproducible.arithmetic import RULES, Reproducible, has_rule, with_one_nan
+from safenum._arithmetic.reproducible.arithmetic import RULES, Reproducible, has_rule
+from safenum._arithmetic.reproducible.flushing import with_one_nan
 from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._arithmetic.reproducible.pinned import CHOICES, Pinned
 from safenum._arithmetic.reproducible.tables import WithTables

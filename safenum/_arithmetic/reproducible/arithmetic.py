@@ -1,12 +1,8 @@
-"""Each operation rounded once, in the type that it was written in, with subnormals as zeros.
-
-The CPU flushes them, but not while it folds constants, and a GPU keeps them. So it is done here.
-"""
+"""Each operation rounded once, in the type that it was written in, with subnormals as zeros."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -27,6 +23,13 @@ from safenum._arithmetic.pairs.elementwise import sets_elements
 from safenum._arithmetic.pairs.values import takes_complex
 from safenum._arithmetic.parameters import unknown_parameters
 from safenum._arithmetic.reproducible import sums
+from safenum._arithmetic.reproducible.flushing import (
+    flushed,
+    flushed_basic,
+    flushed_cast,
+    negated,
+    with_one_nan,
+)
 from safenum._arithmetic.reproducible.fused import FUSED
 from safenum._arithmetic.reproducible.moves import moved_bit_for_bit
 from safenum._arithmetic.reproducible.pinned import (
@@ -36,7 +39,6 @@ from safenum._arithmetic.reproducible.pinned import (
     OF_COMPLEX,
     REAL_FORMULAS,
     Pinned,
-    converted,
     cpus_branch,
     stable,
 )
@@ -59,13 +61,11 @@ from safenum._compat.jaxprs import (
 )
 from safenum._compat.sharding import partitioned_by_compiler
 from safenum._guards.debugging import is_float
-from safenum._guards.pin import cast, pin, sign_bit, to_bits, unsigned_like
-from safenum._numbers.complex import by_parts
-from safenum._numbers.divide import divide, square_root
+from safenum._guards.pin import cast
 from safenum._numbers.fma import fma
 from safenum._numbers.products import has_fma
 from safenum._tracing.arithmetic import Rule, in_context
-from safenum._tracing.dtypes import FLOAT64, is_double, with_parts, working_type
+from safenum._tracing.dtypes import FLOAT64, is_double, with_parts
 from safenum._tracing.target import Target
 
 _BASIC = ("add", "add_any", "sub", "mul", "div", "sqrt", "square")
@@ -75,31 +75,6 @@ _ELEMENTWISE |= {"integer_pow", "one_minus_square", "fma", "fmuladd", "polynomia
 _OF_SUMS = {"conv_general_dilated", "reduce_window_sum", "reduce_window", "reduce", "scatter"}
 _OF_SUMS |= {"select_and_gather_add", "select_and_scatter_add", "reduce_scatter"}
 _OF_SUMS |= {"ragged_dot", "ragged_dot_general"}
-
-
-def flushed(x: Array, is_zero: Any = False, is_negative: Any = None) -> Array:
-    """With zeros for its subnormals, and where `is_zero`. It stops the same rewrites as `pin`."""
-    if x.dtype.kind == "c":
-        return by_parts(flushed, x)
-    if not is_float(x) or (info := jnp.finfo(x.dtype)).bits < 16:
-        return x
-    bits, sign = to_bits(x), np.array(2 ** (info.bits - 1), f"uint{info.bits}")
-    least = 1 if x.dtype == np.float16 else 2**info.nmant  # its subnormals are normal float32s
-    zero = bits & sign if is_negative is None else is_negative.astype(bits.dtype) * sign
-    is_zero |= bits & ~sign < least
-    return lax.select(
-        is_zero, lax.bitcast_convert_type(jnp.broadcast_to(zero, x.shape), x.dtype), x
-    )
-
-
-def with_one_nan(y: Any) -> Any:
-    """The sign and the payload of a NaN depend on the processor, and on the order of operands."""
-    if is_float(y) and y.dtype.kind == "c":
-        return by_parts(with_one_nan, y)
-    if not is_float(y) or jnp.finfo(y.dtype).bits < 8:
-        return y
-    nan = np.array(np.nan, y.dtype).view(unsigned_like(y.dtype))
-    return lax.bitcast_convert_type(jnp.where(y != y, nan, to_bits(y)), y.dtype)
 
 
 RULES = {*COPIES, *NEVER_ROUNDED, *_ELEMENTWISE, *REAL_FORMULAS, *sums.EXACT_SUMS, "platform_index"}
@@ -129,7 +104,7 @@ class Reproducible(Pinned):
         if not is_ours or not has_rule(equation):
             return None
         if name == "neg" and jnp.issubdtype(avals[0].dtype, jnp.floating):
-            return partial(in_context, _negated)
+            return partial(in_context, negated)
         if name == "transpose":
             return partial(in_context, self._transposed)
         if name in COPIES or name == "platform_index":
@@ -228,11 +203,11 @@ class Reproducible(Pinned):
             formula = partial(product_in_type, **equation.params)
             return self.run(trace_loosely(formula, *xs), xs)
         if name in _BASIC and not has_parts:
-            return [_basic(name, result.dtype, xs)]
+            return [flushed_basic(name, result.dtype, xs)]
         if name in ("fma", "fmuladd") and not has_parts:
             return [flushed(fma(*jnp.broadcast_arrays(*xs)))]
         if name in FUSED and _is_narrow(result.dtype) and has_fma(FLOAT64):
-            return [_cast(FUSED[name](xs[0].astype(FLOAT64)), result.dtype)]
+            return [flushed_cast(FUSED[name](xs[0].astype(FLOAT64)), result.dtype)]
         if name in EXTREMES and not has_parts:
             return extreme(equation, *xs)
         if name == "clamp" and not has_parts:
@@ -240,7 +215,7 @@ class Reproducible(Pinned):
         if name in NEVER_ROUNDED and not (has_parts and name in OF_COMPLEX):
             return list(map(flushed, bind_again(equation, xs)))
         if name == "convert_element_type":
-            return [_cast(xs[0], result.dtype)]
+            return [flushed_cast(xs[0], result.dtype)]
         if name == "dot_general":
             xs = [x if is_float(x) else x.astype(result.dtype) for x in xs]
             return [flushed(contracted(Layout(equation), xs[0], xs[1], result.dtype, self.target))]
@@ -274,46 +249,8 @@ class Reproducible(Pinned):
         program = trace(partial(as_written, equation.replace(params=params | types)), *wide)
         in_pairs = equation.primitive.name in _ELEMENTWISE and is_double(avals[0].dtype)
         results = (self.inside.in_pairs if in_pairs else self.inside.run)(program, wide)
-        return [_cast(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
+        return [flushed_cast(y, aval.dtype) for y, aval in zip(results, avals, strict=True)]
 
 
 def _is_narrow(dtype: np.dtype) -> bool:
     return jnp.issubdtype(dtype, jnp.floating) and not is_double(dtype)
-
-
-def _basic(name: str, dtype: np.dtype, operands: Sequence[Array]) -> Array:
-    """For 16 bits and fewer, in float32. With so many more bits, rounding twice does no harm."""
-    word = working_type(dtype)
-    x, y = (z.astype(word) for z in (operands[0], operands[-1]))
-    tiny = float(jnp.finfo(word).tiny)
-    # Just below the least normal number, x86 rounds and then flushes, as this does. ARM flushes
-    # first, and gradual underflow rounds up from further away.
-    if name in ("mul", "square"):
-        size = abs(larger := pin(pin(4 * x) * y))
-        z = flushed(jnp.where(size == 4 * tiny, larger * 0.25, x * y), size < 4 * tiny)
-    elif name == "div":
-        z = flushed(divide(x, y), abs(x) < abs(y) * tiny)
-    elif name == "sqrt":
-        z = square_root(x)
-    else:  # XLA drops the addition of a constant 0, and so would keep a -0
-        y = -y if name == "sub" else y
-        z = flushed(x + y, False, (x < -y) | (sign_bit(x) & sign_bit(y)))
-    return cast(z, dtype)
-
-
-def _negated(_: JaxprEqn, x: Array) -> Array:
-    """A GPU's own negation need not change the sign of a NaN."""
-    if (bits := jnp.finfo(x.dtype).bits) < 16:
-        return -x
-    return lax.bitcast_convert_type(to_bits(x) ^ np.array(2 ** (bits - 1), f"uint{bits}"), x.dtype)
-
-
-def _cast(x: Array, dtype: np.dtype) -> Array:
-    """It gives 0 for what is below the normal numbers of `dtype`."""
-    if x.dtype.kind == dtype.kind == "c":
-        return lax.complex(*(_cast(part, jnp.finfo(dtype).dtype) for part in (x.real, x.imag)))
-    y = converted(x, dtype)
-    if not (is_float(x) and is_float(y)) or dtype.itemsize == 1 or dtype == np.float16:
-        return y
-    is_wider = jnp.finfo(x.dtype).bits > jnp.finfo(dtype).bits
-    return flushed(y, is_wider and abs(x.real) < float(jnp.finfo(dtype).tiny))

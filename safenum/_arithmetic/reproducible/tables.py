@@ -15,12 +15,8 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.formulas.scatters import METHODS, has_few_updates, in_few_places
-from safenum._arithmetic.reproducible.arithmetic import (
-    Reproducible,
-    flushed,
-    has_rule,
-    with_one_nan,
-)
+from safenum._arithmetic.reproducible.arithmetic import Reproducible, has_rule
+from safenum._arithmetic.reproducible.flushing import flushed, with_one_nan
 from safenum._arithmetic.reproducible.pinned import CPU_FLOWS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import Program, avals_of, equations_in, sharding_of_results, trace
