@@ -63,7 +63,7 @@ def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]
                 "safenum.testing.in_mpmath needs concrete arguments. Put the transformation "
                 "inside it, as in in_mpmath(jax.grad(f))."
             )
-        arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, _TRACED)}
+        arrays = {i: x for i, x in enumerate(leaves) if _is_traced(x)}
 
         @functools.wraps(fun, updated=())
         def named(*args: Any, **kwargs: Any) -> Any:
@@ -97,7 +97,10 @@ def in_mpmath(fun: Callable[..., Any], *, prec: int = 256) -> Callable[..., Any]
     return evaluated
 
 
-_TRACED = (jax.Array, np.ndarray, np.number, np.bool_, float, complex, mpmath.mpf, mpmath.mpc)
+def _is_traced(x: Any) -> bool:
+    if isinstance(x, np.generic):  # a bfloat16 or float8 scalar is no `np.number`
+        return x.dtype == bool or jax.dtypes.issubdtype(x.dtype, np.number)
+    return isinstance(x, jax.Array | np.ndarray | float | complex | mpmath.mpf | mpmath.mpc)
 
 
 def _holds_numbers(x: np.ndarray) -> bool:

@@ -82,6 +82,12 @@ def test_an_accurate_function_is_evaluated_as_written():
     assert_digits(in_mpmath(fun)(np.float32(1)), mpmath.mpf(1))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16, jnp.float8_e4m3fn])
+def test_a_narrow_scalar_is_not_computed_with_in_its_own_type(dtype):
+    x = np.dtype(dtype).type(2**-6)
+    assert in_mpmath(lambda x: (x + 1) * (x - 1))(x) == 2**-12 - 1
+
+
 def test_arguments_and_results_are_any_pytrees():
     def fun(tree, axis, *, scale, name):
         y = tree["x"].sum(axis) * scale * scale
