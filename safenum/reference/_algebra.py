@@ -42,8 +42,10 @@ def std(x: Any, axis: Axis = None, ddof: int = 0, *, prec: int = DEFAULT_PRECISI
 
 
 def norm(x: Any, ord: float = 2, axis: Axis = None, *, prec: int = DEFAULT_PRECISION) -> Any:
-    """(sum |x|^ord)^(1/ord), of real or complex x."""
+    """(sum |x|^ord)^(1/ord), of real or complex x. For an infinite `ord` it is the limit."""
     with mp.workprec(prec + 32):
+        if math.isinf(ord):
+            return (np.max if ord > 0 else np.min)(each(abs, exact(x)), axis)
         return each(lambda z: abs(z) ** ord, exact(x)).sum(axis) ** (1 / mp.mpf(ord))
 
 

@@ -63,6 +63,10 @@ def test_several_axes_are_scipys(name, rng):
         np.testing.assert_allclose(got, getattr(scipy.fft, name)(x, **arguments), atol=1e-12)
 
 
+def test_a_norm_of_infinite_order_is_the_extreme_size():
+    assert [reference.norm([3, -4], ord) for ord in (np.inf, -np.inf)] == [4, 3]
+
+
 def test_exact_zeros_are_zero():
     assert list(reference.fft(np.ones(7))) == [7, 0, 0, 0, 0, 0, 0]
 
