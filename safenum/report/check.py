@@ -22,14 +22,10 @@ class Measure:
     of: Callable[[Any, Any], float]
 
 
-def _count_wrong(actual: Any, exact: Any) -> float:
-    return float(np.count_nonzero(testing.ulp_error(actual, exact)))
-
-
 MAX_ULP = Measure("ulp", lambda actual, exact: testing.ulp_error(actual, exact).max())
 MISROUNDED = Measure("% misrounded", lambda a, e: 100 - 100 * testing.correctly_rounded_share(a, e))
 NORMWISE = Measure("normwise", lambda a, e: np.max(testing.normwise_error(a, e, axis=-1)))
-WRONG = Measure("wrong", _count_wrong)
+WRONG = Measure("wrong", lambda actual, exact: np.count_nonzero(testing.ulp_error(actual, exact)))
 
 
 @dataclass(frozen=True)

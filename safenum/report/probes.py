@@ -20,11 +20,10 @@ from safenum.report.error_free import two_sum_check
 from safenum.report.transforms import transform_check
 
 
-def _counted(name: str, unit: str, stock: Callable[[], Any], ours: Callable[[], Any]) -> Check:
+def _counted(name: str, unit: str, probe: Callable[[Any], int], stock: Any, ours: Any) -> Check:
     """A probe that runs its own programs, and counts what goes wrong."""
-    return Check(
-        name, Measure(unit, lambda count, _: count), 0, (), lambda: 0, stock, ours, jit=False
-    )
+    stock, ours = partial(probe, stock), partial(probe, ours)
+    return Check(name, Measure(unit, lambda n, _: n), 0, (), lambda: 0, stock, ours, jit=False)
 
 
 def _non_finite_normals(module: Any) -> int:
@@ -70,15 +69,8 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
     exact_sum = partial(safenum.sum, accuracy="highest")
     tiny = np.full(8, 2.0**-140, np.float32)
     yield Check("flushed subnormals", MAX_ULP, 0, (tiny,), reference.sum, jnp.sum, exact_sum)
-    counts: Any = (
-        (
-            "non-finite normals in 10^8",
-            "samples",
-            _non_finite_normals,
-            (jax.random, safenum.random),
-        ),
-        ("FFT wave solver repeats", "bad runs", _bad_wave_runs, (jnp, safenum.numpy)),
-        ("constants lost in text", "dialects", _lossy_texts, (_stock_texts, _our_texts)),
+    yield _counted(
+        "non-finite normals in 10^8", "samples", _non_finite_normals, jax.random, safenum.random
     )
-    for name, unit, probe, sides in counts:
-        yield _counted(name, unit, partial(probe, sides[0]), partial(probe, sides[1]))
+    yield _counted("FFT wave solver repeats", "bad runs", _bad_wave_runs, jnp, safenum.numpy)
+    yield _counted("constants lost in text", "dialects", _lossy_texts, _stock_texts, _our_texts)

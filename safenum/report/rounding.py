@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -37,6 +38,15 @@ def _repeated(add: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, b: add(jnp.tile(a, (_DRAWS, 1)), jnp.tile(b, (_DRAWS, 1)))
 
 
+def _nearest(name: str, x: np.ndarray, dtype: Any, saturate: bool = False) -> Check:
+    exact, ours = (
+        partial(m.round_nearest, dtype=dtype, saturate=saturate) for m in (reference, safenum)
+    )
+    return Check(
+        name, WRONG, 0, (x,), exact, lambda x: x.astype(dtype), ours, x.dtype == np.float64
+    )
+
+
 def checks(rng: np.random.Generator) -> Iterator[Check]:
     bits, patterns = rng.integers(0, 2**32, (2, 2000), dtype=np.uint32)
     patterns[:8] = 0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001, 0x7F800000, 0xFF800000, 1 << 31, 1, 0x8000
@@ -68,22 +78,7 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
         _repeated(lambda a, b: safenum.stochastic_add(jax.random.key(0), a, b)),
     )
     midpoints = (2 * rng.integers(128, 256, 2000) + 1) * 2.0 ** rng.integers(-145, 100, 2000)
-    yield Check(
-        "round_nearest, float64 to bfloat16",
-        WRONG,
-        0,
-        (midpoints * (1 + rng.uniform(-1, 1, 2000) * 2**-23),),
-        lambda x: reference.round_nearest(x, jnp.bfloat16),
-        lambda x: x.astype(jnp.bfloat16),
-        lambda x: safenum.round_nearest(x, jnp.bfloat16),
-        x64=True,
-    )
-    yield Check(
-        "round_nearest to float8, saturating",
-        WRONG,
-        0,
-        (300 * rng.standard_normal(2000).astype(np.float32),),
-        lambda x: reference.round_nearest(x, jnp.float8_e4m3fn, saturate=True),
-        lambda x: x.astype(jnp.float8_e4m3fn),
-        lambda x: safenum.round_nearest(x, jnp.float8_e4m3fn, saturate=True),
-    )
+    near_ties = midpoints * (1 + rng.uniform(-1, 1, 2000) * 2**-23)
+    yield _nearest("round_nearest, float64 to bfloat16", near_ties, jnp.bfloat16)
+    large = 300 * rng.standard_normal(2000).astype(np.float32)
+    yield _nearest("round_nearest to float8, saturating", large, jnp.float8_e4m3fn, saturate=True)

@@ -37,15 +37,10 @@ def _spectrum(x: Any) -> Any:
 
 
 # They are written in operations of `lax`, which are the same in every version of JAX.
-PROGRAMS: dict[str, tuple[Callable[[Any], Any], Any]] = {
-    "a layer, bfloat16": (_layer, jnp.bfloat16),
-    "a spectrum, float32": (_spectrum, np.float32),
-    "a chaotic orbit, float64": (_orbit, np.float64),
-}
-DIGESTS = {
-    "a layer, bfloat16": "25f4f8880e04",
-    "a spectrum, float32": "d0d592e64ea0",
-    "a chaotic orbit, float64": "a0df831e6ad0",
+PROGRAMS: dict[str, tuple[Callable[[Any], Any], Any, str]] = {
+    "a layer, bfloat16": (_layer, jnp.bfloat16, "25f4f8880e04"),
+    "a spectrum, float32": (_spectrum, np.float32, "d0d592e64ea0"),
+    "a chaotic orbit, float64": (_orbit, np.float64, "a0df831e6ad0"),
 }
 
 
@@ -66,8 +61,8 @@ _DIFFERS = Measure("differs", lambda actual, expected: float(digest(actual) != e
 
 
 def checks(_: np.random.Generator) -> Iterator[Check]:
-    for name, (fun, dtype) in PROGRAMS.items():
-        expected, ours = DIGESTS[name], safenum.reproducible(fun)
+    for name, (fun, dtype, expected) in PROGRAMS.items():
+        ours = safenum.reproducible(fun)
         exact, is_double = partial(lambda known, _: known, expected), dtype == np.float64
         yield Check(
             f"{name}: {expected}", _DIFFERS, 0, (operand(dtype),), exact, fun, ours, is_double

@@ -60,7 +60,8 @@ def works(device: jax.Device) -> Iterator[Work]:
     """An accelerator gets arrays that outgrow its caches, or only the dispatch would be timed."""
     size, side = (2**22, 1024) if device.platform == "cpu" else (2**26, 4096)
     long, rows, square = [(size,)], [(size // 4096, 1024)], [(side, side)] * 2
-    for dtype in ("float32", "float64")[: 1 + Target.of(device.platform).has_float64]:
+    has_float64 = Target.of(device.platform).has_float64
+    for dtype in ("float32", "float64") if has_float64 else ("float32",):
         work = partial(Work, dtype=dtype)
         yield work("sum", shapes=long, run=lambda m, x, **k: m.numpy.sum(x, **k))
         yield work("var", shapes=long, run=lambda m, x, **k: m.numpy.var(x, **k))
@@ -70,7 +71,7 @@ def works(device: jax.Device) -> Iterator[Work]:
         yield work("rfft", shapes=rows, run=lambda m, x, **k: m.numpy.fft.rfft(x, **k))
         yield work("dct", shapes=rows, run=lambda m, x, **k: m.scipy.fft.dct(x, **k))
         tools: list[Any] = [safenum.accurate, safenum.reproducible]
-        for tool in tools if Target.of(device.platform).has_float64 else tools[:1]:
+        for tool in tools if has_float64 else tools[:1]:
             yield work(tool.__name__, shapes=[(side // 2,) * 2] * 2, run=partial(_layer, tool))
 
 

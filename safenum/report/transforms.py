@@ -59,10 +59,10 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
     a, b = rng.standard_normal((2, 100)).astype(np.float32)
     convolutions = jax.scipy.signal.fftconvolve, safenum.scipy.signal.fftconvolve
     yield Check("fftconvolve float32", MISROUNDED, 0.1, (a, b), reference.convolve, *convolutions)
-    for name, arguments in (("linspace", (-1, 1, 101)), ("fftfreq", (1000, 0.1))):
-        modules = (
-            (reference, jnp, safenum) if name == "linspace" else (reference, jnp.fft, safenum.fft)
-        )
+    for name, arguments, *modules in (
+        ("linspace", (-1, 1, 101), reference, jnp, safenum),
+        ("fftfreq", (1000, 0.1), reference, jnp.fft, safenum.fft),
+    ):
         exact, stock, ours = (partial(getattr(m, name), *arguments) for m in modules)
         yield Check(f"{name}{arguments} float32", MISROUNDED, 0, (), exact, stock, ours)
     x = rng.uniform(-9, 9, 500).astype(np.float32)

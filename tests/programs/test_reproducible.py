@@ -13,7 +13,7 @@ import safenum
 from examples import same_bits, wave_solver
 from safenum import accurate, as_written, diagnose, reproducible
 from safenum._tracing.target import forms_for
-from safenum.report.same_bits import DIGESTS, PROGRAMS, digest, operand
+from safenum.report.same_bits import PROGRAMS, digest, operand
 from safenum.testing import assert_max_ulp, in_mpmath
 from tests.programs.test_state import Clock
 from tests.programs.transformations import TRANSFORMATIONS, in_shard_map
@@ -270,6 +270,6 @@ def test_nothing_is_fused_inside_functions(x64_on, rng):
 @pytest.mark.guard
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_every_version_gives_these_digests(name):
-    fun, dtype = PROGRAMS[name]
+    fun, dtype, expected = PROGRAMS[name]
     with x64(dtype == np.float64):
-        assert digest(reproducible(fun)(operand(dtype))) == DIGESTS[name]
+        assert digest(reproducible(fun)(operand(dtype))) == expected
