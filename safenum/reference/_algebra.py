@@ -12,10 +12,8 @@ from typing import Any
 import numpy as np
 
 from safenum.reference._context import mp
-from safenum.reference._numbers import DEFAULT_PRECISION, each, exact, rational
+from safenum.reference._numbers import DEFAULT_PRECISION, Axis, each, exact, rational
 from safenum.reference._rounding import round_nearest
-
-Axis = int | tuple[int, ...] | None
 
 
 def sum(x: Any, axis: Axis = None) -> Any:

@@ -43,7 +43,7 @@ def exponential_sum(
     guard = 2 * size.bit_length() + 16
     bits = prec + guard
     before, spectrum, after, roots = _plan(n, count, period, shifts, size, bits)
-    top = each(lambda z: mp.mag(z), x).max(axis=-1, keepdims=True)
+    top = each(mp.mag, x).max(axis=-1, keepdims=True)
     exponent = each(lambda e: int(e) if mp.isfinite(e) else 0, top)
     padded = np.zeros((2, *x.shape[:-1], size), object)
     padded[..., :n] = _times(_fixed(x, bits - exponent), before, bits)

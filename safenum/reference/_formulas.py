@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from safenum.reference._context import mp
-from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
+from safenum.reference._numbers import DEFAULT_PRECISION, Axis, each, exact
 
-Axis = int | tuple[int, ...] | None
 _GUARD = 192  # bits, for cancellation
 
 

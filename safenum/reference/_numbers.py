@@ -12,6 +12,7 @@ import numpy as np
 
 from safenum.reference._context import mp
 
+Axis = int | tuple[int, ...] | None
 DEFAULT_PRECISION = 128
 _LARGEST_EXPONENT = 2**22  # of a fraction. A far tail, such as exp(-1e20), would not fit in memory
 

@@ -103,10 +103,6 @@ def _log_student_density(df: Any, t: Any) -> Any:
     return -(df + 1) / 2 * mp.log1p(t * t / df) - log(mp.sqrt(df) * mp.beta(df / 2, 0.5))
 
 
-def _log_of(tails: Tails, upper: bool) -> Any:
-    return log(tails[upper]) if tails[upper] < 0.5 else mp.log1p(-tails[not upper])
-
-
 def _root(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper: bool) -> Any:
     """The point `at(u)` where that tail is q, by doubling and then by a bracketing method."""
 
@@ -124,15 +120,11 @@ def _root(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper
     low, high = sorted((sign * low, sign * high))
     while max(map(abs, ends := (miss(low), miss(high)))) > 0.25:
         low, high = (low, middle) if miss(middle := (low + high) / 2) > 0 else (middle, high)
-    points = [low, high]
-    misses = list(ends)
-    while misses[1] != misses[0] and abs(misses[1]) > mp.eps * 2**50:
-        points = [
-            points[1],
-            points[1] - misses[1] * (points[1] - points[0]) / (misses[1] - misses[0]),
-        ]
-        misses = [misses[1], miss(points[1])]
-    return at(points[1])
+    last, now = ends  # the secant method
+    while now != last and abs(now) > mp.eps * 2**50:
+        low, high = high, high - now * (high - low) / (now - last)
+        last, now = now, miss(high)
+    return at(high)
 
 
 def _logistic(u: Any) -> Any:
@@ -170,7 +162,9 @@ _DISCRETE: dict[str, tuple[Any, Any]] = {
 
 def _from(tails: Tails, method: str) -> Any:
     upper = method.endswith("sf")
-    return _log_of(tails, upper) if method.startswith("log") else tails[upper]
+    if not method.startswith("log"):
+        return tails[upper]
+    return log(tails[upper]) if tails[upper] < 0.5 else mp.log1p(-tails[not upper])
 
 
 def _continuous(name: str, method: str, x: Any, *parameters: Any) -> Any:
@@ -239,12 +233,8 @@ def _polygamma(n: Any, x: Any) -> Any:
 def _zeta(s: Any, q: Any) -> Any:
     """mpmath's own has only an absolute accuracy."""
     if q < 0:
-        fraction = q - mp.floor(q)
-        return (
-            _zeta(s, fraction)
-            + (-1) ** int(s) * _zeta(s, 1 - fraction)
-            - (-1) ** int(s) * _zeta(s, 1 - q)
-        )
+        fraction, sign = q - mp.floor(q), (-1) ** int(s)
+        return _zeta(s, fraction) + sign * _zeta(s, 1 - fraction) - sign * _zeta(s, 1 - q)
     count = mp.prec // 3
     end, total = q + count, sum((q + k) ** -s for k in range(count))
     if s > 3 * end:

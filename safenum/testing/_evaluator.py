@@ -58,11 +58,7 @@ RUN: ContextVar[Run] = ContextVar("run")
 def evaluate(program: Any, *operands: Any) -> Values:
     """The results of a jaxpr, open or closed."""
     jaxpr = jaxpr_of(program)
-    variables, given = (
-        [*jaxpr.constvars, *jaxpr.invars],
-        [*getattr(program, "consts", ()), *operands],
-    )
-    values = {v: _typed(x, v.aval) for v, x in zip(variables, given, strict=True)}
+    values = {v: _typed(x, v.aval) for v, x in inputs_of(program, operands).items()}
 
     def read(atom: Any) -> np.ndarray:
         return _typed(atom.val, atom.aval) if hasattr(atom, "val") else values[atom]
@@ -87,6 +83,12 @@ def evaluate(program: Any, *operands: Any) -> Values:
 
 def jaxpr_of(program: Any) -> Any:
     return program.jaxpr if type(program).__name__ == "ClosedJaxpr" else program
+
+
+def inputs_of(program: Any, operands: Sequence[Any]) -> dict[Any, Any]:
+    """The value of each of the program's constants and parameters."""
+    jaxpr, given = jaxpr_of(program), [*getattr(program, "consts", ()), *operands]
+    return dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
 
 def _fraction_is_unread(equation: Any, jaxpr: Any) -> bool:

@@ -106,12 +106,12 @@ def _top_k(x: np.ndarray, *, k: int, axis: int = -1) -> list[np.ndarray]:
     return [np.take_along_axis(x, indices, axis), indices]
 
 
+_IDENTITIES = (
+    *("copy", "stop_gradient", "reduce_precision", "name", "stage"),
+    *("sharding_constraint", "reshard", "mesh_cast"),
+)
 RULES: Rules = {
-    **dict.fromkeys(
-        ["copy", "stop_gradient", "reduce_precision", "name", "stage", "sharding_constraint"],
-        lambda x, **_: x,
-    ),
-    **dict.fromkeys(["reshard", "mesh_cast"], lambda x, **_: x),
+    **dict.fromkeys(_IDENTITIES, lambda x, **_: x),
     **dict.fromkeys(["optimization_barrier", "device_put"], lambda *xs, **_: list(xs)),
     **dict.fromkeys(["empty", "empty2"], lambda shape=(): np.zeros(shape)),
     "iota": lambda shape, dimension: np.indices(shape)[dimension],

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from safenum.testing._evaluator import CALLS, called_by, jaxpr_of
+from safenum.testing._evaluator import CALLS, called_by, inputs_of, jaxpr_of
 from safenum.testing._oracle import constants
 
 _MOST_SIGNS = 64
@@ -30,8 +30,7 @@ def signs(program: Any, *operands: Any) -> Any:
 
 
 def _run(program: Any, operands: Any, seen: list[Any]) -> list[Any]:
-    jaxpr, given = jaxpr_of(program), [*getattr(program, "consts", ()), *operands]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+    jaxpr, values = jaxpr_of(program), inputs_of(program, operands)
 
     def read(atoms: Any) -> list[Any]:
         return [atom.val if hasattr(atom, "val") else values[atom] for atom in atoms]
