@@ -33,7 +33,7 @@ def over_the_whole_range(operation: Callable[..., Any], *operands: Pair) -> Pair
         hi = cast(x.hi, dtype)
         result = normalised(hi, cast((x.hi - cast(hi, FLOAT32)) + x.lo, dtype))
     else:
-        result = _near_one(operation, *map(Pair.unit, operands)).plain()
+        result = _on_unit_pairs(operation, *map(Pair.unit, operands)).plain()
     return Pair(result.hi, jnp.where(jnp.isfinite(result.hi), result.lo, 0))
 
 
@@ -78,7 +78,7 @@ def _root(x: Pair) -> Pair:
     return normalised(root, jnp.where(root == 0, 0, divide(remainder, 2 * root)))
 
 
-def _near_one(operation: Callable[..., Any], x: Pair, y: Pair | None = None) -> Pair:
+def _on_unit_pairs(operation: Callable[..., Any], x: Pair, y: Pair | None = None) -> Pair:
     if y is None:
         half = jnp.ceil(x.exponent / 2)
         return _root(x.in_units_of(2 * half)).times_two_to(half)

@@ -55,10 +55,12 @@ def split(x: Any, low_bits: int, to_nearest: bool = False) -> tuple[Any, Any]:
     return head, x - head
 
 
-def power_by_squaring(x: Any, n: int, times: Any = operator.mul, tidied: Any = lambda x: x) -> Any:
-    """For n > 0, in any arithmetic. A root is `tidied` before it is squared, every few steps."""
+def power_by_squaring(
+    x: Any, n: int, times: Any = operator.mul, normalise: Any = lambda x: x
+) -> Any:
+    """For n > 0, in any arithmetic. Every few steps, a root is normalised before squaring."""
     if n == 1:
         return x
-    root = power_by_squaring(x, n // 2, times, tidied)
-    square = times(*[tidied(root) if n % 16 > 7 else root] * 2)
+    root = power_by_squaring(x, n // 2, times, normalise)
+    square = times(*[normalise(root) if n % 16 > 7 else root] * 2)
     return times(square, x) if n % 2 else square

@@ -73,9 +73,9 @@ _walked_in_pairs: ContextVar[bool] = ContextVar("walked_in_pairs", default=False
 is_for_pairs = _walked_in_pairs.get
 
 
-def for_pairs(is_so: bool = True) -> AbstractContextManager[None]:
+def for_pairs(enabled: bool = True) -> AbstractContextManager[None]:
     """What is traced inside will be walked in pairs, so its constants are to keep both words."""
-    return setting(_walked_in_pairs, is_so)
+    return setting(_walked_in_pairs, enabled)
 
 
 def _normalised(big: np.ndarray, small: np.ndarray) -> Table:

@@ -15,7 +15,7 @@ exp, inf, log, loggamma, mpf, nan = mp.exp, mp.inf, mp.log, mp.loggamma, mp.mpf,
 Tails = tuple[Any, Any]  # the lower and the upper
 
 
-def _fraction(term: Callable[[int], tuple[Any, Any]]) -> Any:
+def _continued_fraction(term: Callable[[int], tuple[Any, Any]]) -> Any:
     """1 / (b0 + a1 / (b1 + a2 / ...)) for the terms (a, b), evaluated backwards ever deeper."""
     depth, last = 16, None
     while True:
@@ -61,9 +61,9 @@ def _gamma_tails(a: Any, x: Any) -> Tails:
         return _by_quadrature(lambda t: (a - 1) * log(t) - t - constant, x, a, mp.sqrt(a))
     front = exp(_log_gamma_density(a, x)) * x
     if x > a + 8:
-        upper = front * _fraction(lambda k: (k * (a - k), x - a + 2 * k + 1))
+        upper = front * _continued_fraction(lambda k: (k * (a - k), x - a + 2 * k + 1))
         return 1 - upper, upper
-    lower = front * _fraction(lambda k: ((-(a + k // 2) if k % 2 else k // 2) * x, a + k))
+    lower = front * _continued_fraction(lambda k: ((-(a + k // 2) if k % 2 else k // 2) * x, a + k))
     return lower, 1 - lower
 
 
@@ -87,7 +87,7 @@ def _lower_beta_tail(a: Any, b: Any, x: Any) -> Tails:
         m = k // 2
         return (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x, a + k
 
-    lower = exp(_log_beta_density(a, b, x)) * x * (1 - x) * _fraction(term)
+    lower = exp(_log_beta_density(a, b, x)) * x * (1 - x) * _continued_fraction(term)
     return lower, 1 - lower
 
 
@@ -103,7 +103,7 @@ def _log_student_density(df: Any, t: Any) -> Any:
     return -(df + 1) / 2 * mp.log1p(t * t / df) - log(mp.sqrt(df) * mp.beta(df / 2, 0.5))
 
 
-def _root(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper: bool) -> Any:
+def _quantile(tails: Callable[[Any], Tails], at: Callable[[Any], Any], q: Any, upper: bool) -> Any:
     """The point `at(u)` where that tail is q, by doubling and then by a bracketing method."""
 
     def miss(u: Any) -> Any:
@@ -160,7 +160,7 @@ _DISCRETE: dict[str, tuple[Any, Any]] = {
 }
 
 
-def _from(tails: Tails, method: str) -> Any:
+def _tail_for(tails: Tails, method: str) -> Any:
     upper = method.endswith("sf")
     if not method.startswith("log"):
         return tails[upper]
@@ -170,10 +170,10 @@ def _from(tails: Tails, method: str) -> Any:
 def _continuous(name: str, method: str, x: Any, *parameters: Any) -> Any:
     (tails, log_density, at), (*shapes, loc, scale) = _CONTINUOUS[name], parameters
     if method in ("ppf", "isf"):
-        return loc + scale * _root(partial(tails, *shapes), at, x, method == "isf")
+        return loc + scale * _quantile(partial(tails, *shapes), at, x, method == "isf")
     z = (x - loc) / scale
     if not method.endswith("pdf"):
-        return _from(tails(*shapes, z), method)
+        return _tail_for(tails(*shapes, z), method)
     y = log_density(*shapes, z) - log(scale) if at(-inf) <= z <= at(inf) else -inf
     return y if method == "logpdf" else exp(y)
 
@@ -183,7 +183,8 @@ def _discrete(name: str, method: str, k: Any, *parameters: Any) -> Any:
     if method.endswith("pmf"):
         return (exp if method == "pmf" else mpf)(log_mass(*shapes, k - loc))
     if method not in ("ppf", "isf"):
-        return _from(tails(*shapes, mp.floor(k - loc)) if k >= loc else (mpf(0), mpf(1)), method)
+        both = tails(*shapes, mp.floor(k - loc)) if k >= loc else (mpf(0), mpf(1))
+        return _tail_for(both, method)
 
     def is_short(count: int) -> bool:
         lower, upper = tails(*shapes, mpf(count))
@@ -217,7 +218,9 @@ def _bessel_i(v: Any, x: Any) -> Any:
         return _real(mp.besseli(v, x, maxterms=10**6))
     if v < 0:
         return _bessel_i(-v, x) - 2 / mp.pi * mp.sinpi(v) * _bessel_k(v, x)
-    ratio = x * _fraction(lambda k: (-(2 * v + 2 * k + 1) * x, 2 * v + 2 + k + (2 * x if k else x)))
+    ratio = x * _continued_fraction(
+        lambda k: (-(2 * v + 2 * k + 1) * x, 2 * v + 2 + k + (2 * x if k else x))
+    )
     return 1 / (x * (_bessel_k(v + 1, x) + ratio * _bessel_k(v, x)))
 
 

@@ -28,7 +28,7 @@ def _fourier(name: str, inverse: bool, half: str, doc: str) -> Callable[..., np.
         prec: int = DEFAULT_PRECISION,
     ) -> np.ndarray:
         with mp.workprec(prec + _GUARD_BITS):
-            rows = _hermitian(a, n, axis) if half == "input" else _rows(a, n, axis)
+            rows = _full_spectrum(a, n, axis) if half == "input" else _rows(a, n, axis)
             n = rows.shape[-1]
             y = exponential_sum(rows, n, -n if inverse else n, prec) / _divisor(n, norm, inverse)
             y = each(mp.re, y) if half == "input" else y[..., : n // 2 + 1 if half else n]
@@ -38,7 +38,7 @@ def _fourier(name: str, inverse: bool, half: str, doc: str) -> Callable[..., np.
     return transform
 
 
-def _hermitian(a: Any, n: int | None, axis: int) -> np.ndarray:
+def _full_spectrum(a: Any, n: int | None, axis: int) -> np.ndarray:
     """The spectrum that has conj(a[n - k]) in each bin k > n / 2."""
     n = 2 * (np.shape(a)[axis] - 1) if n is None else n
     half = _rows(a, n // 2 + 1, axis)

@@ -14,13 +14,13 @@ from safenum.report.check import NORMWISE, Check
 from safenum.testing import in_mpmath
 
 
-def _pair(r: Any) -> Any:
+def _lennard_jones(r: Any) -> Any:
     return r**-12 - r**-6
 
 
 def _potential(x: Any) -> Any:
     r = jnp.sqrt((x[:, None] - x[None]) ** 2)
-    return jnp.where(jnp.eye(2, dtype=bool), 0, _pair(r)).sum() / 2
+    return jnp.where(jnp.eye(2, dtype=bool), 0, _lennard_jones(r)).sum() / 2
 
 
 def _exponential(t: Any) -> Any:
@@ -37,7 +37,7 @@ def checks(_: np.random.Generator) -> Iterator[Check]:
     accurate, limit = safenum.accurate, safenum.limit
     rows: list[Any] = [
         ("Hessian of a masked potential", accurate, jax.hessian, [0, 1.25], _potential,
-         lambda x: _pair(x[1] - x[0])),
+         lambda x: _lennard_jones(x[1] - x[0])),
         ("gradient through a length of 0", accurate, jax.grad, [0, 0],
          lambda x: jnp.cos(jnp.linalg.norm(x)) + x[0], lambda x: x[0] - x @ x / 2),
         ("gradient at equal eigenvalues", accurate, jax.grad, [1, 0], _exponential,

@@ -66,7 +66,7 @@ def _legendre(x: Any) -> Any:
     return jax.lax.scan(add, (first, first), ks)[0][1]
 
 
-def _orbit(x: Any) -> Any:
+def _logistic_map(x: Any) -> Any:
     """Each step of this map loses one bit, and 47 is what 100 has over float64."""
     return jax.lax.fori_loop(0, 47, lambda _, x: 4 * x * (1 - x), x)
 
@@ -93,7 +93,7 @@ def checks_in_pairs(rng: np.random.Generator) -> Iterator[Check]:
     """Float64 programs that lose their digits."""
     yield _check("phase after 20 years", _phase, rng.uniform(100, 700, 20))
     yield _check("Legendre's series of degree 48", _legendre, np.linspace(0.1, 0.8, 20))
-    yield _check("47 steps of the logistic map", _orbit, rng.uniform(0.1, 0.9, 20))
+    yield _check("47 steps of the logistic map", _logistic_map, rng.uniform(0.1, 0.9, 20))
     yield _check("least eigenvalue of Hilbert 10", _least_eigenvalue, np.arange(10.0))
     process = np.array([1, 1, 1.7e-12]), np.linspace(0, 1, 20)
     yield _check("Gaussian process and gradient", _with_gradient, *process)

@@ -57,7 +57,7 @@ def _drawn(
     return Check(label, measure, bound, operands, lambda *_: truth, stock, ours)
 
 
-def mean_check(label: str, mean: float, deviation: float, **arguments: Any) -> Check:
+def _mean_check(label: str, mean: float, deviation: float, **arguments: Any) -> Check:
     """How far the mean of the samples is from the distribution's."""
     return _drawn(f"{label}, mean", STANDARD_ERRORS, 5, (mean, deviation), **arguments)
 
@@ -85,17 +85,17 @@ def checks(rng: np.random.Generator) -> Iterator[Check]:
             x64=dtype == np.float64,
         )
     bfloat16 = jnp.bfloat16
-    yield mean_check("normal bfloat16", 0, 1, dtype=bfloat16)
-    yield mean_check("exponential bfloat16", 1, 1, dtype=bfloat16)
-    yield mean_check("gumbel bfloat16", np.euler_gamma, math.pi / math.sqrt(6), dtype=bfloat16)
-    yield mean_check("truncated_normal (6, 10)", *_truncated_moments(6, 10), lower=6.0, upper=10.0)
+    yield _mean_check("normal bfloat16", 0, 1, dtype=bfloat16)
+    yield _mean_check("exponential bfloat16", 1, 1, dtype=bfloat16)
+    yield _mean_check("gumbel bfloat16", np.euler_gamma, math.pi / math.sqrt(6), dtype=bfloat16)
+    yield _mean_check("truncated_normal (6, 10)", *_truncated_moments(6, 10), lower=6.0, upper=10.0)
     p = np.asarray(1e-4, bfloat16)
-    yield mean_check("bernoulli bfloat16 1e-4", float(p), math.sqrt(float(p)), p=p)
+    yield _mean_check("bernoulli bfloat16 1e-4", float(p), math.sqrt(float(p)), p=p)
     logits = np.zeros(1000, bfloat16)
-    yield mean_check("categorical bfloat16", 499.5, 1000 / math.sqrt(12), draws=999, logits=logits)
-    yield mean_check("randint below 1e9", 5e8, 1e9 / math.sqrt(12), minval=0, maxval=10**9)
+    yield _mean_check("categorical bfloat16", 499.5, 1000 / math.sqrt(12), draws=999, logits=logits)
+    yield _mean_check("randint below 1e9", 5e8, 1e9 / math.sqrt(12), minval=0, maxval=10**9)
     yield _drawn("poisson 1e7, variance", VARIANCE, 5, 1e7, lam=1e7)
-    yield mean_check("gamma bfloat16", 2, math.sqrt(2), a=2.0, dtype=bfloat16)
+    yield _mean_check("gamma bfloat16", 2, math.sqrt(2), a=2.0, dtype=bfloat16)
     yield _drawn("uniform [1000, 1001)", OUTSIDE, 0, lambda x: x >= 1001, minval=1000, maxval=1001)
     weights = (rng.random(2**17) * rng.integers(0, 2, 2**17)).astype(np.float32)
     label = "choice with zero weights"

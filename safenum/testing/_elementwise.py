@@ -199,14 +199,25 @@ def _in_its_domain(fun: Scalar, *xs: Any) -> Any:
     return nan if y.imag != 0 and not isinstance(xs[0], mpc) else y
 
 
-_REDUCING = ("exp", "expm1", "logistic", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erfc")
+_REDUCE_THEIR_ARGUMENT = (
+    "exp",
+    "expm1",
+    "logistic",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "erfc",
+)
 
 
-def _of_limited(fun: Scalar, x: np.ndarray) -> np.ndarray:
+def _with_bounded_argument(fun: Scalar, x: np.ndarray) -> np.ndarray:
     return each(lambda t: _in_its_domain(fun, in_range(t) if mp.mag(t) > 0 else t), x)
 
 
-def _pow(x: Any, y: Any) -> Any:
+def _power_in_its_domain(x: Any, y: Any) -> Any:
     z = _power(x, y)
     return nan if z.imag != 0 and not isinstance(x, mpc) else z
 
@@ -270,9 +281,9 @@ RULES: Rules = {
     **{n: partial(each, f) for n, f in _ARITHMETIC.items()},
     **{n: partial(each, partial(_in_its_domain, f)) for n, f in _FUNCTIONS.items()},
     # Reducing an argument such as exp(1e30) would take more bits than there is memory.
-    **{n: partial(_of_limited, _FUNCTIONS[n]) for n in _REDUCING},
+    **{n: partial(_with_bounded_argument, _FUNCTIONS[n]) for n in _REDUCE_THEIR_ARGUMENT},
     "mul": _multiply,
-    "pow": lambda x, y: each(_pow, x, y),
+    "pow": lambda x, y: each(_power_in_its_domain, x, y),
     "integer_pow": lambda x, y: each(partial(_integer_power, y=y), x),
     "round": lambda x, rounding_method: each(lambda t: _round(t, rounding_method), x),
     "convert_element_type": _convert,

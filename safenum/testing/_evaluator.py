@@ -282,12 +282,12 @@ def _fold(program: Any, rows: Values, initial: Sequence[np.ndarray]) -> Values:
     return results
 
 
-def _reduce(*operands: np.ndarray, jaxpr: Any, dimensions: Any) -> Values:
+def _custom_reduce(*operands: np.ndarray, jaxpr: Any, dimensions: Any) -> Values:
     n = len(operands) // 2
     return _fold(jaxpr, [_reductions.as_rows(x, dimensions) for x in operands[:n]], operands[n:])
 
 
-def _reduce_window(*operands: np.ndarray, jaxpr: Any, **params: Any) -> Values:
+def _custom_reduce_window(*operands: np.ndarray, jaxpr: Any, **params: Any) -> Values:
     n = len(operands) // 2
     pairs = zip(operands[:n], operands[n:], strict=True)
     return _fold(jaxpr, [_reductions.windows(*pair, **params) for pair in pairs], operands[n:])
@@ -312,6 +312,6 @@ _RULES: Rules = {
     "cond": _cond,
     "platform_index": _platform_index,
     "custom_linear_solve": _linear_solve,
-    "reduce": _reduce,
-    "reduce_window": _reduce_window,
+    "reduce": _custom_reduce,
+    "reduce_window": _custom_reduce_window,
 }

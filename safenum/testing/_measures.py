@@ -82,7 +82,9 @@ def correctly_rounded_share(actual: Any, exact: Any) -> float:
     """The share of real and imaginary parts that equal `exact` rounded to nearest, ties to even."""
     matches = []
     for leaf in _leaves("correctly_rounded_share", actual, exact)[0]:
-        got, want = (_parts(x) for x in (leaf.actual, round_nearest(leaf.exact, leaf.actual.dtype)))
+        got, want = (
+            _stacked_parts(x) for x in (leaf.actual, round_nearest(leaf.exact, leaf.actual.dtype))
+        )
         matches.append(np.ravel((got == want) | (np.isnan(got) & np.isnan(want))))
     return float(np.mean(np.concatenate(matches)))
 
@@ -224,5 +226,5 @@ def _checked(name: str, path: str, actual: Any, exact: Any) -> _Leaf:
     return _Leaf(path, actual, np.broadcast_to(exact, actual.shape))
 
 
-def _parts(x: np.ndarray) -> np.ndarray:
+def _stacked_parts(x: np.ndarray) -> np.ndarray:
     return np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x.astype(np.float64)

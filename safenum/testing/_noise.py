@@ -47,7 +47,7 @@ def rounded(equation: Any, rule: Callable[[], Any], operands: Any, is_noisy: boo
             return each(lambda t: +t, y)
         if name in _TRANSCENDENTAL and not _may_be_a_count(equation):
             function = zlib.crc32(f"{name} {equation.params.get('function')}".encode())
-            return each(partial(_of_function, function), y, *operands)
+            return each(partial(_with_noise_of_call, function), y, *operands)
         if i == _SPECTRUM.get(name):  # equal eigenvalues move apart
             return each(_with_noise, y, np.arange(y.shape[-1]))
         return each(_with_noise, y, 0 if span > _WIDEST_SPAN and name in _SUMS else None)
@@ -64,7 +64,7 @@ def ties(equation: Any, operands: Sequence[np.ndarray]) -> int:
     if name in ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to"):
         return int(np.count_nonzero(operands[0] == operands[1]))
     if name in ("argmax", "argmin", "sort", "top_k"):
-        return operands[0].size - len(set(map(_parts, operands[0].flat)))
+        return operands[0].size - len(set(map(_raw_parts, operands[0].flat)))
     if name == "rem":
         return sum(map(mp.isint, each(_elementwise.divide, *operands).flat))
     is_cast = name == "convert_element_type" and not is_float(equation.params["new_dtype"])
@@ -77,7 +77,7 @@ def _may_be_a_count(equation: Any) -> bool:
     return equation.params.get("function", "").endswith(("ppf", "isf"))
 
 
-def _parts(x: Any) -> Sequence[tuple[int, int, int, int]]:
+def _raw_parts(x: Any) -> Sequence[tuple[int, int, int, int]]:
     """Each has a sign, a significand, an exponent and a length. That of 0, Inf or NaN is <= 0."""
     return (x._mpf_,) if type(x) is mp.mpf else getattr(x, "_mpc_", ())
 
@@ -85,14 +85,14 @@ def _parts(x: Any) -> Sequence[tuple[int, int, int, int]]:
 def _span(operands: Sequence[np.ndarray]) -> int:
     """How many binades the operands and 1 lie across."""
     numbers = (x for array in operands if array.dtype == object for x in array.flat)
-    sizes = [0, *(e + n for x in numbers for _, _, e, n in _parts(x) if n > 0)]
+    sizes = [0, *(e + n for x in numbers for _, _, e, n in _raw_parts(x) if n > 0)]
     return int(max(sizes) - min(sizes))
 
 
-def _of_function(function: int, y: Any, *operands: Any) -> Any:
+def _with_noise_of_call(function: int, y: Any, *operands: Any) -> Any:
     """Mirrored operands share their noise, unless the result is too short to tell them apart."""
-    parts = [part for x in operands for part in _parts(x) if part[3] > 0]
-    is_long = any(part[3] > mp.prec for part in _parts(y))
+    parts = [part for x in operands for part in _raw_parts(x) if part[3] > 0]
+    is_long = any(part[3] > mp.prec for part in _raw_parts(y))
     key = hash((function, *(part[is_long:] for part in parts)))
     return _with_noise(y, key if parts else None)
 

@@ -27,7 +27,7 @@ def settled(program: Any, arrays: Sequence[Any], prec: int) -> list[Any]:
         token = RUN.set(run)
         try:
             with mp.workprec(bits):
-                return list(map(_finished, evaluate(program, *arrays)))
+                return list(map(_copied_in_range, evaluate(program, *arrays)))
         finally:
             RUN.reset(token)
 
@@ -50,7 +50,7 @@ def settled(program: Any, arrays: Sequence[Any], prec: int) -> list[Any]:
     )
 
 
-def _finished(x: Any) -> Any:
+def _copied_in_range(x: Any) -> Any:
     if not isinstance(x, np.ndarray):
         return x
     return each(in_range, x) if x.dtype == object else x.copy()

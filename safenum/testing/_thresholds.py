@@ -23,13 +23,13 @@ def landmarks(program: Any) -> np.ndarray:
 def signs(program: Any, *operands: Any) -> Any:
     """The outcomes of its comparisons, and the signs of the values on the way to its results."""
     seen: list[Any] = []
-    results = set(map(id, _run(program, operands, seen)))  # left out, to compile less
+    results = set(map(id, _run_recording(program, operands, seen)))  # left out, to compile less
     rows = [jnp.ravel(x > 0) for x in seen if id(x) not in results]
     joined = jnp.concatenate([jnp.zeros(1, bool), *rows])
     return joined[:: -(-len(joined) // _MOST_SIGNS)]
 
 
-def _run(program: Any, operands: Any, seen: list[Any]) -> list[Any]:
+def _run_recording(program: Any, operands: Any, seen: list[Any]) -> list[Any]:
     jaxpr, values = jaxpr_of(program), inputs_of(program, operands)
 
     def read(atoms: Any) -> list[Any]:
@@ -38,7 +38,7 @@ def _run(program: Any, operands: Any, seen: list[Any]) -> list[Any]:
     for equation in jaxpr.eqns:
         primitive, inputs = equation.primitive, read(equation.invars)
         if primitive.name in CALLS:
-            results = _run(called_by(equation), inputs, seen)
+            results = _run_recording(called_by(equation), inputs, seen)
         else:
             results = primitive.bind(*inputs, **equation.params)
             results = results if primitive.multiple_results else [results]

@@ -118,7 +118,7 @@ def _checked_trace(fun: Any, exact: Any, point: np.ndarray) -> Any:
     return program
 
 
-def _parts(results: Any) -> list[Any]:
+def _real_leaves(results: Any) -> list[Any]:
     """Each real leaf, and the two parts of each complex one."""
     leaves = jax.tree.leaves(results)
     return [x for y in leaves for x in ((y.real, y.imag) if np.iscomplexobj(y) else (y,))]
@@ -136,7 +136,7 @@ def _measure(batched: Any, exact: Any, fun: Any, program: Any) -> Callable[[np.n
     """The wide run may be wrong too. The kinds keep apart the points where that is likely."""
 
     def misses(args: Any, actual: Any) -> Any:
-        for got, want in zip(actual, _parts((exact or fun)(*args)), strict=True):
+        for got, want in zip(actual, _real_leaves((exact or fun)(*args)), strict=True):
             wide = got.dtype if got.dtype.itemsize > 2 else np.float32
             tiny = float(jnp.finfo(got.dtype).tiny)
             x, y = got.astype(wide), jnp.asarray(want).astype(wide)
@@ -148,8 +148,8 @@ def _measure(batched: Any, exact: Any, fun: Any, program: Any) -> Callable[[np.n
 
     def measure(points: np.ndarray) -> Scores:
         args, columns = list(np.ascontiguousarray(points.T)), []
-        actual = _parts(jax.device_get(batched(*args)))
-        narrow = _parts(jax.device_get(narrowly(*args))) if narrowly else actual
+        actual = _real_leaves(jax.device_get(batched(*args)))
+        narrow = _real_leaves(jax.device_get(narrowly(*args))) if narrowly else actual
         for got, rough, wide in zip(actual, narrow, widely(args, actual), strict=True):
             info, (want, relative) = jnp.finfo(got.dtype), (np.asarray(x, float) for x in wide)
             significand = 2 * np.frexp(np.maximum(abs(want), float(info.tiny)))[0]
@@ -170,7 +170,7 @@ def _measure(batched: Any, exact: Any, fun: Any, program: Any) -> Callable[[np.n
 def _confirmed(fun: Any, batched: Any, exact: Any, points: np.ndarray) -> Iterator[WorstInput]:
     """The points at which mpmath has a value."""
     in_a_batch = jax.device_get(batched(*np.resize(points, (BATCH, points.shape[1])).T))
-    alone, oracle = jax.jit(fun), in_mpmath(lambda *args: (y := exact(*args), _parts(y)))
+    alone, oracle = jax.jit(fun), in_mpmath(lambda *args: (y := exact(*args), _real_leaves(y)))
     failure: Exception | None = ValueError(
         f"{_NAME}: the exact result is NaN at every point tried."
     )
@@ -188,7 +188,7 @@ def _confirmed(fun: Any, batched: Any, exact: Any, points: np.ndarray) -> Iterat
             actual = jax.tree.map(lambda y: np.asarray(y)[()], actual)
             errors = (
                 np.where(_is_excused(x, y.astype(float)), 0, ulp_error(x, y)).max(initial=0)
-                for x, y in zip(_parts(actual), parts, strict=True)
+                for x, y in zip(_real_leaves(actual), parts, strict=True)
             )
             exactly = jax.tree.map(itemgetter(()), value)
             yield WorstInput(tuple(args), actual, exactly, float(max(errors)), is_batched)
