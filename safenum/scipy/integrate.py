@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax.scipy.integrate
 
 from safenum._api.forward import forward
-from safenum._api.integrate import trapezoid as trapezoid
+from safenum._api.reductions.formulas import trapezoid as trapezoid
 
 if not TYPE_CHECKING:
     forward(globals(), jax.scipy.integrate)
