@@ -51,6 +51,14 @@ def static_whole(parameter: str, value: Any) -> int:
     return static_int(parameter, int(value) if is_whole else value)
 
 
+def check_choice(parameter: str, value: Any, *choices: str | None) -> None:
+    """The message leaves out a choice of None, which stands for the default."""
+    if value not in choices:
+        *others, last = (f'"{choice}"' for choice in choices if choice is not None)
+        listed = f"{', '.join(others)} or {last}"
+        raise ValueError(f"invalid {parameter} {value!r}; it should be {listed}.")
+
+
 def negative_axis(axis: int, ndim: int) -> int:
     """`axis` counted from the end, which stays right under `vmap`."""
     if not -ndim <= axis < ndim:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import jax
 
+from safenum._api.arguments import check_choice
 from safenum._api.public import public
 from safenum._compat import program_text
 
@@ -30,8 +31,7 @@ def to_text(
         >>> "stablehlo.fft" in safenum.export.to_text(safenum.fft.fft, np.ones(8, np.complex64))
         True
     """
-    if dialect not in ("stablehlo", "hlo"):
-        raise ValueError(f'invalid dialect {dialect!r}; it should be "stablehlo" or "hlo".')
+    check_choice("dialect", dialect, "stablehlo", "hlo")
     program = jax.export.export(jax.jit(fn, keep_unused=True))(*example_args)
     is_hlo = dialect == "hlo"
     text = program_text.hlo_text(program, example_args) if is_hlo else program.mlir_module()

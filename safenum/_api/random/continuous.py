@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from safenum._api.arguments import single_key, static_shape, uint32_bits
+from safenum._api.arguments import check_choice, single_key, static_shape, uint32_bits
 from safenum._api.public import signature_of
 from safenum._api.random.sampling import (
     Shape,
@@ -212,8 +212,7 @@ def multivariate_normal(
     `cov` gives NaN. As in JAX, the result's dtype is at least that of `mean` and `cov`.
     """
     check_mode(mode)
-    if method not in ("cholesky", "eigh", "svd"):
-        raise ValueError(f'invalid method {method!r}; it should be "cholesky", "eigh" or "svd".')
+    check_choice("method", method, "cholesky", "eigh", "svd")
     mean, cov = (
         jnp.asarray(parameter("mean", mean, or_complex=True)),
         jnp.asarray(parameter("cov", cov, or_complex=True)),

@@ -12,7 +12,13 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from safenum._api.arguments import array_like, requested_dtype, single_key, static_shape
+from safenum._api.arguments import (
+    array_like,
+    check_choice,
+    requested_dtype,
+    single_key,
+    static_shape,
+)
 from safenum._compat.sharding import aval_of, explicit_sharding, partitioned_by_compiler
 from safenum._guards.debugging import always_jit
 from safenum._guards.pin import cast
@@ -25,13 +31,11 @@ Requirement = tuple[str, Callable[..., Any]]  # in words, and as a test of the p
 
 
 def check_mode(mode: Any) -> None:
-    if mode not in (None, "low", "high", "highest"):
-        raise ValueError(f'invalid mode {mode!r}; it should be "low", "high" or "highest".')
+    check_choice("mode", mode, None, "low", "high", "highest")
 
 
 def check_method(method: Any) -> None:
-    if method not in ("exact", "approximate"):
-        raise ValueError(f'invalid method {method!r}; it should be "exact" or "approximate".')
+    check_choice("method", method, "exact", "approximate")
 
 
 def requested_float(asked: DTypeLike | None, or_complex: bool = False) -> np.dtype:

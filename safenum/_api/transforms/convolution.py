@@ -10,11 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from safenum._api.arguments import (
-    array_like,
-    negative_axis,
-    static_ints,
-)
+from safenum._api.arguments import array_like, check_choice, negative_axis, static_ints
 from safenum._api.transforms.plan import as_an_fft, jax_fft_keeps_weak_types
 from safenum._arithmetic.levels import Accuracy
 from safenum._compat.sharding import keeping_marks
@@ -44,8 +40,7 @@ def fftconvolve(
         >>> fftconvolve(jnp.array([1.0, 2.0, 3.0]), jnp.array([1.0, 0.5])).tolist()
         [1.0, 2.5, 4.0, 1.5]
     """
-    if mode not in ("full", "same", "valid"):
-        raise ValueError(f'invalid mode {mode!r}; it should be "full", "same" or "valid".')
+    check_choice("mode", mode, "full", "same", "valid")
     operands = array_like(in1), array_like(in2)
     return _fftconvolve(*operands, mode, static_ints("axes", axes), accuracy)
 

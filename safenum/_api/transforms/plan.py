@@ -15,6 +15,7 @@ from jax import lax
 
 from safenum._api.arguments import (
     array_like,
+    check_choice,
     negative_axis,
     static_int,
     static_ints,
@@ -75,7 +76,7 @@ def two_axes(s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
 def fourier(name: str, read: Any, a: Any, norm: Any, accuracy: Accuracy, **given: Any) -> jax.Array:
     """`read` takes the lengths and the axes from the other arguments."""
     s, axes = read(**given)
-    return _fourier(array_like(a), name, s, axes, _checked(norm), accuracy)
+    return _fourier(array_like(a), name, s, axes, _checked_norm(norm), accuracy)
 
 
 def trigonometric(
@@ -83,14 +84,17 @@ def trigonometric(
 ) -> jax.Array:
     if (type := static_whole("type", type)) not in TRANSPOSED_TYPE:
         raise UnknownTypeError(f"invalid type {type}; it should be 1, 2, 3 or 4.")
-    form = type, _checked(norm), norm == "ortho" if orthogonalize is None else bool(orthogonalize)
+    form = (
+        type,
+        _checked_norm(norm),
+        norm == "ortho" if orthogonalize is None else bool(orthogonalize),
+    )
     s, axes = read(**k)
     return _trigonometric(array_like(x), name, s, axes, form, accuracy)
 
 
-def _checked(norm: Any) -> str | None:
-    if norm not in (None, "backward", "ortho", "forward"):
-        raise ValueError(f'invalid norm {norm!r}; it should be "backward", "ortho" or "forward".')
+def _checked_norm(norm: Any) -> str | None:
+    check_choice("norm", norm, None, "backward", "ortho", "forward")
     return norm
 
 
