@@ -18,40 +18,16 @@ from safenum._kernels import softmax as kernels
 __all__ = ["log_softmax", "logsumexp", "softmax", "standardize"]
 
 
-def _along_rows(function: Any, x: Any, axis: Axis, accuracy: Accuracy) -> Any:
+def _along_rows(function: Any, x: Any, axis: Axis, accuracy: Accuracy, **options: Any) -> Any:
     """Complex input has no largest term to keep apart, and gets JAX's formula."""
     bits = jnp.finfo(jax_call().dtype).bits
     if any(map(jnp.iscomplexobj, jax_call().traced.values())):
         return by_formula(levels.UP_TO_FLOAT64[accuracy])
     # Softmax uses its powers twice, and a fused sum would make the CPU store them in float64.
-    wide = levels.SOFTMAX if function is _softmax else levels.LOG_SOFTMAX
+    wide = levels.SOFTMAX if options.get("of_rows") is kernels.softmax else levels.LOG_SOFTMAX
     level = (levels.SOFTMAX_16_BIT if bits <= 16 else wide)[accuracy]
     rows = kernels.Rows(axes_of(x, axis), 0 if level is levels.PLAIN else bits)
-    return by_formula(level, function, axis=rows)
-
-
-def _softmax(x: Any, axis: kernels.Rows, where: Any = None, **_: Any) -> jax.Array:
-    return kernels.masked(kernels.softmax, axis, x, where, 0)
-
-
-def _log_softmax(x: Any, axis: kernels.Rows, where: Any = None, **_: Any) -> jax.Array:
-    return kernels.masked(kernels.log_softmax, axis, x, where, -jnp.inf)
-
-
-def _logsumexp(
-    a: Any,
-    axis: kernels.Rows,
-    b: Any = None,
-    return_sign: bool = False,
-    where: Any = None,
-    **_: Any,
-) -> Any:
-    a = a if where is None else jnp.where(where, a, -jnp.inf)
-    if b is None:
-        y = kernels.logsumexp(axis, a)
-        return y, jnp.where(jnp.isnan(y), jnp.nan, (y > -jnp.inf).astype(y.dtype))
-    y, sign = kernels.weighted_logsumexp(axis, *jnp.broadcast_arrays(a, b))
-    return y if return_sign else jnp.where(sign < 0, jnp.nan, y), sign
+    return by_formula(level, function, axis=rows, **options)
 
 
 @like_jax(jax.nn.softmax, "x", "where")
@@ -64,14 +40,16 @@ def softmax(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.nn.softmax`, rounded once up to 32 bits. A masked entry has the gradient 0."""
-    return _along_rows(_softmax, x, axis, accuracy)
+    return _along_rows(kernels.masked, x, axis, accuracy, of_rows=kernels.softmax, fill=0)
 
 
 @like_jax(jax.nn.log_softmax, "x", "where")
 @signature_of(softmax)
 def log_softmax(x: ArrayLike, axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`jax.nn.log_softmax`, accurate for the largest entry too, whose result may be tiny."""
-    return _along_rows(_log_softmax, x, axis, accuracy)
+    return _along_rows(
+        kernels.masked, x, axis, accuracy, of_rows=kernels.log_softmax, fill=-jnp.inf
+    )
 
 
 @like_jax(jax.nn.logsumexp, "a", "b", "where")
@@ -93,7 +71,7 @@ def logsumexp(
         '2.06e-09'
     """
     terms = jnp.broadcast_arrays(*jax_call().traced.values())[0]
-    return _along_rows(_logsumexp, terms, axis, accuracy)
+    return _along_rows(kernels.logsumexp_and_sign, terms, axis, accuracy)
 
 
 def _standardize(

@@ -125,10 +125,23 @@ def weighted_logsumexp(rows: Rows, x: Array, weights: Array) -> tuple[Array, Arr
     return shift + jnp.where(is_near_one, near, far), sign
 
 
-def masked(function: Callable[..., Array], rows: Rows, x: Array, where: Any, fill: Any) -> Array:
+def logsumexp_and_sign(
+    a: Any, axis: Rows, b: Any = None, return_sign: bool = False, where: Any = None, **_: Any
+) -> Any:
+    a = a if where is None else jnp.where(where, a, -jnp.inf)
+    if b is None:
+        y = logsumexp(axis, a)
+        return y, jnp.where(jnp.isnan(y), jnp.nan, (y > -jnp.inf).astype(y.dtype))
+    y, sign = weighted_logsumexp(axis, *jnp.broadcast_arrays(a, b))
+    return y if return_sign else jnp.where(sign < 0, jnp.nan, y), sign
+
+
+def masked(
+    x: Array, axis: Rows, of_rows: Callable[..., Array], fill: Any, where: Any = None, **_: Any
+) -> Array:
     if where is None:
-        return function(rows, x)
-    return jnp.where(where, function(rows, jnp.where(where, x, -jnp.inf)), fill)
+        return of_rows(axis, x)
+    return jnp.where(where, of_rows(axis, jnp.where(where, x, -jnp.inf)), fill)
 
 
 def standardize(x: Array, axes: tuple[int, ...], epsilon: Any, where: Any) -> Array:
