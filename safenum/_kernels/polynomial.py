@@ -22,9 +22,10 @@ def polyval(p: jax.Array, x: jax.Array, unroll: int, bits: int) -> jax.Array:
     """`bits` is the width of the result's parts, or 0 if it needs no more than one word."""
     dtype = jnp.result_type(p, x)
     has_low_words = bits >= jnp.finfo(dtype).bits
-    return _with_slope(unroll, has_low_words, 0, p.astype(dtype), x.astype(dtype))
+    return _derivative(unroll, has_low_words, 0, p.astype(dtype), x.astype(dtype))
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _derivative(
     unroll: int, has_low_words: bool, order: int, p: jax.Array, x: jax.Array
 ) -> jax.Array:
@@ -74,15 +75,12 @@ def _horner(unroll: int, x: jax.Array, *ps: jax.Array, read: Any = lambda c: c) 
     return lax.scan(steps, y, rows, unroll=unroll // size)[0]
 
 
-_with_slope = jax.custom_jvp(_derivative, nondiff_argnums=(0, 1, 2))
-
-
-@partial(_with_slope.defjvp, symbolic_zeros=True)
+@partial(_derivative.defjvp, symbolic_zeros=True)
 def _(unroll: int, has_low_words: bool, order: int, primals: Any, tangents: Any) -> Any:
     """The derivative is a polynomial too, so no step needs storing."""
     (p, x), (dp, dx), terms = primals, tangents, []
     if not isinstance(dp, SymbolicZero):  # unscaled, since the transpose would scale down first
         terms.append(_horner(unroll, x, _differentiated(dp, order)))
     if not isinstance(dx, SymbolicZero):
-        terms.append(_with_slope(unroll, has_low_words, order + 1, p, x) * dx)
-    return _with_slope(unroll, has_low_words, order, p, x), sum(terms[1:], terms[0])
+        terms.append(_derivative(unroll, has_low_words, order + 1, p, x) * dx)
+    return _derivative(unroll, has_low_words, order, p, x), sum(terms[1:], terms[0])

@@ -23,17 +23,13 @@ with_slope.defjvp(lambda xs, ts: (with_slope(*xs), xs[0] * ts[1]))
 
 def _curved(curvature: Array, x: Array) -> Array:
     """0 with the slope 0, and with that second derivative in `x`."""
-    zero = jnp.where(curvature == 0, 0, _nothing(x))
+    zero = jnp.where(curvature == 0, 0, with_tangent_of(x, jnp.zeros_like(x)))
     return with_slope(with_slope(curvature, zero), zero)
 
 
 def without_curvature(where: Array, x: Array) -> Array:
     """0 with the slope 0, and there a second derivative in `x` that is NaN."""
     return _curved(jnp.where(where, jnp.nan, jnp.zeros_like(x)), x)
-
-
-def _nothing(x: Array) -> Array:
-    return with_tangent_of(x, jnp.zeros_like(x))
 
 
 def _any_change(a: Array) -> Array:

@@ -97,7 +97,7 @@ def _categorical(
 ) -> jax.Array:
     def sample(key: jax.Array, logits: jax.Array) -> jax.Array:
         if replace:
-            return _with_replacement(key, shape, *sealed(_shares_of_logits, logits))
+            return _with_replacement(key, shape, *sealed(discrete.shares_of_logits, logits))
         return _without_replacement(key, shape, logits)
 
     logits = in_working_type(jnp.moveaxis(jax.lax.stop_gradient(logits), axis, -1))
@@ -194,10 +194,6 @@ def _check_population(classes: Any, count: Any, replace: bool) -> None:
             f"cannot draw {count} of {classes} classes without replacement. "
             "Draw fewer, or pass replace=True."
         )
-
-
-def _shares_of_logits(logits: jax.Array) -> tuple[Words, jax.Array]:
-    return discrete.shares(discrete.weights_of(logits))
 
 
 def _with_replacement(key: jax.Array, shape: Shape, shares: Words, valid: jax.Array) -> jax.Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,8 +32,14 @@ def _in_float64(function: Callable[..., jax.Array], words: Words, *shapes: jax.A
     return evaluate(kernel, *words, *shapes, level=levels.PLAIN_64, dtype=work)
 
 
-def _gamma(words: Words, a: jax.Array, dtype: np.dtype) -> jax.Array:
-    return within(_in_float64(core.gamma, words, a), least_for(a), dtype)
+def _positive(function: Any, words: Words, a: jax.Array, dtype: np.dtype) -> jax.Array:
+    return within(_in_float64(function, words, a), least_for(a), dtype)
+
+
+# Made once, since they are static arguments of `jit`.
+_gamma = partial(_positive, core.gamma)
+_chisquare = partial(_positive, core.chisquare)
+_dirichlet = partial(_positive, core.dirichlet)
 
 
 def _loggamma(words: Words, a: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -40,17 +47,9 @@ def _loggamma(words: Words, a: jax.Array, dtype: np.dtype) -> jax.Array:
     return jnp.where(a == 0, np.array(-np.inf).astype(dtype), within(x, -np.inf, dtype))
 
 
-def _chisquare(words: Words, df: jax.Array, dtype: np.dtype) -> jax.Array:
-    return within(_in_float64(core.chisquare, words, df), least_for(df), dtype)
-
-
 def _beta(words: Words, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     most = jnp.where(b > 0, predecessor(jnp.ones_like(b)), 1)
     return nearest_within(_in_float64(core.beta, words, a, b), least_for(a), most, dtype)
-
-
-def _dirichlet(words: Words, alpha: jax.Array, dtype: np.dtype) -> jax.Array:
-    return within(_in_float64(core.dirichlet, words, alpha), least_for(alpha), dtype)
 
 
 def _t(words: Words, df: jax.Array, dtype: np.dtype) -> jax.Array:

@@ -34,16 +34,12 @@ def contract(
 ) -> jax.Array:
     """A product of vectors is as accurate as a sum. So is one with a matrix, if `as_sums`."""
     kernel = Formula(function, **options)
-    equations = _operations(kernel, operands)
+    # Traced in float32, since 8-bit types of two kinds have no common type.
+    shapes = (jax.ShapeDtypeStruct(x.shape, np.float32) for x in operands)
+    equations = list(operations(trace(kernel, *shapes)))
     if as_sums or not any(map(_multiplies_matrices, equations)):
         return _as_a_dot(by_kernel(kernel, operands, levels.SUM[accuracy]), equations)
     return _as_a_dot(_matrix_product(kernel, operands, accuracy), equations)
-
-
-def _operations(kernel: Formula, operands: Sequence[Any]) -> list[JaxprEqn]:
-    """Traced in float32, since 8-bit types of two kinds have no common type."""
-    shapes = (jax.ShapeDtypeStruct(x.shape, np.float32) for x in operands)
-    return list(operations(trace(kernel, *shapes)))
 
 
 def _as_a_dot(y: jax.Array, equations: list[JaxprEqn]) -> jax.Array:

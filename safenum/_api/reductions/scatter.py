@@ -25,9 +25,8 @@ def _indexed(
 ) -> jax.Array:
     """Without `options`, the function gets those of this call."""
     given = {n: v for n, v in jax_call().static.items() if n not in ("out_sharding", "bucket_size")}
-    adds = (
-        function is jax.ops.segment_sum
-    )  # a gather is not linear, since it may fill in a constant
+    # A gather is not linear, since it may fill in a constant.
+    adds = function is jax.ops.segment_sum
     traits = Traits(indices=1, linear=adds, only_moves=not adds, scatters=True)
     kernel = Formula(_indices_first, traits, function=function, **options or given)
     return by_kernel(kernel, (indices, data), levels.SUM[accuracy])

@@ -60,10 +60,10 @@ def shuffled(words: Words) -> jax.Array:
     return lax.sort((~words[0], ~words[1], jnp.arange(words[0].size)), num_keys=2)[2]
 
 
-def weights_of(logits: jax.Array) -> jax.Array:
+def shares_of_logits(logits: jax.Array) -> tuple[Words, jax.Array]:
     """Logits of +Inf share all the weight. A row with a NaN, or only -Inf, has no valid weights."""
     top = logits.max(-1, keepdims=True)
-    return jnp.where(logits == np.inf, 1, jnp.exp(logits - top))
+    return shares(jnp.where(logits == np.inf, 1, jnp.exp(logits - top)))
 
 
 def shares(weights: Numbers) -> tuple[Words, Numbers]:

@@ -131,7 +131,7 @@ def _squares_jvp(axes: tuple[int, ...], about_mean: bool, primals: Any, tangents
 
 
 def deviation(terms: Terms, *operands: Any) -> Any:
-    return _root(variance(terms, *operands))
+    return _flat_at_zero(jnp.sqrt, variance(terms, *operands))
 
 
 def norm_1(terms: Terms, x: Any) -> Any:
@@ -158,7 +158,8 @@ def _powers_jvp(axes: tuple[int, ...], p: int, primals: Any, tangents: Any) -> A
 
 
 def norm_2(terms: Terms, x: Any) -> Any:
-    return _root(_add(_squares(terms.axes, False, None, part) for part in real_parts(x)))
+    squares = _add(_squares(terms.axes, False, None, part) for part in real_parts(x))
+    return _flat_at_zero(jnp.sqrt, squares)
 
 
 def norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
@@ -205,10 +206,6 @@ def _flat_at_zero(fun: Callable[[Any], Any], x: Any, is_sharp: bool = True) -> A
     """`fun(x)`, with the value 0 and the slope 0 at 0. If it `is_sharp`, the curvature is NaN."""
     zero = without_curvature(x == 0, x) if is_sharp else 0
     return jnp.where(x == 0, zero, fun(jnp.where(x == 0, 1, x)))
-
-
-def _root(x: Any) -> Any:
-    return _flat_at_zero(jnp.sqrt, x)
 
 
 def _add(terms: Iterable[Any]) -> Any:

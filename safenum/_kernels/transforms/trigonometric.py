@@ -66,7 +66,8 @@ class Trigonometric:
 @cached
 def _stages(plan: Trigonometric) -> tuple[Stage, Stage]:
     """A sine transform is a cosine transform with one side reversed and the other alternating."""
-    before, after = _METHODS[plan.type](plan)
+    methods = {1: _type_1, 2: _type_2, 3: _type_3, 4: _type_4_odd if plan.n % 2 else _type_4_even}
+    before, after = methods[plan.type](plan)
     if not plan.sine or plan.type == 1:
         return before, after
     if plan.type == 2:
@@ -133,10 +134,6 @@ def _type_3(plan: Trigonometric) -> tuple[Stage, Stage]:
     return Stage(before), hartley(np.argsort(_even_then_odd_reversed(n)), n)
 
 
-def _type_4(plan: Trigonometric) -> tuple[Stage, Stage]:
-    return _type_4_odd(plan) if plan.n % 2 else _type_4_even(plan)
-
-
 def _type_4_even(plan: Trigonometric) -> tuple[Stage, Stage]:
     """A complex FFT of n/2 points. With w[j] = exp(-i pi (8j + 1) / 8n),
 
@@ -168,6 +165,3 @@ def _type_4_odd(plan: Trigonometric) -> tuple[Stage, Stage]:
     scale = Table.square_roots([4 * plan.scale_squared])
     after = Term(index, cos * scale), Term(index, sin * scale * Table.exactly(sign), "imag")
     return Stage((_alternating(Term(order), (a[order] - 1) // 4),)), Stage(after)
-
-
-_METHODS = {1: _type_1, 2: _type_2, 3: _type_3, 4: _type_4}
