@@ -44,12 +44,12 @@ def _bound(name: str, accuracy: Accuracy, *xs: jax.Array) -> jax.Array:
     jnp.result_type(float, *filter(is_float, xs))  # strict promotion lets counts and orders pass
     with any_promotion():
         like = show_to_checks(lambda *xs: jnp.arctan(sum(map(jnp.zeros_like, xs[1:]), xs[0])), *xs)
-    spread = Formula(_spread, Traits(indices=1, linear=True, only_moves=True))
+    spread = Formula(_broadcast_like, Traits(indices=1, linear=True, only_moves=True))
 
     def operand(x: jax.Array) -> jax.Array:
         """The gradient of a parameter that many points share is a long sum."""
         if not is_float(x):
-            return _spread(like, x)
+            return _broadcast_like(like, x)
         x, level = x.astype(like.dtype), levels.SHARED_PARAMETER[accuracy]
         mask = jnp.zeros_like(like, bool)
         return (
@@ -65,6 +65,6 @@ def _bound(name: str, accuracy: Accuracy, *xs: jax.Array) -> jax.Array:
     )
 
 
-def _spread(like: jax.Array, x: jax.Array) -> jax.Array:
+def _broadcast_like(like: jax.Array, x: jax.Array) -> jax.Array:
     """With the shape and the sharding of `like`."""
     return jnp.where(jnp.zeros_like(like, bool), jnp.zeros((), x.dtype), x)

@@ -85,13 +85,15 @@ class _Transform(NamedTuple):
     plain: Callable[..., jax.Array]  # its tangent is that of the first result
 
 
-def add(method: Callable[..., ValueAndError], a: jax.Array, b: jax.Array) -> ValueAndError:
+def _sum_and_error(
+    method: Callable[..., ValueAndError], a: jax.Array, b: jax.Array
+) -> ValueAndError:
     s, e = method(pin(a), pin(b))
     return s, jnp.where(jnp.isfinite(s), e, 0)
 
 
-_TWO_SUM = _Transform(partial(add, kernel.two_sum), jnp.add)
-_FAST_TWO_SUM = _Transform(partial(add, kernel.fast_two_sum), jnp.add)
+_TWO_SUM = _Transform(partial(_sum_and_error, kernel.two_sum), jnp.add)
+_FAST_TWO_SUM = _Transform(partial(_sum_and_error, kernel.fast_two_sum), jnp.add)
 _TWO_PROD = _Transform(products.two_prod, jnp.multiply)
 _FMA = _Transform(products.fma, lambda a, b, c: a * b + c)
 

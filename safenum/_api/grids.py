@@ -92,7 +92,7 @@ def _linspace(
 ) -> tuple[jax.Array, jax.Array | None]:
     steps = count - 1 if endpoint else count
     has_steps = not isinstance(steps, int) or steps > 0
-    stop_is_first = isinstance(ends[1], _Words) and not isinstance(ends[0], _Words)
+    stop_is_first = isinstance(ends[1], _HostDouble) and not isinstance(ends[0], _HostDouble)
     options = {"steps": steps if has_steps else 1, "stop_is_first": stop_is_first}
 
     def run(count: Any, dtype: np.dtype) -> jax.Array:
@@ -141,8 +141,8 @@ def _frequency_grid(n: Any, d: Any, dtype: Any, device: Any, half: bool) -> jax.
 
 @always_jit(static_argnums=(1, 2, 3))
 def _frequencies(d: Any, n: int, half: bool, dtype: np.dtype) -> jax.Array:
-    is_single = not isinstance(d, _Words) and d.dtype == working_type(dtype) == np.float32
-    if not isinstance(d, _Words) and d.dtype != bool:
+    is_single = not isinstance(d, _HostDouble) and d.dtype == working_type(dtype) == np.float32
+    if not isinstance(d, _HostDouble) and d.dtype != bool:
         show_to_checks(lambda d: lax.div(jnp.ones_like(d), d), d)
     options = {"n": n, "half": half, "roundoff": 2.0**-24 if is_single else 2.0**-53}
     return _exactly(grids.frequencies, [d], inexact_type(dtype), **options).astype(dtype)
@@ -157,7 +157,7 @@ def sinc(x: ArrayLike, /) -> jax.Array:
     return by_kernel(Sinc(), [x], levels.extra_where_needed)
 
 
-class _Words(NamedTuple):
+class _HostDouble(NamedTuple):
     """A double from the host, which `jit` would round."""
 
     words: Any
@@ -166,11 +166,13 @@ class _Words(NamedTuple):
 def _as_double(x: Any) -> Any:
     if isinstance(x, jax.Array):
         return x
-    return _Words(to_words(np.asarray(x, np.complex128 if np.iscomplexobj(x) else np.float64)))
+    return _HostDouble(to_words(np.asarray(x, np.complex128 if np.iscomplexobj(x) else np.float64)))
 
 
 def _exactly(function: Any, operands: Any, dtype: np.dtype, **options: Any) -> jax.Array:
-    traits = Traits(sum(isinstance(x, _Words) for x in operands), snaps=function is grids.linspace)
+    traits = Traits(
+        sum(isinstance(x, _HostDouble) for x in operands), snaps=function is grids.linspace
+    )
     kernel = Formula(function, traits, **options)
     return evaluate(kernel, *jax.tree.leaves(operands), level=levels.EXACT, dtype=dtype)
 

@@ -73,7 +73,7 @@ def encode(x: Array, bits: Array | None, format: BlockFormat) -> Codes:
     return Codes(elements, scales[..., 0].astype(np.uint8), tensor_scale)
 
 
-def _once(codes: Array) -> Array:
+def _stored(codes: Array) -> Array:
     """The CPU would work out a block's scale again for each of its elements."""
     return materialize(codes.astype(np.float32)).astype(codes.dtype)
 
@@ -85,7 +85,7 @@ def _by_powers_of_two(x: Array, largest: Array, upwards: bool, format: BlockForm
     if upwards:
         shift += (top.significand > int(fraction * 2 ** (digits + 1))).astype(shift.dtype)
     scales = jnp.clip(shift + _E8M0_BIAS, 0, _E8M0_NAN - 1)
-    scales = _once(jnp.where(lax.is_finite(largest), scales, _E8M0_NAN))
+    scales = _stored(jnp.where(lax.is_finite(largest), scales, _E8M0_NAN))
     negative, significand, place = fields_of(x, unsigned)
     units = significand.astype(place.dtype).astype(x.dtype)
     size = units * power_of_two(jnp.clip(place + _E8M0_BIAS - scales, -120, 60), x.dtype)
@@ -94,7 +94,7 @@ def _by_powers_of_two(x: Array, largest: Array, upwards: bool, format: BlockForm
 
 def _in_two_levels(x: Array, largest: Array, upwards: bool, format: BlockFormat) -> Any:
     """Each step rounds to float32. Upwards, the tensor's scale is a power of two."""
-    x, largest, e4m3 = _in_float32(x), _in_float32(largest), format_of(E4M3)
+    x, largest, e4m3 = _clipped_to_float32(x), _clipped_to_float32(largest), format_of(E4M3)
     top = jnp.where(lax.is_finite(largest), largest, 0).max(initial=0)
     whole = divide(top, format.largest * float(ml_dtypes.finfo(E4M3).max))
     whole = jnp.maximum(whole, _LEAST_TENSOR_SCALE)
@@ -104,12 +104,12 @@ def _in_two_levels(x: Array, largest: Array, upwards: bool, format: BlockFormat)
     bits = jnp.full(ratio.shape, 2**32 - 1 if upwards else 0, np.uint32) if directed else None
     scales = round_to_code(pattern_of(ratio), bits, e4m3, saturate=True)
     scales = jnp.maximum(scales, (largest > 0).astype(scales.dtype)) if upwards else scales
-    scales = _once(jnp.where(lax.is_finite(largest), scales, e4m3.nan))
+    scales = _stored(jnp.where(lax.is_finite(largest), scales, e4m3.nan))
     step = _steps(scales, whole)
     return divide(x, jnp.where(step > 0, step, np.inf)), scales, whole
 
 
-def _in_float32(x: Array) -> Array:
+def _clipped_to_float32(x: Array) -> Array:
     """Finite numbers stay finite."""
     if x.dtype == np.float64:
         top = float(np.finfo(np.float32).max)

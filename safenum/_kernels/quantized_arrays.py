@@ -36,7 +36,7 @@ def _in_blocks(x: jax.Array, size: int, axis: int) -> jax.Array:
     return x.reshape(*x.shape[:-1], count, size)
 
 
-def _in_line(blocks: jax.Array, axis: int, length: Any = None) -> jax.Array:
+def _from_blocks(blocks: jax.Array, axis: int, length: Any = None) -> jax.Array:
     return jnp.moveaxis(lax.collapse(blocks, blocks.ndim - 2)[..., :length], -1, axis)
 
 
@@ -62,7 +62,7 @@ def quantized(x: jax.Array, key: jax.Array | None, format: BlockFormat | Format,
             return round_pattern(pattern_of(x), bits, format, saturate=True), None, None
         elements, scales, tensor_scale = _codes(x, bits, format, axis)
         scales = lax.bitcast_convert_type(jnp.moveaxis(scales, -1, axis), format.scale)
-        return decode(_in_line(elements, axis), format.element_format), scales, tensor_scale
+        return decode(_from_blocks(elements, axis), format.element_format), scales, tensor_scale
 
     return sealed(encoded, lax.stop_gradient(x), _bits(x, key))
 
@@ -76,7 +76,7 @@ def dequantized(
         if scales is not None:
             size = next(format.size for format in FORMATS.values() if format.scale == scales.dtype)
             codes = jnp.moveaxis(to_bits(scales), axis, -1)
-            y = _in_line(values(_in_blocks(y, size, axis), codes, tensor_scale), axis, length)
+            y = _from_blocks(values(_in_blocks(y, size, axis), codes, tensor_scale), axis, length)
         return _narrowed(y, dtype)
 
     return sealed(decoded, elements, scales, tensor_scale)
@@ -94,7 +94,7 @@ def fake_quantized(
                 scales,
                 tensor_scale,
             )
-            return _narrowed(_in_line(blocks, axis, x.shape[axis]), x.dtype)
+            return _narrowed(_from_blocks(blocks, axis, x.shape[axis]), x.dtype)
         code = round_to_code(pattern_of(x), bits, format, saturate=True)
         y = _widened(decode(code, format)) if format.width > 8 else value_of(code, format)
         return _narrowed(jnp.where(pattern_of(x).is_nan(), np.nan, y), x.dtype)

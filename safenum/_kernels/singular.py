@@ -21,7 +21,7 @@ def with_slope(slope: Array, x: Array) -> Array:
 with_slope.defjvp(lambda xs, ts: (with_slope(*xs), xs[0] * ts[1]))
 
 
-def _curved(curvature: Array, x: Array) -> Array:
+def _zero_with_curvature(curvature: Array, x: Array) -> Array:
     """0 with the slope 0, and with that second derivative in `x`."""
     zero = jnp.where(curvature == 0, 0, with_tangent_of(x, jnp.zeros_like(x)))
     return with_slope(with_slope(curvature, zero), zero)
@@ -29,10 +29,10 @@ def _curved(curvature: Array, x: Array) -> Array:
 
 def without_curvature(where: Array, x: Array) -> Array:
     """0 with the slope 0, and there a second derivative in `x` that is NaN."""
-    return _curved(jnp.where(where, jnp.nan, jnp.zeros_like(x)), x)
+    return _zero_with_curvature(jnp.where(where, jnp.nan, jnp.zeros_like(x)), x)
 
 
-def _any_change(a: Array) -> Array:
+def _weighted_sum_of_entries(a: Array) -> Array:
     """A number for each matrix, that next to no change of it leaves as it is."""
     rows, columns = (jnp.arange(n).astype(a.real.dtype) for n in a.shape[-2:])
     return (sum(real_parts(a)) / (3 + rows[:, None] * 2.5 + columns)).sum((-2, -1))
@@ -57,7 +57,9 @@ def unknown_at_ties(results: Any, a: Array, eps: float, is_svd: bool) -> Any:
     def spoiled(i: int, x: Array) -> Array:
         if x.ndim < a.ndim:  # its second derivative has the first one of the vectors in it
             curvature = jnp.where(gaps <= noise, jnp.nan, steep)
-            return x - _curved(curvature, _any_change(a)[..., None] + jnp.zeros_like(w))
+            return x - _zero_with_curvature(
+                curvature, _weighted_sum_of_entries(a)[..., None] + jnp.zeros_like(w)
+            )
         slope = jnp.expand_dims(1 + steep, -1 if is_svd and i == 2 else -2)
         is_full = x.shape[-2 if is_svd and i == 2 else -1] > w.shape[-1]  # and has no derivative
         return x if is_full else with_slope(slope.astype(x.dtype), x)

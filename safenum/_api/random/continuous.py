@@ -18,17 +18,17 @@ from safenum._api.random.sampling import (
     bits_of,
     check_mode,
     draw,
+    draw_standard,
+    draw_with,
     laid_out,
-    of_parameters,
     parameter,
     requested_float,
     require,
     sample_shape,
-    standard,
 )
 from safenum._guards.debugging import always_jit
 from safenum._kernels.random import continuous
-from safenum._kernels.random.continuous import are_in_order, is_size
+from safenum._kernels.random.continuous import are_in_order, is_finite_nonnegative
 from safenum._kernels.random.multivariate_normal import multivariate_normal as correlated
 from safenum._kernels.random.truncated_normal import holds_a_number, truncated_normal as truncated
 from safenum._tracing.dtypes import inexact_type, working_type
@@ -114,7 +114,7 @@ def uniform(
     check_mode(mode)
     rule = "the bounds must be finite, with minval <= maxval", are_in_order
     shape = static_shape(shape)
-    return of_parameters(
+    return draw_with(
         continuous.uniform, key, shape, dtype, out_sharding, rule, minval=minval, maxval=maxval
     )
 
@@ -142,13 +142,13 @@ def truncated_normal(
     """
     check_mode(mode)
     rule = "some finite x must have lower <= x <= upper", holds_a_number
-    return of_parameters(truncated, key, shape, dtype, out_sharding, rule, lower=lower, upper=upper)
+    return draw_with(truncated, key, shape, dtype, out_sharding, rule, lower=lower, upper=upper)
 
 
 @signature_of(normal)
 def exponential(**given: Any) -> jax.Array:
     """-log(1 - u): exponential samples of rate 1, out to 45.05."""
-    return standard(continuous.exponential, **given)
+    return draw_standard(continuous.exponential, **given)
 
 
 def gumbel(
@@ -160,19 +160,19 @@ def gumbel(
     out_sharding: Any = None,
 ) -> jax.Array:
     """-log(-log u): standard Gumbel samples, from -3.81 to 45.05."""
-    return standard(continuous.gumbel, key, shape, dtype, mode, out_sharding)
+    return draw_standard(continuous.gumbel, key, shape, dtype, mode, out_sharding)
 
 
 @signature_of(normal)
 def laplace(**given: Any) -> jax.Array:
     """Standard Laplace samples, out to 44.36 on each side."""
-    return standard(continuous.laplace, **given)
+    return draw_standard(continuous.laplace, **given)
 
 
 @signature_of(normal)
 def logistic(**given: Any) -> jax.Array:
     """log(u / (1 - u)): standard logistic samples, out to 45.05 on each side."""
-    return standard(continuous.logistic, **given)
+    return draw_standard(continuous.logistic, **given)
 
 
 def lognormal(
@@ -255,7 +255,7 @@ def cauchy(
     out_sharding: Any = None,
 ) -> jax.Array:
     """tan(pi (u - 1/2)): standard Cauchy samples, out to 1.2e19 on each side."""
-    return standard(continuous.cauchy, key, shape, dtype, None, out_sharding)
+    return draw_standard(continuous.cauchy, key, shape, dtype, None, out_sharding)
 
 
 def rayleigh(
@@ -267,8 +267,8 @@ def rayleigh(
     out_sharding: Any = None,
 ) -> jax.Array:
     """scale sqrt(-2 log(1 - u)): Rayleigh samples."""
-    rule = "scale must be finite and not negative", is_size
-    return of_parameters(continuous.rayleigh, key, shape, dtype, out_sharding, rule, scale=scale)
+    rule = "scale must be finite and not negative", is_finite_nonnegative
+    return draw_with(continuous.rayleigh, key, shape, dtype, out_sharding, rule, scale=scale)
 
 
 def pareto(
@@ -281,7 +281,7 @@ def pareto(
 ) -> jax.Array:
     """(1 - u)^(-1/b): Pareto samples, kept finite."""
     rule = "b must be positive", lambda b: b > 0
-    return of_parameters(continuous.pareto, key, shape, dtype, out_sharding, rule, b=b)
+    return draw_with(continuous.pareto, key, shape, dtype, out_sharding, rule, b=b)
 
 
 def weibull_min(
@@ -304,9 +304,9 @@ def weibull_min(
     shape = sample_shape(None, static_shape(shape), *map(np.shape, arrays))
     rule = (
         "scale must be finite and not negative, and concentration positive",
-        lambda s, c: is_size(s) & (c > 0),
+        lambda s, c: is_finite_nonnegative(s) & (c > 0),
     )
-    return of_parameters(continuous.weibull_min, key, shape, dtype, out_sharding, rule, **given)
+    return draw_with(continuous.weibull_min, key, shape, dtype, out_sharding, rule, **given)
 
 
 def triangular(
@@ -322,4 +322,4 @@ def triangular(
     """Samples in [left, right], with a density that rises to `mode` and falls again."""
     rule = "the corners must be finite, with left <= mode <= right", are_in_order
     corners = {"left": left, "mode": mode, "right": right}
-    return of_parameters(continuous.triangular, key, shape, dtype, out_sharding, rule, **corners)
+    return draw_with(continuous.triangular, key, shape, dtype, out_sharding, rule, **corners)

@@ -12,18 +12,18 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from safenum._api.public import signature_of
-from safenum._api.random.sampling import check_method, of_parameters, parameter, sample_shape
+from safenum._api.random.sampling import check_method, draw_with, parameter, sample_shape
 from safenum._arithmetic import levels
 from safenum._kernels.random import gamma as core
 from safenum._kernels.random.clamp import nearest_within, predecessor, within
-from safenum._kernels.random.continuous import is_size, least_for
+from safenum._kernels.random.continuous import is_finite_nonnegative, least_sample
 from safenum._kernels.random.threefry import Words
 from safenum._tracing.kernel import Formula, Traits
 from safenum._tracing.primitive import evaluate
 
 __all__ = ["beta", "chisquare", "dirichlet", "gamma", "loggamma", "t"]
 
-_OF_A = "a must be finite and not negative", is_size
+_OF_A = "a must be finite and not negative", is_finite_nonnegative
 
 
 def _in_float64(function: Callable[..., jax.Array], words: Words, *shapes: jax.Array) -> jax.Array:
@@ -33,7 +33,7 @@ def _in_float64(function: Callable[..., jax.Array], words: Words, *shapes: jax.A
 
 
 def _positive(function: Any, words: Words, a: jax.Array, dtype: np.dtype) -> jax.Array:
-    return within(_in_float64(function, words, a), least_for(a), dtype)
+    return within(_in_float64(function, words, a), least_sample(a), dtype)
 
 
 # Made once, since they are static arguments of `jit`.
@@ -49,7 +49,7 @@ def _loggamma(words: Words, a: jax.Array, dtype: np.dtype) -> jax.Array:
 
 def _beta(words: Words, a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     most = jnp.where(b > 0, predecessor(jnp.ones_like(b)), 1)
-    return nearest_within(_in_float64(core.beta, words, a, b), least_for(a), most, dtype)
+    return nearest_within(_in_float64(core.beta, words, a, b), least_sample(a), most, dtype)
 
 
 def _t(words: Words, df: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -73,14 +73,14 @@ def gamma(
         2.5
     """
     check_method(method)
-    return of_parameters(_gamma, key, shape, dtype, out_sharding, _OF_A, a=a)
+    return draw_with(_gamma, key, shape, dtype, out_sharding, _OF_A, a=a)
 
 
 @signature_of(gamma)
 def loggamma(method: str, **given: Any) -> jax.Array:
     """The logarithms of `gamma`'s samples, also where those underflow."""
     check_method(method)
-    return of_parameters(_loggamma, rule=_OF_A, **given)
+    return draw_with(_loggamma, rule=_OF_A, **given)
 
 
 def chisquare(
@@ -94,8 +94,8 @@ def chisquare(
 ) -> jax.Array:
     """Twice `gamma`'s samples for the shape df / 2."""
     check_method(method)
-    rule = "df must be finite and not negative", is_size
-    return of_parameters(_chisquare, key, shape, dtype, out_sharding, rule, df=df)
+    rule = "df must be finite and not negative", is_finite_nonnegative
+    return draw_with(_chisquare, key, shape, dtype, out_sharding, rule, df=df)
 
 
 def beta(
@@ -112,9 +112,9 @@ def beta(
     check_method(method)
     rule = (
         "a and b must be finite, not negative and not both 0",
-        lambda a, b: is_size(a) & is_size(b) & (a + b > 0),
+        lambda a, b: is_finite_nonnegative(a) & is_finite_nonnegative(b) & (a + b > 0),
     )
-    return of_parameters(_beta, key, shape, dtype, out_sharding, rule, a=a, b=b)
+    return draw_with(_beta, key, shape, dtype, out_sharding, rule, a=a, b=b)
 
 
 def dirichlet(
@@ -130,8 +130,8 @@ def dirichlet(
     if not np.ndim(alpha):
         raise ValueError("alpha must have at least one axis, got a scalar.")
     shape = (*sample_shape(shape, np.shape(alpha)[:-1]), np.shape(alpha)[-1])
-    rule = "alpha must be finite and not negative", is_size
-    return of_parameters(_dirichlet, key, shape, dtype, out_sharding, rule, alpha=alpha)
+    rule = "alpha must be finite and not negative", is_finite_nonnegative
+    return draw_with(_dirichlet, key, shape, dtype, out_sharding, rule, alpha=alpha)
 
 
 def t(
@@ -144,4 +144,4 @@ def t(
 ) -> jax.Array:
     """Samples of Student's t distribution, kept finite."""
     rule = "df must be positive", lambda df: df > 0
-    return of_parameters(_t, key, shape, dtype, out_sharding, rule, df=df)
+    return draw_with(_t, key, shape, dtype, out_sharding, rule, df=df)

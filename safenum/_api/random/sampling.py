@@ -154,7 +154,7 @@ def checked(
     return shape, list(arrays.values())
 
 
-def of_parameters(
+def draw_with(
     kernel: Callable[..., jax.Array],
     key: Any,
     shape: Sequence[int] | None,
@@ -169,7 +169,9 @@ def of_parameters(
     return draw(kernel, single_key(key), shape, granted, out_sharding, *arrays)
 
 
-def standard(kernel: Any, key: Any, shape: Any, dtype: Any, mode: Any, out_sharding: Any) -> Any:
+def draw_standard(
+    kernel: Any, key: Any, shape: Any, dtype: Any, mode: Any, out_sharding: Any
+) -> Any:
     """`draw` for a real distribution that has no parameters."""
     check_mode(mode)
     return draw(kernel, single_key(key), static_shape(shape), requested_float(dtype), out_sharding)

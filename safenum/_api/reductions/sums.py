@@ -153,7 +153,7 @@ def _aligned(weights: Any, x: Any, axis: Any) -> jax.Array:
     return jnp.expand_dims(in_order, [i for i in range(x.ndim) if i not in axes])
 
 
-def _spread(formula: Any, axis: Axis, accuracy: Accuracy, skip_nan: bool = False) -> jax.Array:
+def _dispersion(formula: Any, axis: Axis, accuracy: Accuracy, skip_nan: bool = False) -> jax.Array:
     """A variance or deviation of this call's arrays."""
     given = jax_call().traced.get
     ddof, centre, where = given("correction", given("ddof", 0)), given("mean"), given("where")
@@ -175,14 +175,14 @@ def var(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.numpy.var`, in two passes and rounded once. Equal values have variance exactly 0."""
-    return _spread(statistics.variance, axis, accuracy)
+    return _dispersion(statistics.variance, axis, accuracy)
 
 
 @like_jax(jnp.std, "a", "where", "mean", "ddof", "correction")
 @signature_of(var)
 def std(axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
     """The square root of `var`, rounded once. It is finite even where the variance overflows."""
-    return _spread(statistics.deviation, axis, accuracy)
+    return _dispersion(statistics.deviation, axis, accuracy)
 
 
 @like_jax(jnp.nanvar, "a", "where", "mean", "ddof", "correction")
@@ -200,14 +200,14 @@ def nanvar(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`var` of the elements that are not NaN."""
-    return _spread(statistics.variance, axis, accuracy, skip_nan=True)
+    return _dispersion(statistics.variance, axis, accuracy, skip_nan=True)
 
 
 @like_jax(jnp.nanstd, "a", "where", "mean", "ddof", "correction")
 @signature_of(nanvar)
 def nanstd(axis: Axis, accuracy: Accuracy, **_: Any) -> jax.Array:
     """`std` of the elements that are not NaN."""
-    return _spread(statistics.deviation, axis, accuracy, skip_nan=True)
+    return _dispersion(statistics.deviation, axis, accuracy, skip_nan=True)
 
 
 def _running(x: Any, axis: int | None, accuracy: Accuracy, skip_nan: bool = False) -> jax.Array:

@@ -84,11 +84,8 @@ def trigonometric(
 ) -> jax.Array:
     if (type := static_whole("type", type)) not in TRANSPOSED_TYPE:
         raise UnknownTypeError(f"invalid type {type}; it should be 1, 2, 3 or 4.")
-    form = (
-        type,
-        _checked_norm(norm),
-        norm == "ortho" if orthogonalize is None else bool(orthogonalize),
-    )
+    norm = _checked_norm(norm)
+    form = type, norm, norm == "ortho" if orthogonalize is None else bool(orthogonalize)
     s, axes = read(**k)
     return _trigonometric(array_like(x), name, s, axes, form, accuracy)
 

@@ -120,7 +120,7 @@ def cauchy(words: Words, dtype: np.dtype) -> jax.Array:
 
 def rayleigh(words: Words, scale: jax.Array, dtype: np.dtype) -> jax.Array:
     x = scale * square_root(2 * exponential(words, scale.dtype))
-    return within(jnp.where(is_size(scale), x, np.nan), least_for(scale), dtype)
+    return within(jnp.where(is_finite_nonnegative(scale), x, np.nan), least_sample(scale), dtype)
 
 
 def pareto(words: Words, b: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -133,8 +133,8 @@ def weibull_min(
 ) -> jax.Array:
     log = jnp.log(exponential(words, scale.dtype))
     x = flat_beyond_range(lambda s, y, c: times_exp(s, y / c), scale, log, concentration)
-    x = jnp.where(is_size(scale) & (concentration > 0), x, np.nan)
-    return within(x, least_for(scale), dtype)
+    x = jnp.where(is_finite_nonnegative(scale) & (concentration > 0), x, np.nan)
+    return within(x, least_sample(scale), dtype)
 
 
 def triangular(
@@ -184,7 +184,7 @@ def _unit_triangular(words: Words, left: jax.Array, mode: jax.Array, right: jax.
     return jnp.where(root < 0.5, end + reach * (2 * root), mode - reach * (2 * inner))
 
 
-def is_size(x: Any) -> Any:
+def is_finite_nonnegative(x: Any) -> Any:
     return (x >= 0) & (x < np.inf)
 
 
@@ -194,7 +194,7 @@ def are_in_order(*points: Any) -> Any:
     return reduce(operator.and_, map(operator.le, points, points[1:]), is_finite)
 
 
-def least_for(parameter: jax.Array) -> jax.Array:
+def least_sample(parameter: jax.Array) -> jax.Array:
     """Samples are positive, unless the parameter is 0."""
     return jnp.where(parameter > 0, jnp.finfo(parameter.dtype).tiny, 0)
 

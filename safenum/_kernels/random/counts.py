@@ -21,7 +21,7 @@ from safenum._arithmetic.functions.elementary import ATANH, log
 from safenum._arithmetic.functions.special import STIRLING_REST
 from safenum._arithmetic.sums.lanes import materialize
 from safenum._compat.compiler import end_of_chain
-from safenum._kernels.random.continuous import is_size, quick_exponential
+from safenum._kernels.random.continuous import is_finite_nonnegative, quick_exponential
 from safenum._kernels.random.rejection import block, first_accepted, unit_of
 from safenum._kernels.random.threefry import Words
 from safenum._kernels.random.uniform import Unit
@@ -126,7 +126,9 @@ def poisson(hi: Array, lo: Array, rate: Array, low: Array, dtype: np.dtype) -> A
     offset = poisson_hat(mean).draw((hi, lo), is_large)
     small = _by_inversion((hi, lo), jnp.exp(-mean), lambda k: mean * (1 / k))
     is_beyond = mean == _LARGEST_MEAN  # where the distribution no longer changes its shape
-    offset *= jnp.where(is_beyond & is_size(rate), jnp.sqrt(rate * (1 / _LARGEST_MEAN)), 1)
+    offset *= jnp.where(
+        is_beyond & is_finite_nonnegative(rate), jnp.sqrt(rate * (1 / _LARGEST_MEAN)), 1
+    )
     whole = jnp.where(is_large, jnp.floor(rate + low), 0)
     count = _as_count(whole, jnp.where(is_large, offset, small), mean >= 0, dtype)
     return jnp.where(mean >= 0, count, -1) if dtype.kind == "i" else count  # as in JAX
@@ -137,7 +139,7 @@ def binomial(
 ) -> Array:
     n, p, q = jnp.floor(n + n_low), p + p_low, (1 - p) - p_low
     is_valid, rare = (n >= 0) & (p >= 0) & (q >= 0), jnp.minimum(p, q)
-    is_large = is_valid & is_size(n) & (n * rare >= SMALL_MEAN)
+    is_large = is_valid & is_finite_nonnegative(n) & (n * rare >= SMALL_MEAN)
     large = jnp.floor(n * rare) + binomial_hat(n, rare).draw((hi, lo), is_large)
     odds, none = rare / (1 - rare), materialize(jnp.exp(n * jnp.log1p(-rare)))
     is_huge = n > 2.0**100  # then odds / k may underflow, and n - k is n at either scale

@@ -18,7 +18,12 @@ from jax.scipy.special import digamma
 
 from safenum._compat.compiler import end_of_chain
 from safenum._kernels.random.clamp import flat_beyond_range, times_exp
-from safenum._kernels.random.continuous import exponential, is_size, normal, quick_exponential
+from safenum._kernels.random.continuous import (
+    exponential,
+    is_finite_nonnegative,
+    normal,
+    quick_exponential,
+)
 from safenum._kernels.random.rejection import block, first_accepted
 from safenum._kernels.random.threefry import Words
 from safenum._numbers.scaling import exponent_of, power_of_two
@@ -57,12 +62,14 @@ def _factors(
         slack = exponential(block(words, attempt, first_block + 1), acceptance_dtype)
         return (w > -1) & (slack > -3 * d * _log_beyond_cubic(w))
 
-    attempt = first_accepted(accepts, is_size(a), words)
+    attempt = first_accepted(accepts, is_finite_nonnegative(a), words)
     d, c = _constants(a)
     w = c * normal(block(words, attempt, first_block), a.dtype)
     g = jnp.where(w > -0.25, d + d * w * (3 + w * (3 + w)), d * jnp.maximum(1 + w, 1e-9) ** 3)
     boost = -quick_exponential(block(words, 0, first_block + 2), a.dtype) / a
-    return end_of_chain((jnp.where(is_size(a), g, np.nan), jnp.where(a < 1, boost, 0)))
+    return end_of_chain(
+        (jnp.where(is_finite_nonnegative(a), g, np.nan), jnp.where(a < 1, boost, 0))
+    )
 
 
 @_factors.defjvp

@@ -36,18 +36,18 @@ def _correlate(
     return mean + jnp.einsum("...ij,...j->...i", _factor(method, cov, half), z)
 
 
-def _times_two_to(exponent: jax.Array, x: jax.Array) -> jax.Array:
+def _scaled(exponent: jax.Array, x: jax.Array) -> jax.Array:
     return x * power_of_two(exponent, x.real.dtype).astype(x.dtype)
 
 
 def _on_both_sides(exponent: jax.Array, x: jax.Array) -> jax.Array:
-    return _times_two_to(exponent.mT, _times_two_to(exponent, x))
+    return _scaled(exponent.mT, _scaled(exponent, x))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _factor(method: Callable[..., jax.Array], cov: jax.Array, half: jax.Array) -> jax.Array:
     """`method(cov)`, by way of variances near 1. Each row's is about 2^(2 half)."""
-    return _times_two_to(half, method(_on_both_sides(-half, cov)))
+    return _scaled(half, method(_on_both_sides(-half, cov)))
 
 
 @_factor.defjvp
@@ -58,7 +58,7 @@ def _factor_jvp(method: Callable[..., jax.Array], primals: Any, tangents: Any) -
     middle = (ends[0] + ends[1]) // 2
     unit, move = _on_both_sides(-half, cov), _on_both_sides(middle - half, tangents[0])
     factor, change = jax.jvp(method, (unit,), (move,))
-    return _times_two_to(half, factor), _times_two_to(half - 2 * middle, change)
+    return _scaled(half, factor), _scaled(half - 2 * middle, change)
 
 
 def _spectral_factor(cov: jax.Array, eps: float) -> jax.Array:

@@ -108,7 +108,7 @@ def variance(terms: Terms, x: Any, ddof: Any, centre: Any = None) -> Any:
     return jnp.where(freedom > 0, divide(squares, jnp.where(freedom > 0, freedom, 1)), jnp.nan)
 
 
-def _bases(axes: tuple[int, ...], about_mean: bool, mask: Any, x: Any, sign: int = 1) -> Any:
+def _deviations(axes: tuple[int, ...], about_mean: bool, mask: Any, x: Any, sign: int = 1) -> Any:
     """With the other sign, XLA does not store the deviations for the sake of a second use."""
     if not about_mean:
         return x
@@ -119,14 +119,14 @@ def _bases(axes: tuple[int, ...], about_mean: bool, mask: Any, x: Any, sign: int
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _squares(axes: tuple[int, ...], about_mean: bool, mask: Any, x: Any) -> Any:
     """The sum of squares of real numbers that are 0 outside the mask, or of their deviations."""
-    bases = _bases(axes, about_mean, mask, x, -1)
+    bases = _deviations(axes, about_mean, mask, x, -1)
     return jnp.sum(bases * bases, axes, keepdims=True)
 
 
 @_squares.defjvp
 def _squares_jvp(axes: tuple[int, ...], about_mean: bool, primals: Any, tangents: Any) -> Any:
     """Deviations add up to zero, so the mean's own tangent drops out."""
-    tangent = jnp.sum(_bases(axes, about_mean, *primals) * tangents[1], axes, keepdims=True)
+    tangent = jnp.sum(_deviations(axes, about_mean, *primals) * tangents[1], axes, keepdims=True)
     return _squares(axes, about_mean, *primals), 2 * tangent
 
 

@@ -71,12 +71,12 @@ def rows_apart(transform: Callable[[Any], Any], axes: tuple[int, ...], x: Any) -
     sizes = largest_part(x.hi if isinstance(x, Pair) else x)
     largest = jnp.max(sizes, axes, keepdims=True, initial=0)
 
-    def scaled(x: Any, sign: int, otherwise: float) -> Any:
+    def rescaled(x: Any, sign: int, otherwise: float) -> Any:
         factor = power_of_two(sign * exponent_of(largest), largest.dtype)
         scale = partial(by_parts, lambda w: jnp.where(jnp.isfinite(largest), w * factor, otherwise))
         return moved(scale, x)
 
-    return scaled(transform(scaled(x, -1, 0)), 1, np.nan)
+    return rescaled(transform(rescaled(x, -1, 0)), 1, np.nan)
 
 
 def moveaxis(x: Any, source: Any, destination: Any) -> Any:

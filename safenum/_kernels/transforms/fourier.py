@@ -18,7 +18,7 @@ from safenum._kernels.transforms.stage import (
     ArrayOrPair,
     Stage,
     Term,
-    folded,
+    half_spectrum_index,
     hartley,
     take,
     times_table,
@@ -87,7 +87,7 @@ class Fourier:
         if outer or isinstance(y, Pair):
             y = moved(lambda word: _real_where_self_conjugate(word, self.lengths), y)
         if self.form == "full":
-            index, sign = folded(np.arange(n), n)
+            index, sign = half_spectrum_index(np.arange(n), n)
             y = take(y, index)
             y = _where(sign < 0, moved(jnp.conj, _negated(y, tuple(outer), skipped=1)), y)
         elif self.doubled:
@@ -111,7 +111,7 @@ def _where(along_last: np.ndarray, x: ArrayOrPair, y: ArrayOrPair) -> ArrayOrPai
 @cached
 def _hartley_stages(n: int, doubled: bool) -> tuple[Stage, Stage]:
     k = np.arange(n)
-    index, sign = folded(k, n)
+    index, sign = half_spectrum_index(k, n)
     paired = 2 * k % n != 0
     share = np.where(paired & (not doubled), 0.5, 1.0)
     even = Term(index, None if doubled else Table.exactly(share))

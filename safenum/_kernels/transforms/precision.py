@@ -30,7 +30,7 @@ _LOW_WORD_BITS_KEPT = 13
 Steps = Callable[[Any], Any]
 
 
-def rounded_once(
+def with_extra_bits(
     steps: Steps, axes: tuple[int, ...], x: jax.Array, dtype: np.dtype, target: Target
 ) -> jax.Array:
     """Run in float64 for a result of up to 32 bits, and otherwise in pairs of the widest float."""

@@ -84,12 +84,12 @@ def take(x: ArrayOrPair, index: np.ndarray, axis: int = -1) -> ArrayOrPair:
     return moved(gather, x)
 
 
-def folded(k: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+def half_spectrum_index(k: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Where bin k of a real signal's DFT lies in its half spectrum, and -1 if as its conjugate."""
     return np.minimum(k, n - k), np.where(2 * k > n, -1.0, 1.0)
 
 
 def hartley(k: np.ndarray, n: int) -> Stage:
     """From the half spectrum of a real signal of length n to bins `k` of its Hartley transform."""
-    index, sign = folded(k, n)
+    index, sign = half_spectrum_index(k, n)
     return Stage((Term(index), Term(index, Table.exactly(-sign), "imag")))

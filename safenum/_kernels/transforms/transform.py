@@ -89,7 +89,7 @@ class Transform(SelfExtending):
         return self if operands[0].dtype.kind == dtype.kind == "c" else self._for(target)
 
     def with_extra_bits(self, x: jax.Array, dtype: np.dtype, target: Target) -> jax.Array:
-        return precision.rounded_once(self._for(target), self.axes, x, dtype, target)
+        return precision.with_extra_bits(self._for(target), self.axes, x, dtype, target)
 
     def on_pairs(self, x: Pair | Complex, target: Target) -> Complex:
         return precision.on_pairs(self._for(target), self.axes, x)

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from safenum._kernels.transforms.dft import dft
-from safenum._kernels.transforms.stage import ArrayOrPair, Stage, Term, folded, hartley
+from safenum._kernels.transforms.stage import ArrayOrPair, Stage, Term, half_spectrum_index, hartley
 from safenum._numbers.complex import by_parts
 from safenum._numbers.roots_of_unity import cos_sin
 from safenum._numbers.table_cache import cached
@@ -95,7 +95,7 @@ def _type_1(plan: Trigonometric) -> tuple[Stage, Stage]:
     """The real FFT of the even or odd extension. Shorter methods lose accuracy as n grows."""
     n, k = plan.n, np.arange(plan.n)
     size = period(plan.sine, 1, n)
-    index, sign = folded(np.arange(size), size)
+    index, sign = half_spectrum_index(np.arange(size), size)
     if plan.sine:
         inside = (index > 0) & (index <= n)
         odd = Term(np.clip(index - 1, 0, n - 1), Table.exactly(sign * inside))
@@ -113,7 +113,7 @@ def _type_2(plan: Trigonometric) -> tuple[Stage, Stage]:
     Makhoul, "A fast cosine transform in one and two dimensions", IEEE TASSP 28 (1980).
     """
     n, k = plan.n, np.arange(plan.n)
-    index, sign = folded(k, n)
+    index, sign = half_spectrum_index(k, n)
     cos, sin = cos_sin(k, 4 * n)
     scale = _weights(k == 0, 4 * plan.scale_squared, plan.output_edge_squared)
     after = Term(index, cos * scale), Term(index, sin * scale * Table.exactly(sign), "imag")
@@ -160,7 +160,7 @@ def _type_4_odd(plan: Trigonometric) -> tuple[Stage, Stage]:
     a, b = np.where(k % 2, -1, 1) * (2 * k + 1), 2 * k + 1
     p, q = n % 8, pow(8, -1, n)
     order = np.argsort(a % n)
-    index, sign = folded(q * b % n, n)
+    index, sign = half_spectrum_index(q * b % n, n)
     cos, sin = cos_sin(p * b, 8)
     scale = Table.square_roots([4 * plan.scale_squared])
     after = Term(index, cos * scale), Term(index, sin * scale * Table.exactly(sign), "imag")
