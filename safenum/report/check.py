@@ -25,7 +25,7 @@ class Measure:
 MAX_ULP = Measure("ulp", lambda actual, exact: testing.ulp_error(actual, exact).max())
 MISROUNDED = Measure("% misrounded", lambda a, e: 100 - 100 * testing.correctly_rounded_share(a, e))
 NORMWISE = Measure("normwise", lambda a, e: np.max(testing.normwise_error(a, e, axis=-1)))
-WRONG = Measure("wrong", lambda actual, exact: np.count_nonzero(testing.ulp_error(actual, exact)))
+WRONG = Measure("wrong", lambda a, e: float(np.count_nonzero(testing.ulp_error(a, e))))
 
 
 @dataclass(frozen=True)

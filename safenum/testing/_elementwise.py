@@ -199,18 +199,7 @@ def _in_its_domain(fun: Scalar, *xs: Any) -> Any:
     return nan if y.imag != 0 and not isinstance(xs[0], mpc) else y
 
 
-_REDUCE_THEIR_ARGUMENT = (
-    "exp",
-    "expm1",
-    "logistic",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "erfc",
-)
+_REDUCING = ("exp", "expm1", "logistic", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erfc")
 
 
 def _with_bounded_argument(fun: Scalar, x: np.ndarray) -> np.ndarray:
@@ -281,7 +270,7 @@ RULES: Rules = {
     **{n: partial(each, f) for n, f in _ARITHMETIC.items()},
     **{n: partial(each, partial(_in_its_domain, f)) for n, f in _FUNCTIONS.items()},
     # Reducing an argument such as exp(1e30) would take more bits than there is memory.
-    **{n: partial(_with_bounded_argument, _FUNCTIONS[n]) for n in _REDUCE_THEIR_ARGUMENT},
+    **{n: partial(_with_bounded_argument, _FUNCTIONS[n]) for n in _REDUCING},
     "mul": _multiply,
     "pow": lambda x, y: each(_power_in_its_domain, x, y),
     "integer_pow": lambda x, y: each(partial(_integer_power, y=y), x),
