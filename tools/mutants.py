@@ -138,7 +138,7 @@ MUTANTS = [
            "devices/test_many_devices.py nan_on_one"),
     Mutant("a transform's sharding", "_kernels/transforms/transform.py",
            "keeps_axes=True", "keeps_axes=False", "devices/test_many_devices.py stays_split"),
-    Mutant("float64 with x64 off", "_tracing/primitive.py",
+    Mutant("float64 with x64 off", "_tracing/target.py",
            "lower_with_x64(target.has_float64,", "lower_with_x64(False,",
            "tracing/test_guards.py primitive"),
     Mutant("no float64 on TPU", "_tracing/target.py",

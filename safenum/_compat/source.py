@@ -29,6 +29,7 @@ _JAX, _SAFENUM = (
 )
 _INSTALLED = tuple(Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages()))
 _LIBRARIES = (_JAX, _SAFENUM, sysconfig.get_path("stdlib"), *map(str, _INSTALLED))
+_MISSING_DERIVATIVE = r"(to a and b not supported\.|'igamma_grad_a' not implemented)$"
 _OUR_FUNCTION = rf"the function \S+ at {re.escape(_SAFENUM)}_programs\S+:\d+"
 _SCOPE = type(source_info_util.new_source_info().name_stack.extend("any").stack[0])
 _USERS_PACKAGES: ContextVar[frozenset[str]] = ContextVar("users_packages", default=frozenset())
@@ -177,9 +178,14 @@ def place_of(frames: list[Frame]) -> str:
 
 
 def reword(error: Exception, function: str, arguments: Sequence[str]) -> None:
-    """Where JAX says that a tracer came from our function of `arrays`, put the user's names."""
+    """Where JAX says that a tracer came from our function of `arrays`, put the user's names.
+
+    Where it lacks a derivative that we have, say how to get it.
+    """
     if len(error.args) != 1 or not isinstance(text := error.args[0], str):
         return
+    if re.search(_MISSING_DERIVATIVE, text):
+        error.args = (f"{text.rstrip('.')}. Put grad outside, as in grad(safenum.accurate(f)).",)
     text, count = re.subn(_OUR_FUNCTION, lambda _: f"the function {function}", text)
     if count:
         names = {f"arrays[{i}]": name for i, name in enumerate(arguments)}

@@ -78,7 +78,8 @@ def warn_of_failure(name: str, dtype: np.dtype, error: Exception, narrow: Progra
     warn(
         f"{name} cannot be traced in {dtype}, at {place_of(frames)}: {reason}\n"
         "So its narrow trace is widened. There computed constants stay rounded, and JAX's "
-        "functions keep their narrow algorithms. Let that line take its dtypes from the arguments."
+        "functions keep their narrow algorithms. Let that line take its dtypes from the arguments, "
+        "and pass any state that it closes over as an argument."
     )
 
 

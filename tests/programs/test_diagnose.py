@@ -159,9 +159,14 @@ def test_a_branch_that_differs_is_reported():
     report = diagnose(fun)(np.float32(1e-9))
     assert [(f.operation, f.weight) for f in report.branches] == [("gt", 1)]
     assert report.error == pytest.approx(1)
-    harmless = diagnose(lambda x: lax.cond(x + 1 > 1, jnp.cos, jnp.exp, x))(np.float32(1e-9))
-    assert not harmless.findings
-    assert "comes out differently" in str(harmless)
+    assert "comes out differently" not in str(report)
+
+    def harmless(x):
+        return lax.cond((x + 1 > 1) | (x + 2 > 2), jnp.cos, jnp.exp, x)
+
+    report = diagnose(harmless)(np.float32(1e-9))
+    assert not report.findings
+    assert re.findall(r"comes out differently for (\d)", str(report)) == ["2"]
 
 
 @pytest.mark.slow

@@ -184,6 +184,20 @@ def test_where_no_shadow_holds_it_says_so_and_names_the_line(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fun", "x", "is_a_tail"),
+    [
+        (lambda x: 1 - jax.scipy.stats.norm.cdf(x), 5, True),
+        (lambda x: jnp.log(jax.scipy.stats.norm.cdf(x)), -20, True),
+        (lambda x: jnp.log1p(-jax.scipy.special.gammainc(2.5, x)), 150, True),
+        (lambda x: jax.scipy.stats.norm.cdf(x) * (1 - jnp.cos(x)), 1e-3, False),
+    ],
+)
+def test_for_a_distributions_tail_it_names_ours(fun, x, is_a_tail):
+    assert ("logsf" in diagnose(fun)(single(x)).findings[0].remedy) == is_a_tail
+
+
+@pytest.mark.slow
 def test_a_cut_off_that_drops_what_float64_keeps():
     years = np.arange(2000, 2025, dtype=single)
     a, b = np.stack([years, np.ones_like(years)], 1), 2 * years - 3000

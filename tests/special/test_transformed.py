@@ -94,6 +94,14 @@ def test_where_jax_has_differentiated_already(case):
     assert_max_ulp(slope, reference.special(name, *np.float32(xs), order=[0]), 1)
 
 
+def test_where_jax_has_no_derivative_the_error_says_where_to_put_grad():
+    remedy = r"Put grad outside, as in grad\(safenum.accurate\(f\)\)"
+    with pytest.raises(ValueError, match=remedy):
+        accurate(jax.grad(stock.betainc))(2.0, 3.0, 0.5)
+    with pytest.raises(NotImplementedError, match=remedy):
+        accurate(jax.hessian(stock.gammainc))(2.0, 3.0)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_each_of_jaxs_primitives_has_a_rule_for_pairs(name):

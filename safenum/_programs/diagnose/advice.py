@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from safenum._compat.source import place_of
 from safenum._programs.diagnose.causes import Cause, Origin
 from safenum._programs.diagnose.findings import Fault, Finding
 from safenum._programs.diagnose.limits import Limit
 from safenum._programs.diagnose.shadow import HAVE_FREE_SIGNS
-from safenum._programs.diagnose.sites import Site
+from safenum._programs.diagnose.sites import Site, Sites
 from safenum._programs.diagnose.subject import Input, Subject
 
 AT_A_POINT = "at a special point"  # in the place of a remedy, until the tools have been tried
@@ -17,14 +20,33 @@ _REWRITES = {
     "nan": "Keep the operand inside the domain, with a clip or a where.",
     "branch": "Let the result change continuously here, or decide on numbers that are exact.",
 }
+_TAILS = ("cdf", "sf", "ndtr", "erf", "erfc", "igamma", "igammac", "regularized_incomplete_beta")
+_OTHER_TAIL = (
+    "If this is a distribution's tail, take it directly, by sf, logsf or logcdf of "
+    "safenum.scipy.stats. Those hold however far out it is."
+)
 _WITHOUT_A_DIFFERENCE = (
     "Rewrite it so that no small number meets a large one, as expm1 and log1p do. If the problem "
     "itself is that sensitive, as a chaotic one is, only statistics of its result mean anything."
 )
 
 
-def rewrite_for(finding: Finding) -> str:
-    return f"No wider type is known to help. {_REWRITES.get(finding.kind, _WITHOUT_A_DIFFERENCE)}"
+def with_advice(
+    remedy: str | None, finding: Finding, suspects: Sequence[Site], sites: Sites
+) -> str:
+    """Any type fails further out in a tail, so that is said whether or not a wider one helps."""
+    if remedy is None:  # the shares may have stopped short of the cause, at a pole
+        line = place_of(suspects[0].frames)
+        if any(_is_a_tail(site) and place_of(site.frames) == line for site in sites):
+            return _OTHER_TAIL
+    if finding.kind in ("cancellation", "underflow") and any(map(_is_a_tail, suspects[:2])):
+        return f"{remedy or ''} {_OTHER_TAIL}".lstrip()
+    rewrite = _REWRITES.get(finding.kind, _WITHOUT_A_DIFFERENCE)
+    return remedy or f"No wider type is known to help. {rewrite}"
+
+
+def _is_a_tail(site: Site) -> bool:
+    return site.name in _TAILS or any(f.code.co_name.lstrip("_") in _TAILS for f in site.frames)
 
 
 def of_cause(

@@ -224,7 +224,8 @@ class _Inquiry:
         error = self.reference.worst(self.measured.real)
         suspects = [found[0][1], *(fault.site for fault in own)]
         text = remedy(self.measured.levels, self.reference, error, suspects) if error else None
-        return [replace(findings[0], remedy=text or advice.rewrite_for(findings[0])), *findings[1:]]
+        text = advice.with_advice(text, findings[0], suspects, self.subject.sites)
+        return [replace(findings[0], remedy=text), *findings[1:]]
 
 
 def _has_subnormals(x: Any) -> bool:

@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,13 +71,11 @@ class Report:
         return Table(self._lines)
 
     def __str__(self) -> str:
-        places = {(found.file, found.line, found.operation) for found in self.findings}
-        branches = [f for f in self.branches if (f.file, f.line, f.operation) not in places]
         paragraphs = [
             self._headline(),
             *(map(_of_finding, self.findings) if self.findings else [self._without_findings()]),
             *(_paragraph(note, "note", note.description, note.remedy) for note in self._notes),
-            *map(_of_branch, branches[:MOST_FINDINGS]),
+            *map(_of_branch, self._other_branches()[:MOST_FINDINGS]),
         ]
         return "\n\n".join(filter(None, paragraphs))
 
@@ -99,6 +97,15 @@ class Report:
             outcome = f"leave an error of {left:.2g}" if left < math.inf else "not help"
             lines.append(f"safenum.accurate around the whole function would {outcome}.")
         return "\n".join(lines)
+
+    def _other_branches(self) -> list[Finding]:
+        """One for each line, but for those whose branch is a finding already."""
+        known = {(found.file, found.line) for found in self.findings if found.kind == "branch"}
+        lines: dict[tuple[str, int], Finding] = {}
+        for found in self.branches:
+            first = lines.setdefault((found.file, found.line), replace(found, weight=0))
+            lines[found.file, found.line] = replace(first, weight=first.weight + found.weight)
+        return [found for place, found in lines.items() if place not in known]
 
     def _without_findings(self) -> str:
         results = [result for _, result in self._results if result.leads or result.holds]
