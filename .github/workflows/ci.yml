@@ -64,9 +64,6 @@ jobs:
           - name: mutants, JAX 0.4.30
             install: jax==0.4.30 jaxlib==0.4.30
             run: python -m tools.mutate 0.4.30
-          - name: exhaustive sweeps
-            install: jax
-            run: pytest -m exhaustive
           - name: JAX pre-releases
             install: --pre jax jaxlib
             run: pytest -n auto -m "not exhaustive"
@@ -79,3 +76,19 @@ jobs:
           python-version: "3.12"
       - run: pip install -e '.[test]' ${{ matrix.install }}
       - run: ${{ matrix.run }}
+
+  exhaustive:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        share: [0, 1, 2, 3, 4, 5] # as many as SHARES in tools/prove_device.py
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install -e '.[test,libraries-test]'
+      - run: python -m pytest -n auto -m exhaustive -p tools.prove_device --share=${{ matrix.share }}

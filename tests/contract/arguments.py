@@ -80,7 +80,7 @@ def _matrix_calls(draw, row):
 
     a = (array(n, n) + np.diag(2.0 + 3 * np.arange(n))).astype(dtype)
     required = {
-        **dict.fromkeys(["a", "A", "x"], a),
+        **dict.fromkeys(["a", "A", "M", "x"], a),
         "b": array(n, *draw(st.sampled_from([(), (1,), (6,)]))).astype(dtype),
         "c_and_lower": (a, draw(st.booleans())),
         "lu_and_piv": (a, np.full((*batch, n), n - 1, np.int32)),

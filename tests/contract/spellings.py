@@ -106,7 +106,7 @@ VALUES = {
         "s shape": [(4, 5), (3, 6), (6,)],
         "n nfft nperseg length minlength num_segments bucket_size unroll lwork": [4],
         "noverlap ddof correction offset trans ind": [1],
-        "initial fill_value mean variance epsilon rcond rtol d dx fs b": [0.25],
+        "initial fill_value mean variance epsilon rcond rtol tol d dx fs b": [0.25],
         "minval sigma p": [0.25],
         "density orthogonalize wrap_negative_indices debug": [True],
         "where fweights": [np.array([1, 0, 1], "i4"), np.array([True])],

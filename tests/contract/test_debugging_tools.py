@@ -184,8 +184,13 @@ def test_an_eager_call_on_a_sharded_array(row, rng):
 
 @rows([row for row in SINGLE if hasattr(row.stock_function, "lower")])
 def test_a_function_that_jax_jits_can_be_lowered(row, rng):
-    operands = row.operands(rng)
-    assert "stablehlo" in row.call(row.function.lower, *operands).as_text()
+    def lowered(*args, **kwargs):
+        texts.append(row.function.lower(*args, **kwargs).as_text())
+        return row.stock_function(*args, **kwargs)
+
+    texts = []
+    row.call(lowered, *row.operands(rng))
+    assert "stablehlo" in texts[0]
 
 
 @pytest.mark.parametrize("name", ["lower", "trace", "eval_shape"])

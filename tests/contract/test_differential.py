@@ -316,6 +316,8 @@ def test_every_argument_in_every_spelling_that_jax_takes(row, setting, rng):
     """The last two settings are for a NumPy scalar's type, which shows beside narrower operands."""
     given = spellings.arguments_of(row, rng, "bfloat16" if setting == "bf16" else row.dtype)
     names = [name for name in shared_parameters(row) if name not in spellings.UNSPELLED]
+    if (row.path, setting) == ("numpy.fft.ihfft", "x64"):
+        names.remove("n")  # JAX multiplies by 1 / n, which for a NumPy integer is a double
     with x64(setting == "x64"):
         untried = {name for name in names if not spell(row, given, name, setting == "values")}
     if setting == "types":

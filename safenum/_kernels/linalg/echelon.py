@@ -15,7 +15,6 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from safenum._arithmetic.formulas.triangular import swapped
-from safenum._compat.sharding import varying_with
 
 _EVEN = 2.0**10  # lengths within this ratio need no elimination, which is slow
 
@@ -74,6 +73,6 @@ def echelon(tall: Array, noise: Any = None, always: bool = False) -> Echelon:
         return k + 1, lower.at[i].set(row), mixing, pivots.at[k].set(i)
 
     parts = jnp.int32(0), tall, jnp.eye(m, dtype=tall.dtype), columns
-    start = tuple(varying_with(tall, x) for x in parts)
+    start = tuple(jnp.where(is_used, x, x) for x in parts)  # batched and varying, as `tall` is
     _, lower, mixing, pivots = lax.while_loop(lambda s: is_used & (s[0] < m), step, start)
     return Echelon(lower, mixing, pivots, is_used)

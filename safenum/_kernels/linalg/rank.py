@@ -51,7 +51,7 @@ def default_rank(a: Array, triangle: Array, goal: Goal) -> Array:
     """
     sizes = _scaled_singular_values(a, triangle, goal)
     rank, places = rank_at(sizes, default_rcond(a, goal)), jnp.arange(1, sizes.shape[0] + 1)
-    is_clear = sizes > _GAP * jnp.append(sizes[1:], 0)
+    is_clear = sizes > _GAP * jnp.pad(sizes[1:], (0, 1))
     is_clear |= places <= rank_at(sizes, _jaxs_rcond(a, goal))
     return jnp.where(is_clear & (places <= rank), places, 0).max()
 

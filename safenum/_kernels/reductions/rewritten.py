@@ -25,7 +25,7 @@ def with_rules(*args: Any, stock: Any, rules: Any, **options: Any) -> list[jax.A
 
 def chain(cumprod: JaxprEqn, x: jax.Array) -> jax.Array:
     """A few prefixes, one after another. The gradient of JAX's is a tree of padded arrays."""
-    factors = jnp.split(x, x.shape[axis := cumprod.params["axis"]], axis)
+    factors = jnp.split(x, x.shape[axis := cumprod.params["axis"]] or 1, axis)
     return jnp.concatenate(list(itertools.accumulate(factors, jnp.multiply)), axis)
 
 
