@@ -265,6 +265,7 @@ def compare_spellings(plain, others, with_values):
             ):
                 expected, actual = plain.values(ours), call.values(ours)
                 if not all(map(are_equal, actual, expected)):
+                    jax.clear_caches()  # an eager call that was refused for 1.0 spoils that for 1
                     stock = [c.values(plain.row.stock_function) for c in (call, plain)]
                     assert not all(map(are_equal, *stock)), f"{actual} for {expected}"
         except Exception as error:

@@ -291,6 +291,8 @@ def test_a_gradient_is_finite_where_jaxs_and_the_true_one_are(row, rng):
         is_finite = all(np.isfinite(g).all() for g in gradients)
         if is_finite or not np.isfinite(row.ours(*operands)).all():
             continue
+        if row.path.endswith(("svd", "eigh")) and np.linalg.matrix_rank(operands[0]) < 2:
+            continue  # the vectors for the value 0 have no derivative, and JAX's is noise
         with standard_promotion():
             narrow = stock(operands)
             with x64(True):
