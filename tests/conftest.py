@@ -43,6 +43,20 @@ def pytest_collection_modifyitems(items):
             seen[item.function] += 1
         if zlib.crc32(item.nodeid.encode()) % 8 == 0:
             item.add_marker("sample")
+    _leave_some_to_the_weekly_run(items)
+
+
+def _leave_some_to_the_weekly_run(items):
+    """Two in three of a slow test's cases, if it has many. Each rule and each page stays in CI."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow") and not item.get_closest_marker("exhaustive"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    for test, own in cases.items():
+        if len(own) > 5 and not test.startswith(("tests/conformance", "tests/project")):
+            own.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))
+            for item in own[len(own) // 3 :]:
+                item.add_marker("weekly")
 
 
 @pytest.fixture(autouse=True, scope="session")

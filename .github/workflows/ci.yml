@@ -90,5 +90,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install -e '.[test,libraries-test]'
-      - run: python -m pytest -n auto -m exhaustive -p tools.prove_device --share=${{ matrix.share }}
+      - run: pip install -e '.[test,plot,checkpoint-test,libraries-test]'
+      - run: >-
+          python -m pytest -n auto -m "exhaustive or weekly"
+          -p tools.prove_device --share=${{ matrix.share }}

@@ -88,6 +88,7 @@ def test_json_on_a_chosen_device(capsys, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.weekly
 def test_plots(tmp_path):
     image = pytest.importorskip("matplotlib.image")
     assert cli.main(["--plot", str(tmp_path / "new")]) == 0
