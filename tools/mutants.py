@@ -630,7 +630,7 @@ MUTANTS = [
            "noise = jnp.minimum(k, length)", "noise = k", "special/test_accuracy.py last_count"),
     Mutant("quantiles, a long step for tiny shapes", "_arithmetic/special/quantiles.py",
            "abs(power), 1 / 8)", "abs(power), 0)",
-           "special/test_accuracy.py hard_points and incinv"),
+           "special/test_accuracy.py searched_alone"),
     Mutant("pairs, atan2 of huge operands", "_arithmetic/functions/elementary.py",
            "2.0**-8, jnp", "1, jnp",
            "programs/test_pair_functions.py special_values and float32", "0.12"),

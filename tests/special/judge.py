@@ -46,7 +46,9 @@ def assert_within_bounds(name, xs, accuracy="high", positions=None):
     """A result near the least normal number may be flushed, and one that overflows has no slope."""
     positions = real_arguments(name) if positions is None else positions
     info, value = jnp.finfo(xs[0].dtype), reference.special(name, *xs)
-    for order, actual in value_and_slopes(name, accuracy, xs, positions).items():
+    found = value_and_slopes(name, accuracy, xs, positions).items() if positions else ()
+    alone = jax.jit(lambda *xs: by_record(name, accuracy, *xs))(*xs)  # which is another program
+    for order, actual in [((), np.asarray(alone)), *found]:
         bound = BOUNDS[accuracy][len(order)] if info.bits == 64 else 1
         exact = reference.special(name, *xs, order=order) if order else value
         for j in np.flatnonzero(ulp_error(actual, exact) > bound):

@@ -4,10 +4,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from safenum import reference
 from safenum._arithmetic.special.records import SPECIAL
 from safenum.reference._special import FUNCTIONS
-from safenum.scipy import special
-from safenum.testing import worst_input
+from safenum.scipy import special, stats
+from safenum.testing import ulp_error, worst_input
 from tests.special.domains import SEARCHED
 from tests.special.judge import assert_within_bounds, real_arguments
 from tests.special.points import points
@@ -135,7 +136,15 @@ def test_a_series_that_ends_just_before_a_pole(name, x64_on):
 def test_a_quantile_beside_a_binomials_last_count():
     """The tail changes by a factor of e within one count, which is far below a count's ulp."""
     rows = [(1.2382196e-38, 7.131966e8, 0.99999976, 0), (6e-8, 1.0207227e8, 0.9999997, 0)]
-    assert_within_bounds("binom.isf", list(np.float32(rows).T), positions=[])
+    rows += [(2.267754e-15, 78096480, 0.9999994, 0), (6.097754e-26, 340032096, 0.9999995, 0)]
+    for row in np.float32(rows):  # alone, since a search goes on while any of its elements does
+        assert ulp_error(stats.binom.isf(*row), reference.special("binom.isf", *row)) <= 0.5, row
+
+
+@pytest.mark.slow
+def test_a_quantile_of_tiny_shapes_that_is_searched_alone(x64_on):
+    row = 6.858255613615717e-4, 7.507507067809552e-4, 0.5208529836368817
+    assert_within_bounds("betaincinv", list(np.array([row]).T), positions=[])
 
 
 @pytest.mark.exhaustive
