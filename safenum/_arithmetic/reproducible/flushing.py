@@ -14,9 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from safenum._arithmetic.reproducible.pinned import (
-    converted,
-)
+from safenum._arithmetic.reproducible.pinned import converted
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import cast, pin, sign_bit, to_bits, unsigned_like
 from safenum._numbers.complex import by_parts

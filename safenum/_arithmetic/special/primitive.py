@@ -21,10 +21,7 @@ from jax.interpreters import ad
 
 from safenum._arithmetic.special.derivatives import Orders
 from safenum._compat.jaxprs import register_batching
-from safenum._compat.sharding import (
-    allow_in_shard_map,
-    without_value,
-)
+from safenum._compat.sharding import allow_in_shard_map, without_value
 from safenum._guards.debugging import run_compiled
 from safenum._tracing.jet import register_jet
 from safenum._tracing.kernel import Aval, Elementwise, Kernel, Traits

@@ -203,11 +203,17 @@ def merged(faults: Iterable[Fault]) -> list[tuple[Finding, Site]]:
 
 def by_line(faults: Iterable[Fault]) -> list[Finding]:
     """The worst finding of each line, with the weight of them all."""
+    worst_first = sorted((found for found, _ in merged(faults)), key=lambda found: -found.weight)
+    return sorted(first_of_each_line(worst_first), key=lambda found: -found.weight)
+
+
+def first_of_each_line(findings: Iterable[Finding]) -> list[Finding]:
+    """With the sum of that line's weights."""
     lines: dict[tuple[str, int], Finding] = {}
-    for found, _ in sorted(merged(faults), key=lambda pair: -pair[0].weight):
-        worst = lines.setdefault((found.file, found.line), replace(found, weight=0))
-        lines[found.file, found.line] = replace(worst, weight=worst.weight + found.weight)
-    return sorted(lines.values(), key=lambda found: -found.weight)
+    for found in findings:
+        first = lines.setdefault((found.file, found.line), replace(found, weight=0))
+        lines[found.file, found.line] = replace(first, weight=first.weight + found.weight)
+    return list(lines.values())
 
 
 def urgency(finding: Finding) -> float:

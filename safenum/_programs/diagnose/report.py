@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from safenum._programs.diagnose.errors import roundoff
-from safenum._programs.diagnose.findings import MOST_FINDINGS, Finding
+from safenum._programs.diagnose.findings import MOST_FINDINGS, Finding, first_of_each_line
 
 _MOST_RESULTS = 8
 _MOST_SCOPES = 4
@@ -101,11 +101,7 @@ class Report:
     def _other_branches(self) -> list[Finding]:
         """One for each line, but for those whose branch is a finding already."""
         known = {(found.file, found.line) for found in self.findings if found.kind == "branch"}
-        lines: dict[tuple[str, int], Finding] = {}
-        for found in self.branches:
-            first = lines.setdefault((found.file, found.line), replace(found, weight=0))
-            lines[found.file, found.line] = replace(first, weight=first.weight + found.weight)
-        return [found for place, found in lines.items() if place not in known]
+        return first_of_each_line(f for f in self.branches if (f.file, f.line) not in known)
 
     def _without_findings(self) -> str:
         results = [result for _, result in self._results if result.leads or result.holds]
