@@ -26,6 +26,7 @@ from tests.programs.jax_calls import (
     WITHOUT_RULES,
     call_of,
 )
+from tests.programs.swept import EXCEPTED, SWEPT, calls_of, representatives, together, with_gradient
 from tests.programs.twins import in_float64
 from tests.programs.words import BITS, bits, is_float, pairs_of, store_as_on_a_cpu
 from tests.support import JAX_VERSION, ON_CPU, standard_promotion
@@ -34,8 +35,6 @@ pytestmark = pytest.mark.skipif(
     JAX_VERSION < (0, 12) or not ON_CPU, reason="the calls are for the newest JAX, on the CPU"
 )
 
-EXCEPTED = [name for names in EXCEPTIONS for name in names.split()]
-SWEPT = [name for name in FUNCTIONS if name not in {*TAKE_NO_FLOATS, *NOT_ON_THE_CPU, *EXCEPTED}]
 SAMPLERS = [name for name in SWEPT if name.startswith("random.")]
 OTHERS = [name for name in SWEPT if name not in SAMPLERS]
 # Long series and rejection loops. They would treble the sweep's cost, so they are run weekly.
@@ -44,10 +43,11 @@ COSTLY = re.compile(
     r"|stats\.((beta|chi2|gamma|poisson)\.(log)?(cdf|sf)|poisson.entropy|truncnorm.*)$"
     r"|random\.(ball|beta|binomial|chisquare|dirichlet|f|gener.*|loggamma|multinomial|t)$"
 )
-QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+QUICKLY = {"xla_backend_optimization_level": 0}
 FREE_SIGNS = re.compile(r"\.(eigh|svd|eigh_tridiagonal)$")
 NOT_REPRODUCIBLE = [*WITHOUT_RULES, "tridiagonal_solve", "rng_uniform", "rng_bit_generator"]
 NOT_REPRODUCIBLE += ["random_gamma", "random_poisson", "scaled_dot"]
+SHARES = 12
 OUT_OF_DOMAIN = "its x64 value is not finite, so the call needs other operands"
 
 
@@ -57,11 +57,23 @@ def _as_users_write():
         yield
 
 
-def batches(names, size=48, mark=pytest.mark.exhaustive):
+def parts(names, size):
     """Each is of one module: `nn.scaled_matmul` cannot share a program with `lax`'s collectives."""
     modules = [list(group) for _, group in groupby(names, lambda name: name.split(".")[0])]
-    parts = [module[i : i + size] for module in modules for i in range(0, len(module), size)]
-    return [pytest.param(part, id=f"from {part[0]}", marks=mark) for part in parts]
+    return [module[i : i + size] for module in modules for i in range(0, len(module), size)]
+
+
+def batches(names, size=48, mark=pytest.mark.exhaustive):
+    return [pytest.param(part, id=f"from {part[0]}", marks=mark) for part in parts(names, size)]
+
+
+def in_shares(test):
+    """The representatives are known only once all are traced, so a case is a share of them."""
+    return pytest.mark.exhaustive(pytest.mark.parametrize("share", range(SHARES))(test))
+
+
+def share_of(names, share):
+    return np.array_split(representatives(names), SHARES)[share].tolist()
 
 
 def by_cost(names):
@@ -70,51 +82,6 @@ def by_cost(names):
     cheap = [name for name in names if name not in costly]
     others = [name for i, name in enumerate(cheap) if i % 3]
     return batches(cheap[::3], 48, pytest.mark.slow) + batches(others) + batches(costly, 9)
-
-
-def calls_of(names):
-    return {name: call for name in names if (call := call_of(name))}
-
-
-def with_gradient(fun):
-    """For a function of a pytree: its value, and the gradient of an uneven sum of that."""
-
-    def weights(y):
-        if not jnp.issubdtype(y.dtype, jnp.inexact):
-            return np.zeros(y.shape, jax.dtypes.float0)
-        return (1 + jnp.arange(y.size) ** 2 % 7).astype(y.dtype).reshape(y.shape)
-
-    def both(operands):
-        value, pull_back = jax.vjp(fun, operands)
-        return value, pull_back(jax.tree.map(weights, value))[0]
-
-    return both
-
-
-def as_arrays(fun, operands):
-    return [jnp.asarray(y) for y in jax.tree.leaves(fun(*operands))]
-
-
-def traces(fun, operands):
-    try:
-        jax.eval_shape(fun, operands)
-    except Exception:
-        return False
-    return True
-
-
-def together(calls):
-    """One function of all the operands. Where JAX has no gradient, it is stopped."""
-    funs = {name: partial(as_arrays, fun) for name, (fun, _) in calls.items()}
-    smooth = {name for name in calls if traces(with_gradient(funs[name]), calls[name][1])}
-
-    def run(operands):
-        return {
-            name: funs[name](x if name in smooth else jax.lax.stop_gradient(x))
-            for name, x in operands.items()
-        }
-
-    return run
 
 
 def excess(actual, exact):
@@ -197,9 +164,10 @@ def test_each_function_and_its_gradient_are_those_of_x64(names):
     assert_none({name: fault for name, fault in found.items() if fault != OUT_OF_DOMAIN})
 
 
-@pytest.mark.parametrize("names", batches(OTHERS))
-def test_so_is_a_gradient_that_is_taken_outside(names):
-    assert_none(faults(calls_of(names), outside))
+@in_shares
+def test_so_is_a_gradient_that_is_taken_outside(share):
+    for names in parts(share_of(OTHERS, share), 24):
+        assert_none(faults(calls_of(names), outside))
 
 
 def crashes(calls, dtype):
@@ -220,13 +188,14 @@ def crashes(calls, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 8))
-def test_diagnose_runs_each_function_and_its_gradient(names, dtype):
-    names = [name for name in names if name != "lax.rng_uniform"]  # which it refuses
-    assert_none(crashes(calls_of(names), dtype))
+@in_shares
+def test_diagnose_runs_each_operation_and_its_gradient(share, dtype):
+    served = [name for name in SWEPT + EXCEPTED if name != "lax.rng_uniform"]
+    for names in parts(share_of(served, share), 12):
+        assert_none(crashes(calls_of(names), dtype))
 
 
-def not_reproduced(calls, dtype):
+def not_reproduced(calls, dtype, *, compiled=True):
     """What is wrong with each function whose bits follow the compiler, or are far from JAX's.
 
     The bound of each operation in it is the subject of tests/conformance.
@@ -238,6 +207,9 @@ def not_reproduced(calls, dtype):
         operands = {name: [x.astype(dtype) for x in operands]}
         both = with_gradient(together({name: (fun, operands[name])}))
         try:
+            if not compiled:
+                jax.eval_shape(reproducible(both), operands)
+                continue
             ours = jax.jit(reproducible(both), compiler_options=QUICKLY)(operands)
         except Exception as error:
             refusals = f"bits of ({'|'.join(NOT_REPRODUCIBLE)}) at|product of three or more"
@@ -263,9 +235,14 @@ def not_reproduced(calls, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 8))
-def test_reproducible_serves_or_refuses_each_function_and_its_gradient(names, dtype):
-    assert_none(not_reproduced(calls_of(names), dtype))
+@in_shares
+def test_reproducible_has_the_same_bits_for_each_operation_and_its_gradient(share, dtype):
+    assert_none(not_reproduced(calls_of(share_of(SWEPT + EXCEPTED, share)), dtype))
+
+
+@pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 96))
+def test_reproducible_serves_or_refuses_each_function_and_its_gradient(names):
+    assert_none(not_reproduced(calls_of(names), "float32", compiled=False))
 
 
 def in_pairs(calls, word):
@@ -314,11 +291,12 @@ def far_from_exact(fun, operands, got, plain):
 
 
 @pytest.mark.parametrize("word", BITS)
-@pytest.mark.parametrize("names", batches(OTHERS, 24))
-def test_in_pairs_they_are_exact_ones_rounded(names, word, monkeypatch):
+@in_shares
+def test_in_pairs_they_are_exact_ones_rounded(share, word, monkeypatch):
+    names = [name for name in OTHERS if name != "lax.reduce_precision"]  # which mpmath skips
+    calls = calls_of(share_of(names, share))
     store_as_on_a_cpu(monkeypatch)
-    names = [name for name in names if name != "lax.reduce_precision"]  # which mpmath skips
-    assert_none(in_pairs(calls_of(names), word))
+    assert_none(in_pairs(calls, word))
 
 
 @pytest.mark.exhaustive
