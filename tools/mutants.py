@@ -616,7 +616,7 @@ MUTANTS = [
            " or name in PSUMS:", ":", "programs/test_diagnose.py across_devices"),
     Mutant("diagnose, no rule inside an operation", "_arithmetic/pairs/arithmetic.py",
            "in FLOWS or self.has_rule(e)", "in FLOWS or True",
-           "programs/test_sweep.py diagnose_runs and nn.one_hot and float64", "0.12"),
+           "programs/test_sweep.py diagnose_runs_an_operation_whose", "0.12"),
     Mutant("diagnose, noise on mirrored operands", "_programs/diagnose/noise.py",
            "is_blind = name in _ODD_OR_EVEN and", "is_blind = True and",
            "programs/test_diagnose_blind_spots.py mirrored"),

@@ -237,16 +237,16 @@ class Program(NamedTuple):
     pieces: list
     around: list
     scale: float
-    point: np.ndarray
+    points: np.ndarray  # the special one, and two beside it
 
     @classmethod
     def of(cls, seed):
         rng = np.random.default_rng(seed)
         pieces = list(rng.choice(list(PIECES), rng.integers(1, 4), replace=False))
         scale = 10.0 ** rng.integers(-9, 10)
-        nearly = 10.0 ** rng.uniform(-18, -4) if rng.random() < 0.3 else 0
-        point = scale * np.array([1, nearly, -nearly / 3])
-        return cls(seed, pieces, list(rng.choice(list(AROUND), len(pieces))), scale, point)
+        nearly = np.append(0, 10.0 ** rng.uniform([-18, -11], [-11, -4]))
+        points = scale * np.c_[np.ones(3), nearly, -nearly / 3]
+        return cls(seed, pieces, list(rng.choice(list(AROUND), len(pieces))), scale, points)
 
     def __call__(self, m, x):
         """Each piece scales the numbers of the next, which leaves the point as special as it is."""

@@ -52,6 +52,8 @@ def test_where_jax_has_nan_a_finite_derivative_is_that_of_the_points_nearby(row,
     for case, operands in enumerate(special_operands(row, rng)):
         if not all(np.isfinite(y).all() for y in jax.tree.leaves(row.ours(*operands))):
             continue
+        if row.path.endswith("vector_norm") and operands[0].any() and not operands[0].all():
+            continue  # a complex 0 among other numbers is flat, as in JAX's `abs`
         actual, jaxs = ours(operands), stock(operands)
         for order in (0, 1):
             is_ours = np.isfinite(actual[order]) & ~np.isfinite(jaxs[order])

@@ -195,6 +195,11 @@ def test_diagnose_runs_each_operation_and_its_gradient(share, dtype):
         assert_none(crashes(calls_of(names), dtype))
 
 
+@pytest.mark.slow
+def test_diagnose_runs_an_operation_whose_body_has_no_rule(x64_on):
+    assert_none(crashes(calls_of(["nn.scaled_matmul"]), "float64"))
+
+
 def not_reproduced(calls, dtype, *, compiled=True):
     """What is wrong with each function whose bits follow the compiler, or are far from JAX's.
 

@@ -84,14 +84,17 @@ def test_jaxs_functions_become_ours_with_every_derivative(case, wrapper):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["gammaincc", "hyp2f1"])
+@pytest.mark.parametrize(
+    "case", ["gammaincc", "hyp1f1", pytest.param("hyp2f1", marks=pytest.mark.exhaustive)]
+)
 def test_where_jax_has_differentiated_already(case):
     fun, xs, name = JAXS[case]
     if fun is None:
         pytest.skip("this JAX lacks it")
     with standard_promotion():
-        slope = accurate(jax.grad(fun))(*np.float32(xs))
-    assert_max_ulp(slope, reference.special(name, *np.float32(xs), order=[0]), 1)
+        slopes = accurate(jax.grad(fun, tuple(range(len(xs)))))(*np.float32(xs))
+    for i, slope in enumerate(slopes):
+        assert_max_ulp(slope, reference.special(name, *np.float32(xs), order=[i]), 1)
 
 
 def test_where_jax_has_no_derivative_the_error_says_where_to_put_grad():

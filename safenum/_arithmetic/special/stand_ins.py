@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -23,9 +24,10 @@ def record(name: str, *xs: Any, level: Any = None, order: tuple[int, ...] = (), 
 
 
 def _in_a_parameter(name: str, *xs: Array, level: Any) -> Array:
-    """The last operand says in which."""
-    slopes = [record(name, *xs[:-1], level=level, order=(i,)) for i in range(len(xs) - 2)]
-    return jnp.select([xs[-1] == i for i in range(len(slopes))], slopes)
+    """The last operand says in which. JAX negates the result for the last parameter."""
+    *parameters, x, which = jnp.broadcast_arrays(*xs)
+    *tops, bottom = ((which == i).astype(x.dtype) for i in range(len(parameters)))
+    return jax.jvp(lambda *ps: record(name, *ps, x, level=level), parameters, [*tops, -bottom])[1]
 
 
 PRIMITIVES: dict[str, StandIn] = {

@@ -135,7 +135,9 @@ def deviation(terms: Terms, *operands: Any) -> Any:
 
 
 def norm_1(terms: Terms, x: Any) -> Any:
-    return _powers(terms.axes, 1, _modulus(x) if x.dtype.kind == "c" else x)
+    if x.dtype.kind != "c":
+        return _powers(terms.axes, 1, x)
+    return _sharp_at_zero(terms, x, _powers(terms.axes, 1, _modulus(x)))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -163,8 +165,12 @@ def norm_2(terms: Terms, x: Any) -> Any:
 
 
 def norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
-    y = _norm_p(terms, x, p, has_extra_range)
-    return y + without_curvature(y == 0, terms.total(_add(real_parts(x))))
+    return _sharp_at_zero(terms, x, _norm_p(terms, x, p, has_extra_range))
+
+
+def _sharp_at_zero(terms: Terms, x: Any, norm: Any) -> Any:
+    """The norm of `x`, with a second derivative that is NaN where it is 0."""
+    return norm + without_curvature(norm == 0, terms.total(_add(real_parts(x))))
 
 
 def _norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
