@@ -7,12 +7,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 from safenum import accurate, reproducible
 from tests.conformance import arrays, elementwise, inputs
-from tests.programs.words import in_two_words, pairs_of, store_as_on_a_cpu
+from tests.programs.words import in_two_words, pairs_of
 from tests.support import JAX_VERSION, standard_promotion, x64
 
 CASES = elementwise.CASES | arrays.CASES
@@ -31,7 +30,6 @@ class Arithmetic:
     def settings(self):
         with contextlib.ExitStack() as stack:
             if self.tool == "pairs":
-                store_as_on_a_cpu(stack.enter_context(pytest.MonkeyPatch.context()))
                 stack.enter_context(pairs_of(self.dtype))
             with x64(self.dtype == "float64"), standard_promotion():
                 yield

@@ -19,7 +19,7 @@ from safenum.testing import in_mpmath, normwise_error
 from tests.contract import ROWS
 from tests.programs.jax_calls import NEED_TRUE_DOUBLES, WITHOUT_RULES
 from tests.programs.transformations import ON_ONE_DEVICE, TRANSFORMATIONS, in_shard_map
-from tests.programs.words import BITS, assert_bits, bits, in_two_words, pairs_of, store_as_on_a_cpu
+from tests.programs.words import BITS, assert_bits, bits, in_two_words, pairs_of
 from tests.support import (
     JAX_VERSION,
     assert_all_same,
@@ -242,8 +242,7 @@ def test_an_operation_without_a_rule_warns_and_runs(word):
         for name in NEED_TRUE_DOUBLES
     ],
 )
-def test_functions_that_need_true_doubles_keep_their_float32_results(name, monkeypatch):
-    store_as_on_a_cpu(monkeypatch)
+def test_functions_that_need_true_doubles_keep_their_float32_results(name):
     special = partial(getattr(jax.scipy.special, name), *([] if name == "gamma" else [2]))
     x = np.geomspace(1e-3, 30, 200, dtype="f4")
 
@@ -262,9 +261,8 @@ def test_functions_that_need_true_doubles_keep_their_float32_results(name, monke
 
 @pytest.mark.exhaustive
 @pytest.mark.skipif(JAX_VERSION < (0, 12, 2), reason="this JAX has no gammaincinv")
-def test_jaxs_own_bounds_stay_in_the_range_of_float32_words(monkeypatch):
+def test_jaxs_own_bounds_stay_in_the_range_of_float32_words():
     """Its search starts from `finfo.tiny`, and takes the logarithm of that."""
-    store_as_on_a_cpu(monkeypatch)
     inverse, y = partial(jax.scipy.special.gammaincinv, 0.6), np.float32([0.1, 0.4, 0.7])
     with pairs_of("float32"):
         np.testing.assert_allclose(accurate(inverse)(y), inverse(y), 1e-5)

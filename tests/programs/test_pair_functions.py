@@ -130,7 +130,7 @@ def test_each_binade_of_a_function(name, word, rng):
         is_steep = exponent > 8 and name.startswith(("exp", "sinh", "cosh", "erf", "logi", "tanh"))
         if not is_steep and (high > 1 or exponent < 0) and (low < 1 or exponent >= 0):
             xs.append(sign * 2.0**exponent * rng.uniform(1, 2, 12))
-    with pairs_of(word):
+    with pairs_of(word, stores=False):
         his, los = jax.jit(in_two_words(REAL[name]))(xs := np.array(xs, word))
     found = {
         float(x[0]): bits(hi, lo, exact)

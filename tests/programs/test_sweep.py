@@ -28,7 +28,7 @@ from tests.programs.jax_calls import (
 )
 from tests.programs.swept import EXCEPTED, SWEPT, calls_of, representatives, together, with_gradient
 from tests.programs.twins import in_float64
-from tests.programs.words import BITS, bits, is_float, pairs_of, store_as_on_a_cpu
+from tests.programs.words import BITS, bits, is_float, pairs_of
 from tests.support import JAX_VERSION, ON_CPU, standard_promotion
 
 pytestmark = pytest.mark.skipif(
@@ -297,11 +297,9 @@ def far_from_exact(fun, operands, got, plain):
 
 @pytest.mark.parametrize("word", BITS)
 @in_shares
-def test_in_pairs_they_are_exact_ones_rounded(share, word, monkeypatch):
+def test_in_pairs_they_are_exact_ones_rounded(share, word):
     names = [name for name in OTHERS if name != "lax.reduce_precision"]  # which mpmath skips
-    calls = calls_of(share_of(names, share))
-    store_as_on_a_cpu(monkeypatch)
-    assert_none(in_pairs(calls, word))
+    assert_none(in_pairs(calls_of(share_of(names, share)), word))
 
 
 @pytest.mark.exhaustive

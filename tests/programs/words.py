@@ -1,6 +1,7 @@
 """Both words of what `accurate` computes in pairs, and their error against `in_mpmath`."""
 
 import contextlib
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -19,21 +20,24 @@ negated_in_one_word = as_written(jnp.negative)
 
 
 @contextlib.contextmanager
-def pairs_of(word):
-    """The settings of a float64 user, or of a float32 user on a platform with nothing wider."""
-    platform = contextlib.nullcontext() if word == "float64" else forms_for("tpu")
-    with platform, x64(word == "float64"), standard_promotion():
-        yield
+def pairs_of(word, stores=True):
+    """The settings of a float64 user, or of a float32 user on a platform with nothing wider.
 
-
-def store_as_on_a_cpu(monkeypatch):
-    """A TPU's form stores no values, and the CPU's compiler is very slow over a long one."""
+    A TPU's form stores no values, and the CPU's compiler is very slow over a long one. So unless
+    `stores` is off, it stores those that a CPU's form does.
+    """
 
     def storing(self, *args, init=Pairs.__init__, **options):
         init(self, *args, **options)
         self.stores = True
 
-    monkeypatch.setattr(Pairs, "__init__", storing)
+    with contextlib.ExitStack() as stack:
+        if word == "float32":
+            stack.enter_context(forms_for("tpu"))
+            if stores:
+                stack.enter_context(mock.patch.object(Pairs, "__init__", storing))
+        with x64(word == "float64"), standard_promotion():
+            yield
 
 
 def is_float(x):
