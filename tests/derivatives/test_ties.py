@@ -37,6 +37,24 @@ def test_at_every_distance_from_a_tie(rng):
     assert max(map(error_of, actual, map(gradient_of_exponential, a))) < 4
 
 
+@pytest.mark.parametrize("is_a_rotation", [False, *slow(True)])
+def test_a_nearly_flat_matrix_keeps_its_orientation(is_a_rotation, rng):
+    weights = rng.standard_normal((3, 3)).astype("float32")
+
+    def fun(a):
+        u, _, vh = jnp.linalg.svd(a)
+        last = jnp.sign(snp.linalg.det(u @ vh)) if is_a_rotation else 1.0
+        return (u.at[:, 2].multiply(last) @ vh * weights).sum()
+
+    gradient = jax.jit(accurate(jax.grad(fun)))
+    for size in (1e-6, 1e-11, 1e-20, *[0] * is_a_rotation):
+        for values in np.array([[2, 2, size], [2, 2, -size]]):
+            u = np.diag([1, 1, 1 if is_a_rotation else np.sign(values[2])])
+            sums = values @ u + (values @ u)[:, None] + np.eye(3)
+            exact = u @ ((u @ weights - weights.T @ u) / sums)
+            assert error_of(gradient(np.diag(values).astype("float32")), exact) < 4, values
+
+
 @pytest.mark.slow
 def test_a_large_matrix_with_many_ties():
     shift = np.roll(np.eye(200), 1, 0)

@@ -87,9 +87,11 @@ def representatives(names):
     """The shortest of those functions that hold each operation of them all.
 
     Where a rule for each operation is all that a tool brings, the others would compile it again.
+    A long function is left out, since it adds only other types and options.
     """
     seen, chosen = set(), set()
-    for name in sorted(filter(call_of, names), key=lambda name: len(_operations(name))):
+    short = (name for name in names if call_of(name) and len(_operations(name)) < 100)
+    for name in sorted(short, key=lambda name: len(_operations(name))):
         if not seen.issuperset(_operations(name)):
             seen.update(_operations(name))
             chosen.add(name)

@@ -73,7 +73,8 @@ def in_shares(test):
 
 
 def share_of(names, share):
-    return np.array_split(representatives(names), SHARES)[share].tolist()
+    cheap = [name for name in names if not COSTLY.search(name)]
+    return np.array_split(representatives(cheap), SHARES)[share].tolist()
 
 
 def by_cost(names):

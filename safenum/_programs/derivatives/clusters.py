@@ -46,10 +46,11 @@ def apart(
         terms = (abs(vectors) * abs(matrix).max(-1, keepdims=True, initial=0)).sum(-2)
         own_size = jnp.where(own_size > 2**8 * roundoff * terms, own_size, jnp.nan)
     unit = jnp.where(move.unit == Unit.VALUE, own_size, size)
-    moved = _in_fixed_bases(name, results, unit * (roundoff**0.5 / 64))
+    based = _in_fixed_bases(name, results, unit * (roundoff**0.5 / 64), jnp.isnan(own_size))
     moves = ranks.astype(unit.dtype) * move.step.astype(unit.dtype) * unit
-    moved[VALUES[name]] = values + jnp.where(ranks > 0, moves, 0)
-    return [WideValue(y, unmoved=x) for x, y in zip(results, moved, strict=True)]
+    moved = list(map(WideValue, based))  # a comparison must see these vectors, as for their signs
+    moved[VALUES[name]] = WideValue(values + jnp.where(ranks > 0, moves, 0), unmoved=values)
+    return moved
 
 
 def _ranks(ascending: Array, nearest: Array, from_zero: bool) -> Array:
@@ -61,18 +62,20 @@ def _ranks(ascending: Array, nearest: Array, from_zero: bool) -> Array:
     return jnp.where(follows | leads, index(follows) - start + 1, 0)
 
 
-def _in_fixed_bases(name: str, results: list[Array], least: Array) -> list[Array]:
+def _in_fixed_bases(name: str, results: list[Array], least: Array, is_noise: Array) -> list[Array]:
     """Rounding picks the vectors of values that differ by less, and would pick others each step.
 
     So those are made by Gram and Schmidt's process, from fixed vectors projected on their space.
+    A lone singular value has vectors with signs that agree, unless it `is_noise`.
     """
     values = results[VALUES[name]]
     if len(results) == 1 or (name == "svd" and results[1].shape[-1] != results[2].shape[-2]):
         return list(results)
     is_same = abs(values[..., None, :] - values[..., None]) < least[..., None, :]
-    is_zero = (values < least)[..., None, :] & (name == "svd")
     is_diagonal = index(is_same) == index(is_same, -2)
-    is_free = is_same & (is_zero | (is_same & ~is_diagonal).any(-2, keepdims=True))
+    has_others = (is_same & ~is_diagonal).any(-2)
+    is_zero = ((values < least) & (has_others | is_noise))[..., None, :] & (name == "svd")
+    is_free = is_same & (is_zero | has_others[..., None, :])
 
     def turn(vectors: Array) -> Array:
         q, r = jnp.linalg.qr(
