@@ -21,7 +21,7 @@ from safenum._programs.kinds import MENDS_TIES
 from safenum._tracing.dtypes import FLOAT32, with_parts
 
 # Up to this 1-norm, JAX's Pade approximants meet their type's precision (Higham, 2005).
-_PADE_LIMIT = 3.925724783138660
+_PADE_LIMIT, _PADE_LIMIT_OF_DOUBLES = 3.925724783138660, 5.371920351148152
 _TAYLOR_TERMS = 48  # at that norm, the first one left out is below 2^-110
 
 
@@ -71,12 +71,15 @@ def _taylor(a: jax.Array) -> jax.Array:
     return lax.scan(lambda y, k: (identity + a @ y / k, None), identity, steps)[0]
 
 
-def expm(A: jax.Array, upper_triangular: bool = False, max_squarings: int = 16) -> jax.Array:
-    """Scaling and squaring (Higham, 2005). It is NaN for the same norms as JAX's in float32.
+def expm(
+    A: jax.Array, is_double: bool, upper_triangular: bool = False, max_squarings: int = 16
+) -> jax.Array:
+    """Scaling and squaring (Higham, 2005). It is NaN for the same norms as JAX's.
 
     JAX rounds the number of halvings down, which leaves twice the norm that its approximant is
     good for. That costs half the digits even in float64, so this halves once more.
     """
+    too_large = (_PADE_LIMIT_OF_DOUBLES if is_double else _PADE_LIMIT) * 2.0 ** (max_squarings + 1)
 
     def of_matrix(a: jax.Array) -> jax.Array:
         norm = jnp.abs(lax.stop_gradient(a)).sum(0).max(initial=0)
@@ -87,8 +90,8 @@ def expm(A: jax.Array, upper_triangular: bool = False, max_squarings: int = 16) 
         def square(y: Scaled, i: jax.Array) -> tuple[Scaled, None]:
             return lax.cond(i < halvings, lambda: y.times(y), lambda: y), None
 
-        start = Scaled(root, zeros_like(norm, np.int32) if is_for_pairs() else None)
-        y = lax.scan(square, start, jnp.arange(max_squarings + 1))[0].value()
-        return jnp.where(halvings > max_squarings + 1, jnp.nan, y)
+        start = Scaled(root, zeros_like(norm, np.int32) if is_for_pairs() and is_double else None)
+        y = lax.scan(square, start, jnp.arange(max_squarings + 1 + is_double))[0].value()
+        return jnp.where(norm >= too_large, jnp.nan, y)
 
     return jnp.vectorize(of_matrix, signature="(n,n)->(n,n)")(A)

@@ -219,9 +219,17 @@ def test_expm_at_the_ends_of_each_scaling(angle):
     assert_rounded_once(scipy_linalg.expm(a), reference.expm(a))
 
 
+def test_expm_keeps_its_digits_in_float64(x64_on):
+    for angle in (5.3, 10.7, 21.4, 7e5):
+        a = np.array([[0, angle], [-angle, 0]])
+        assert normwise_error(scipy_linalg.expm(a), reference.expm(a)) < 4 * angle * 2.0**-53
+
+
 @pytest.mark.slow
-def test_expm_gives_up_where_jax_does():
-    a = np.array([[0, 1], [-1, 0]], "f4") * np.array([7, 15, 16, 1e38], "f4")[:, None, None]
+@pytest.mark.parametrize(("dtype", "limit"), [("float32", 15.7), ("float64", 21.48)])
+def test_expm_gives_up_where_jax_does(dtype, limit):
+    norms = np.array([7, limit, limit + 0.01, 1e38], dtype)
+    a = np.array([[0, 1], [-1, 0]], dtype) * norms[:, None, None]
     with standard_promotion():
         expected = np.isnan(jax.scipy.linalg.expm(a, max_squarings=1))
     assert_same(np.isnan(scipy_linalg.expm(a, max_squarings=1)), expected)

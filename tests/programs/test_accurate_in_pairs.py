@@ -285,6 +285,5 @@ def test_safenums_own_functions(row, word, rng):
         hi, lo = in_two_words(row.ours)(*operands)
     with mpmath.workprec(256):
         exact = row.definition(*map(safenum.reference.exact, operands))
-    least = 53 if (row.path, word) == ("scipy.linalg.expm", "float64") else BITS[word] - 8
-    least = min(least, BITS[jnp.finfo(hi.dtype).dtype.name])  # `fftfreq` may be asked for float32
+    least = min(BITS[word] - 8, BITS[jnp.finfo(hi.dtype).dtype.name])  # as `fftfreq` may ask
     assert_bits({"all": bits(hi, lo, np.asarray(exact))}, least)

@@ -14,7 +14,7 @@ def as_remedied(fun, remedy):
     Those may be in a function that `fun` calls by a global name.
     """
     dtype = safenum.DoubleWord if "DoubleWord" in remedy else None
-    found = re.match(r"Wrap (?:lines? (\d+)(?:-(\d+))? of|the whole function)", remedy)
+    found = re.match(r"Wrap (?:lines? (\d+)(?:-(\d+))? of|the (?:whole )?function)", remedy)
     assert found, remedy
     if not found[1] or fun.__name__ == "<lambda>":
         return safenum.accurate(fun, dtype=dtype)

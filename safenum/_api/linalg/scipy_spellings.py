@@ -15,7 +15,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from safenum._api.arguments import array_or_list
-from safenum._api.like_jax import like_jax
+from safenum._api.like_jax import jax_call, like_jax
 from safenum._api.linalg import solvers
 from safenum._api.linalg.factorizations import decomposed, rounded_once
 from safenum._api.public import lowerable, signature_of
@@ -236,4 +236,6 @@ def expm(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.scipy.linalg.expm`, rounded once; for float64 only at `"highest"`."""
-    return rounded_once(accuracy, None, kernels.expm)
+    is_double = jnp.finfo(jax_call().dtype).bits == 64
+    run = rounded_once if accuracy == "fast" else solvers.by_factors
+    return run(accuracy, None, kernels.expm, is_double=is_double)
