@@ -299,7 +299,8 @@ def far_from_exact(fun, operands, got, plain):
 @pytest.mark.parametrize("word", BITS)
 @in_shares
 def test_in_pairs_they_are_exact_ones_rounded(share, word):
-    names = [name for name in OTHERS if name != "lax.reduce_precision"]  # which mpmath skips
+    # The oracle skips the first, and has JAX's rounded 1 / pi in the others' derivatives.
+    names = [n for n in OTHERS if n not in ("lax.reduce_precision", "lax.acospi", "lax.asinpi")]
     assert_none(in_pairs(calls_of(share_of(names, share)), word))
 
 
