@@ -113,7 +113,8 @@ def errors_of(
                 return run(*args, **kwargs)
             except _REFUSALS as error:
                 if len(error.args) == 1 and not str(error.args[0]).startswith("safenum."):
-                    error.args = (f"{name}: {error.args[0]}",)
+                    text = str(error.args[0]).removeprefix(f"{name.rpartition('.')[2]}: ")
+                    error.args = (f"{name}: {text}",)
                 raise
 
         return function

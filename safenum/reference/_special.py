@@ -236,8 +236,8 @@ def _polygamma(n: Any, x: Any) -> Any:
 def _zeta(s: Any, q: Any) -> Any:
     """mpmath's own has only an absolute accuracy."""
     if q < 0:
-        fraction, sign = q - mp.floor(q), (-1) ** int(s)
-        return _zeta(s, fraction) + sign * _zeta(s, 1 - fraction) - sign * _zeta(s, 1 - q)
+        above, below, sign = q - mp.floor(q), mp.ceil(q) - q, (-1) ** int(s)
+        return _zeta(s, above) + sign * _zeta(s, below) - sign * _zeta(s, 1 - q)
     count = mp.prec // 3
     end, total = q + count, sum((q + k) ** -s for k in range(count))
     if s > 3 * end:

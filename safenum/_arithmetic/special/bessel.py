@@ -58,6 +58,7 @@ def _length(p: Precision, alpha: Array, beta: Array, reach: float) -> Array:
     return s
 
 
+@plain
 def _by_trapezoids(p: Precision, alpha: Dual, beta: Dual) -> tuple[Dual, Dual]:
     """K over the integrand's peak, and x K(v + 1) / 2 likewise."""
     count, shift = math.ceil(0.78 * p.bits), np.finfo(p.word).maxexp // 8
@@ -111,10 +112,10 @@ class _K(NamedTuple):
     raised: Dual  # x K(v + 1) / 2, with the same exponent
 
 
-@plain
 def _factors(p: Precision, v: Dual, x: Dual, alpha: Dual, log: Dual, is_small: Array) -> list[Dual]:
-    both = _by_series(p, v, x, log, is_small), _by_trapezoids(p, alpha, x * (0.25 * x / alpha))
-    return [where(is_small, *pair) for pair in zip(*both, strict=True)]
+    series = _by_series(p._replace(bits=p.bits + 4 * p.is_mixed), v, x, log, is_small)
+    integrals = _by_trapezoids(p, alpha, x * (0.25 * x / alpha))
+    return [where(is_small, *pair) for pair in zip(series, integrals, strict=True)]
 
 
 def _k(p: Precision, v: Dual, x: Dual) -> _K:
@@ -129,7 +130,8 @@ def _k(p: Precision, v: Dual, x: Dual) -> _K:
     alpha = chain(half + 0.5 * n, (v, 0.5 + 0.25 * n / half), (x, 0.25 * z / half))
     peak = n * log + jnp.where(is_small, z, -gap)
     exponent = chain(peak, (v, log), (log_x, jnp.where(is_small, z - n, -gap)))
-    factor, raised = _factors(p, v, x, alpha, chain(log, (log_x, -1)), is_small)
+    factors = _factors if v.slopes else plain(_factors)  # the series' slope cancels at small orders
+    factor, raised = factors(p, v, x, alpha, chain(log, (log_x, -1)), is_small)
     return _K(Scaled(exponent, factor), raised)
 
 

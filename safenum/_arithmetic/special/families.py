@@ -68,6 +68,8 @@ class Beta(NamedTuple):
     def density(self, p: Precision, x: Dual, y: Dual) -> Scaled:
         (a, b), at, rest = self, off_zero(x.value), off_zero(y.value)
         is_low, is_high, n = a.value < 1, b.value < 1, a + b
+        if p.is_mixed and n.slopes:  # the slope in one shape is as small as the other shape
+            p = p._replace(exponent_bits=p.exponent_bits + 12)
         term = densities.binomial_term(p, _less_one(a), _less_one(b), at, rest)
         term = term.times(where(is_low == is_high, where(is_low, 1 / n, n - 1), 1))
         term = term.times(where(is_low, a / at, 1)).times(where(is_high, b / rest, 1))
