@@ -74,7 +74,8 @@ def _by_lengths(stand_in: StandIn, call: JaxprEqn) -> StandIn | None:
 
 def _replaced(equation: JaxprEqn, done: dict[int, Program]) -> JaxprEqn:
     name, avals = equation.primitive.name, avals_of(equation.invars)
-    stand_in = PRIMITIVES.get(name) or CALLS.get(scipy_function_called(equation))
+    called = scipy_function_called(equation) if len(equation.outvars) == 1 else ""
+    stand_in = PRIMITIVES.get(name) or CALLS.get((called, len(avals)))
     if stand_in and must_match_narrow_result(equation):
         return equation
     if stand_in and name not in PRIMITIVES and _has_other_axes(equation):

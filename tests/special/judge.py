@@ -31,13 +31,18 @@ def value_and_slopes(name, accuracy, xs, positions):
 
 def _terms(name, row, order, exact):
     """Near a zero, the size that the result has a little further from it."""
-    if name.removeprefix("log_")[:2] in ("kv", "iv") and order == (0,) and abs(row[0]) < 1 / 16:
+    is_in_an_order = name.removeprefix("log_")[:2] in ("kv", "iv") and order == (0,)
+    if is_in_an_order and abs(row[0]) < 1 / 16:
         return abs(reference.special(name, 1 / 16, row[1], order=order)[()])
     for step in (2.0**-30, 2.0**-16, 2.0**-8, 2.0**-3):
         for i in real_arguments(name):
             moved = [*row[:i], row[i] * np.array([1 - step, 1 + step]), *row[i + 1 :]]
             around = reference.special(name, *moved, order=order)
             if min(around * exact) < 0:
+                if is_in_an_order and row[0] < 0:  # I(-v) is I(v) plus a multiple of K(v)
+                    around = np.append(
+                        around, reference.special(name, -row[0], row[1], order=order)
+                    )
                 return max(abs(around))
     return abs(exact)
 

@@ -97,6 +97,17 @@ def test_where_jax_has_differentiated_already(case):
         assert_max_ulp(slope, reference.special(name, *np.float32(xs), order=[i]), 1)
 
 
+@pytest.mark.slow
+def test_where_jax_has_differentiated_twice():
+    if not hasattr(stock, "hyp1f1"):
+        pytest.skip("this JAX lacks it")
+    xs = np.float32([0.75, 1.25, 0.375])
+    with standard_promotion():
+        curvatures = accurate(jax.jacfwd(jax.grad(stock.hyp1f1, 1), (0, 1)))(*xs)
+    for i, curvature in enumerate(curvatures):
+        assert_max_ulp(curvature, reference.special("hyp1f1", *xs, order=[1, i]), 1)
+
+
 def test_where_jax_has_no_derivative_the_error_says_where_to_put_grad():
     remedy = r"Put grad outside, as in grad\(safenum.accurate\(f\)\)"
     with pytest.raises(ValueError, match=remedy):

@@ -40,15 +40,21 @@ PRIMITIVES: dict[str, StandIn] = {
     "bessel_i0e": lambda x, **options: record("ive", 0, x * lax.sign(x), **options),
     "bessel_i1e": partial(record, "ive", 1),
 }
+_LETTERS = {"hyp1f1": "abx", "hyp2f1": "abcx"}
 # By the name of a function in `jax.scipy`, less a leading underscore, that is compiled or has a
-# custom derivative. Those of derivatives stand where JAX has differentiated already.
-CALLS: dict[str, StandIn] = {
-    **{name: partial(record, name) for name in ("hyp1f1", "hyp2f1", "betaincinv", "zeta")},
-    "betaincinv_impl": partial(record, "betaincinv"),
-    **{f"{name}_param_derivative": partial(_in_a_parameter, name) for name in ("hyp1f1", "hyp2f1")},
+# custom derivative. Those of derivatives stand where JAX has differentiated already. The key has
+# the number of operands too, since a call keeps its name when JAX adds tangents to it.
+CALLS: dict[tuple[str, int], StandIn] = {
+    **{(name, len(letters)): partial(record, name) for name, letters in _LETTERS.items()},
+    **{(name, 3): partial(record, "betaincinv") for name in ("betaincinv", "betaincinv_impl")},
+    ("zeta", 2): partial(record, "zeta"),
     **{
-        f"{name}_{letter}_derivative": partial(record, name, order=(i,))
-        for name, letters in (("hyp1f1", "abx"), ("hyp2f1", "abcx"))
+        (f"{name}_param_derivative", len(letters) + 1): partial(_in_a_parameter, name)
+        for name, letters in _LETTERS.items()
+    },
+    **{
+        (f"{name}_{letter}_derivative", len(letters)): partial(record, name, order=(i,))
+        for name, letters in _LETTERS.items()
         for i, letter in enumerate(letters)
     },
 }
