@@ -118,6 +118,14 @@ def test_the_callers_own_constants_stay_doubles():
         assert abs(accurate(slope)(np.float64(1.7))) < 2.0**-100
 
 
+@pytest.mark.slow
+@each_word
+def test_atan2_of_huge_operands(word, rng):
+    xs = list((np.finfo(word).max * rng.uniform(0.3, 0.9, (2, 20))).astype(word))
+    with pairs_of(word):
+        assert_bits(bits_of({"all": jnp.arctan2}, {"all": xs}), BITS[word])
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", [name for name in REAL if len(DOMAINS[name]) == 1])
 @each_word

@@ -239,6 +239,30 @@ def test_a_badly_scaled_product(word, rng):
 
 
 @pytest.mark.slow
+def test_a_tiny_row_beside_a_huge_one(word, rng):
+    """Balancing the factors must not flush its low words."""
+    (a, b), top = rng.uniform(1, 2, (2, 48, 48)).astype(word), np.finfo(word).maxexp
+    a[0] *= 2.0 ** (top * 7 // 8)
+    a[1] *= 2.0 ** -(top * 35 // 64)
+    with pairs_of(word):
+        assert_bits(bits_of({"row": lambda a, b: (a / 3 @ b)[1]}, {"row": (a, b)}), BITS[word])
+
+
+@pytest.mark.slow
+def test_qr_with_a_column_whose_squares_underflow(word, rng):
+    a = (rng.standard_normal((4, 3)) * [1, np.finfo(word).tiny ** 0.6, 1]).astype(word)
+    with pairs_of(word):
+        assert_bits(bits_of({"q": lambda a: jnp.linalg.qr(a)[0]}, {"q": (a,)}), BITS[word])
+
+
+def test_an_integer_of_a_difference(word):
+    x, large = np.array([-3.7, -0.5, 0.5, 3.7], word), 64 / np.finfo(word).eps
+    with pairs_of(word):
+        found = in_two_words(lambda x, y: ((x + y) - y).astype("int32"))(x, large)[0]
+    assert found.tolist() == [-3, 0, 0, 3]
+
+
+@pytest.mark.slow
 def test_special_values_in_sums_and_products(word, rng):
     a, info = rng.integers(-3, 4, (48, 48)).astype(word), np.finfo(word)
     a[0, 0], a[1, 1], a[2, 2], a[3], a[6] = np.inf, -np.inf, np.nan, -0.0, info.tiny * 4

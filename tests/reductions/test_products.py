@@ -43,6 +43,18 @@ def test_high_has_12_extra_bits_and_highest_twice_the_precision(dtype):
     assert_within(jnp.matmul(a, b, accuracy="highest"), a, b, 64 * u * u)
 
 
+def test_small_terms_in_rows_with_a_large_entry(rng, x64_on):
+    a, b = rng.standard_normal((2, 48, 48))
+    a[:, 0], b[0] = 2.0**100, 0
+    assert_within(jnp.matmul(a, b, accuracy="highest")[:2], a[:2], b, 48 * 2.0**-106)
+
+
+def test_inf_times_entries_that_fit_in_one_slice(x64_on):
+    a, b = np.ones((2, 48, 48))
+    b[0, 0] = np.inf
+    np.testing.assert_array_equal(jnp.matmul(a, b), (a[:, :, None] * b).sum(1))
+
+
 def test_badly_scaled_rows(rng, x64_on):
     scales = np.exp2(rng.integers(-900, 900, 30))
     a, b = draw(rng, (5, 30), float) * scales, draw(rng, (30, 4), float) / scales[:, None]

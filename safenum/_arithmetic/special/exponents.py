@@ -44,12 +44,12 @@ class Scaled(NamedTuple):
             )
         else:
             half = jnp.exp(power)
-        unit = chain(
-            self.factor.value,
-            (self.exponent, self.factor.value),
-            (self.factor, None),
-            times=strictly,
-        )
+        factor, most = self.factor, np.finfo(p.word).maxexp
+        if self.exponent.slopes:  # one of them times a huge factor would overflow too early
+            is_huge, shift = abs(factor.value) > 2.0 ** (0.4 * most), most // 2 - 2
+            down, up = (jnp.where(is_huge, 2.0**n, 1).astype(p.word) for n in (-2 * shift, shift))
+            factor, half = factor * down, half * up
+        unit = chain(factor.value, (self.exponent, factor.value), (factor, None), times=strictly)
         slopes = {i: strictly(strictly(x, half), half) for i, x in unit.slopes.items()}
         return Dual(strictly(strictly(unit.value, half), half), slopes)
 
