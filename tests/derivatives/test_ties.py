@@ -42,7 +42,7 @@ def test_a_nearly_flat_matrix_keeps_its_orientation(is_a_rotation, rng):
     weights = rng.standard_normal((3, 3)).astype("float32")
 
     def fun(a):
-        u, _, vh = jnp.linalg.svd(a)
+        u, _, vh = jnp.linalg.svd(a, full_matrices=False)
         last = jnp.sign(snp.linalg.det(u @ vh)) if is_a_rotation else 1.0
         return (u.at[:, 2].multiply(last) @ vh * weights).sum()
 
