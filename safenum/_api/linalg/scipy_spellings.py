@@ -21,6 +21,7 @@ from safenum._api.linalg.factorizations import decomposed, rounded_once
 from safenum._api.public import lowerable, signature_of
 from safenum._arithmetic.levels import Accuracy
 from safenum._kernels import factorizations as kernels, in_range
+from safenum._tracing.dtypes import is_double
 
 __all__ = [
     "cho_factor", "cho_solve", "cholesky", "det", "eigh", "expm", "inv", "lu_factor", "lu_solve",
@@ -236,6 +237,5 @@ def expm(
     accuracy: Accuracy = "high",
 ) -> jax.Array:
     """`jax.scipy.linalg.expm`, rounded once; for float64 only at `"highest"`."""
-    is_double = jnp.finfo(jax_call().dtype).bits == 64
     run = rounded_once if accuracy == "fast" else solvers.by_factors
-    return run(accuracy, None, kernels.expm, is_double=is_double)
+    return run(accuracy, None, kernels.expm, is_double=is_double(jax_call().dtype))
