@@ -53,7 +53,7 @@ def static_whole(parameter: str, value: Any) -> int:
 
 def check_choice(parameter: str, value: Any, *choices: str | None) -> None:
     """The message leaves out a choice of None, which stands for the default."""
-    if value not in choices:
+    if not isinstance(value, str | None) or value not in choices:
         *others, last = (f'"{choice}"' for choice in choices if choice is not None)
         listed = f"{', '.join(others)} or {last}"
         raise ValueError(f"invalid {parameter} {value!r}; it should be {listed}.")

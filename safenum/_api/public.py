@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar, get_args
 
 import jax
 
+from safenum._api.arguments import check_choice
 from safenum._arithmetic.levels import Accuracy
 from safenum._programs.kinds import AS_WRITTEN, marked
 
@@ -109,7 +110,7 @@ def errors_of(
         def function(*args: P.args, **kwargs: P.kwargs) -> R:
             try:
                 if has_accuracy and "accuracy" in kwargs:
-                    _check_accuracy(kwargs["accuracy"])
+                    check_choice("accuracy", kwargs["accuracy"], *_ACCURACIES)
                 return run(*args, **kwargs)
             except _REFUSALS as error:
                 if len(error.args) == 1 and not str(error.args[0]).startswith("safenum."):
@@ -120,10 +121,3 @@ def errors_of(
         return function
 
     return decorate
-
-
-def _check_accuracy(accuracy: Any) -> None:
-    if not isinstance(accuracy, str) or accuracy not in _ACCURACIES:
-        raise ValueError(
-            f'invalid accuracy {accuracy!r}; it should be "fast", "high" or "highest".'
-        )

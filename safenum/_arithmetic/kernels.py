@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -39,12 +40,12 @@ def program_of(kernel: Kernel, operands: Sequence[jax.Array], word: np.dtype) ->
     return trace(kernel, *kernel.with_numbers(retyped, map(aval_of, operands), word))
 
 
+def between_casts(kernel: Kernel, word: np.dtype, dtype: np.dtype, *operands: Any) -> jax.Array:
+    """The kernel in floats of the type `word`, from operands of any, and cast to `dtype`."""
+    y = kernel(*kernel.with_numbers(lambda x: x.astype(with_parts(x.dtype, word)), operands))
+    return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
+
+
 def program_for_pairs(kernel: Kernel, dtype: np.dtype, operands: Sequence[Any]) -> Program:
-    """The kernel in doubles, between casts from its operands and to `dtype`."""
-
-    def run(*operands: jax.Array) -> jax.Array:
-        y = kernel(*kernel.with_numbers(lambda x: x.astype(with_parts(x.dtype, FLOAT64)), operands))
-        return (y if dtype.kind == "c" else jnp.real(y)).astype(dtype)
-
     with for_pairs():
-        return trace(run, *operands)
+        return trace(partial(between_casts, kernel, FLOAT64, dtype), *operands)

@@ -59,6 +59,11 @@ def avals_of(atoms: Iterable[Any]) -> list[Any]:
     return [atom.aval for atom in atoms]
 
 
+def all_avals(equation: JaxprEqn) -> list[Any]:
+    """Those of its operands, and then of its results."""
+    return avals_of((*equation.invars, *equation.outvars))
+
+
 def closed_over_tracers(program: Program) -> list[Any]:
     return [x for x in opened(program)[1] if isinstance(x, jax.core.Tracer)]
 

@@ -15,7 +15,7 @@ from jax.extend.core import jaxpr_as_fun
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._compat.jaxprs import (
     Program,
-    avals_of,
+    all_avals,
     closed_over_tracers,
     equations_in,
     expanded,
@@ -34,7 +34,7 @@ from safenum._programs.derivatives.marks import has_derivatives
 from safenum._programs.derivatives.mending import divides_twice_by_gaps, mended
 from safenum._programs.in_pairs import ForPairs
 from safenum._programs.index_checks import show_indices
-from safenum._programs.kinds import is_effectful_callback, is_narrower
+from safenum._programs.kinds import effectful_callbacks, is_narrower
 from safenum._programs.pairing import MismatchError, merged
 from safenum._programs.rewriting import with_jaxs_rules_marked
 from safenum._programs.special_functions import with_our_functions
@@ -78,7 +78,7 @@ def accurately(
     tracers = closed_over_tracers(narrow)
     tables, wide = cached_tables(narrow), None
     refuse_refs(plain := expanded(narrow))
-    avals = _all_avals(plain)
+    avals = _avals_throughout(plain)
     has_narrower = any(is_narrower(aval, dtype) for aval in avals)
     if pairs == "without float64" and _has_doubles(narrow.out_avals if has_narrower else avals):
         pairs = "always"
@@ -106,20 +106,20 @@ def accurately(
 
 def refuse_refs(program: Program) -> None:
     for equation in opened(program)[0].eqns:
-        if any(is_ref(atom.aval) for atom in (*equation.invars, *equation.outvars)):
+        if any(map(is_ref, all_avals(equation))):
             raise NotImplementedError(
                 f"{equation.primitive.name} at {place_of(frames_of(equation))} uses a mutable Ref, "
                 "which cannot change its type. Pass arrays in, and return the new ones."
             )
 
 
-def _all_avals(program: Program) -> list[Any]:
-    return avals_of(atom for e in equations_in(program) for atom in e.invars + e.outvars)
+def _avals_throughout(program: Program) -> list[Any]:
+    return [aval for equation in equations_in(program) for aval in all_avals(equation)]
 
 
 def repeated_callbacks(traced: Traced, wrapper: str) -> frozenset[Frame | None]:
     """The sites of those that a derivative, which runs the program again, is to leave out."""
-    callbacks = list(filter(is_effectful_callback, equations_in(traced.plain)))
+    callbacks = effectful_callbacks(traced.plain)
     for equation in callbacks:
         if equation.outvars:
             raise NotImplementedError(
@@ -184,7 +184,7 @@ class Widened(Lowering):
             if self.pairs == "never" or (target.has_float64 and not self.needs_pairs(traced)):
                 widener = replace(self.widener, spans_devices=target.spans_devices)
                 return self.run(traced, widener, *operands)
-            asked = [*ctx.avals_in, *_all_avals(traced.plain)]
+            asked = [*ctx.avals_in, *_avals_throughout(traced.plain)]
             asked = [*ctx.avals_out, *(a for a in asked if not getattr(a, "weak_type", False))]
             words = target._replace(has_float64=target.has_float64 or _has_doubles(asked))
             widener = ForPairs(**vars(self.widener), word=words.word)

@@ -14,7 +14,13 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from safenum._compat.bytecode import literal_operands
-from safenum._compat.jaxprs import Program, avals_of, equations_in, inner_programs, opened
+from safenum._compat.jaxprs import (
+    Program,
+    all_avals,
+    equations_in,
+    inner_programs,
+    opened,
+)
 from safenum._compat.source import Frame
 from safenum._compat.tables import is_a_cached_conversion, tables_behind
 from safenum._guards.debugging import is_float
@@ -108,7 +114,7 @@ class WithTables(Rewriter):
 
     def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
         """A loop or branch takes such a table as float32, and uses it as float64. Add the cast."""
-        avals = avals_of(equation.invars + equation.outvars)
+        avals = all_avals(equation)
         is_mixed = any(is_narrower(aval, FLOAT64) for aval in avals[: len(equation.invars)])
         is_mixed &= any(is_float(aval) and is_double(aval.dtype) for aval in avals)
         if not is_mixed or "new_dtype" in equation.params or list(inner_programs(equation)):

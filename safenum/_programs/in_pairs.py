@@ -14,12 +14,12 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic.formulas.marks import as_a_scaling, in_one_word, is_a_scaling
 from safenum._arithmetic.functions.steps import constant
 from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES
-from safenum._compat.jaxprs import Program
+from safenum._compat.jaxprs import Program, all_avals
 from safenum._compat.origins import calls_gamma_or_bessel, helper_of_a_derivative
 from safenum._compat.source import frames_of, in_scope, place_of, site_of
 from safenum._programs.exact_derivatives import HELPERS, exact_factors
 from safenum._programs.kinds import AS_WRITTEN, is_narrower, stays_as_written
-from safenum._programs.rewriting import Place, Rewriter, literal
+from safenum._programs.rewriting import Place, Rewriter
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.wide_trace import warn
 from safenum._programs.widening import Widener
@@ -30,15 +30,6 @@ from safenum._tracing.walk import Walker
 
 class _ForFloat32Words(Rewriter):
     """JAX's float64 methods count on a range that pairs of float32 lack."""
-
-    def constant(self, place: Place, value: Any, atom: Any) -> Any:
-        """A bound such as `finfo.tiny` must not become 0 or Inf."""
-        if place.is_callers or not place.has_own_limits or atom.aval.dtype != FLOAT64:
-            return atom
-        x, info = np.asarray(value, FLOAT64), np.finfo(np.float32)
-        size = np.clip(abs(x), info.tiny, info.max)
-        inside = np.where(np.isfinite(x) & (x != 0), np.copysign(size, x), x)
-        return atom if np.array_equal(x, inside, equal_nan=True) else literal(inside, atom.aval)
 
     def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
         """A function that needs all the bits and the range of a double stays as written."""
@@ -98,6 +89,6 @@ class ForPairs(Widener):
         run = partial(Widener(self.dtype, self.silent, self.tables).as_written, equation)
         if not stays_as_written(equation):
             return as_a_scaling(run, arrays)
-        has_doubles = any(holds_doubles(x.aval) for x in (*equation.invars, *equation.outvars))
+        has_doubles = any(map(holds_doubles, all_avals(equation)))
         has_a_rule = equation.primitive.name == "bitcast_convert_type"
         return in_one_word(run, arrays) if has_doubles and not has_a_rule else run(arrays)

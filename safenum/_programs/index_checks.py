@@ -30,7 +30,7 @@ from safenum._compat.jaxprs import (
 from safenum._compat.sharding import may_check_replication
 from safenum._compat.source import site_of
 from safenum._guards.debugging import show_to_checks
-from safenum._programs.kinds import FOR_CHECKS, is_effectful_callback
+from safenum._programs.kinds import FOR_CHECKS, effectful_callbacks
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import Widener
 from safenum._tracing.control_flow import FLOWS
@@ -72,7 +72,7 @@ def _silenced(program: Program) -> Program:
     if has_checks(program):
         run = partial(jax.core.eval_jaxpr, *opened(program))
         program = trace(partial(without_checks, run), *program.in_avals)
-    callbacks = list(filter(is_effectful_callback, equations_in(program)))
+    callbacks = effectful_callbacks(program)
     if not callbacks or any(e.outvars for e in callbacks):
         return program
     walker = Walker(Widener(None, frozenset(map(site_of, callbacks))))

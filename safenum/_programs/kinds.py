@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from safenum._compat.jaxprs import opened
+from safenum._compat.jaxprs import Program, equations_in, opened
 from safenum._compat.origins import (
     calls_a_special_function,
     is_explicit_bitcast,
@@ -64,6 +64,10 @@ def is_bound_to_a_type(equation: JaxprEqn) -> bool:
 
 def is_effectful_callback(equation: JaxprEqn) -> bool:
     return equation.primitive.name in CALLBACKS and bool(equation.effects)
+
+
+def effectful_callbacks(program: Program) -> list[JaxprEqn]:
+    return list(filter(is_effectful_callback, equations_in(program)))
 
 
 def must_match_narrow_result(equation: JaxprEqn) -> bool:

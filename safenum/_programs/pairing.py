@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from safenum._compat.jaxprs import Program, avals_of, called_program, equations_in
+from safenum._arithmetic.pairs.elementwise import COMPARISONS
+from safenum._compat.jaxprs import Program, all_avals, called_program, equations_in
 from safenum._compat.origins import is_explicit_bitcast
 from safenum._compat.source import Frame, frames_of, in_scope, scopes_of
 from safenum._guards.debugging import is_float
@@ -23,7 +24,7 @@ from safenum._programs.constants import rounds_to
 from safenum._programs.integers import is_long, marked_as_short
 from safenum._programs.kinds import DROP_IN, names_own_format
 from safenum._programs.rewriting import Place, Rewriter, cast_equation, literal
-from safenum._programs.stable_rules import COMPARISONS, NARROW_TYPE
+from safenum._programs.stable_rules import NARROW_TYPE
 from safenum._tracing.primitive import kernel_p
 
 _PAIRED = "safenum_paired"  # the name of a scope
@@ -64,7 +65,7 @@ class Listing(Rewriter):
         return atom
 
     def equation(self, place: Place, equation: JaxprEqn) -> Sequence[JaxprEqn]:
-        avals = avals_of(equation.invars + equation.outvars)
+        avals = all_avals(equation)
         if equation.primitive.name == "bitcast_convert_type" and place.is_callers:
             self.on_bits.add(place.site)
         if any(map(is_long, avals)):
@@ -99,7 +100,7 @@ def _outline(kind: str, place: Place, entry: Any) -> Any:
         e, inner = entry[0], called_program(entry[0])
         is_open = inner and place.is_transformed and DROP_IN in scopes_of(e)
         kernels = sum(x.primitive is kernel_p for x in equations_in(inner)) if is_open else 0
-        return e.primitive, [getattr(x.aval, "shape", None) for x in e.invars + e.outvars], kernels
+        return e.primitive, [getattr(x, "shape", None) for x in all_avals(e)], kernels
     if kind in ("constant", "integer", "array"):
         return entry.shape
     if kind == "parameters":

@@ -20,6 +20,7 @@ from safenum._arithmetic.reproducible.tables import WithTables
 from safenum._compat.checks import is_a_check
 from safenum._compat.jaxprs import (
     Program,
+    all_avals,
     avals_of,
     called_program,
     closed_over_tracers,
@@ -78,7 +79,7 @@ def _check(program: Program, around: Sequence[Frame] = ()) -> None:
         frames, name = [*frames_of(equation), *around], equation.primitive.name
         if _is_exempted_by_user(equation) or _changes_no_result(equation) or is_a_check(equation):
             continue
-        avals = avals_of(equation.invars + equation.outvars)
+        avals = all_avals(equation)
         inner = list(inner_programs(equation))
         if equation.primitive is sealed_p:
             inner, is_served = [equation.params["traced"].plain], True
@@ -186,7 +187,7 @@ class _OfPrograms(Reproducible):
             return self._sealed(equation.params["traced"], operands)
         if _is_exempted_by_user(equation):
             return self.plainly.as_written(equation, operands)
-        has_floats = any(is_float(atom.aval) for atom in (*equation.invars, *equation.outvars))
+        has_floats = any(map(is_float, all_avals(equation)))
         is_foreign = has_floats and not has_rule(equation) and not is_bound_to_a_type(equation)
         if is_foreign and (program := implementation(equation)):
             return self.run(program, operands)

@@ -26,6 +26,7 @@ from safenum._arithmetic.special.harmonics import sph_harm_y
 from safenum._arithmetic.special.rewritten import REWRITTEN
 from safenum._compat.jaxprs import (
     Program,
+    all_avals,
     any_promotion,
     as_a_call,
     avals_of,
@@ -60,7 +61,7 @@ def calling(stand_in: Callable[..., Any], equation: JaxprEqn) -> JaxprEqn:
 
 
 def _needs_x64(equation: JaxprEqn) -> bool:
-    return x64_is_on() or any(map(holds_doubles, avals_of([*equation.invars, *equation.outvars])))
+    return x64_is_on() or any(map(holds_doubles, all_avals(equation)))
 
 
 def _names_around(equation: JaxprEqn) -> list[str]:

@@ -14,7 +14,6 @@ from safenum._arithmetic.formulas.complex import times_i
 from safenum._compat.sharding import aval_of
 from safenum._guards.pin import cast
 
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")
 NARROW_TYPE = "safenum_narrow_type"  # a parameter that pairing gives to a comparison
 
 _KEEP_A_LITERAL = ("broadcast_in_dim", "convert_element_type", "stage", "pvary", "reshard")

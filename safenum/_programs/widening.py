@@ -16,6 +16,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic import levels
 from safenum._arithmetic.extremes import ACROSS_DEVICES, extreme
+from safenum._arithmetic.pairs.elementwise import COMPARISONS
 from safenum._arithmetic.special.primitive import special_p
 from safenum._compat.jaxprs import (
     Program,
@@ -40,7 +41,6 @@ from safenum._programs.kinds import (
     widened,
 )
 from safenum._programs.stable_rules import (
-    COMPARISONS,
     NARROW_TYPE,
     WideValue,
     as_compared,

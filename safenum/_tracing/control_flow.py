@@ -122,6 +122,7 @@ def _linear_solve(walker: Walker[Any], equation: JaxprEqn, operands: list[Any]) 
 
 
 REMATS = ("remat2", "checkpoint")
+REMATS_AS_CALLS = dict.fromkeys(REMATS, lambda walker, e, xs: walker.run(e.params["jaxpr"], xs))
 
 FLOWS: dict[str, Flow] = {
     "scan": partial(scan_by, lax.scan),

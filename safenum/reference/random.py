@@ -19,25 +19,10 @@ from safenum.reference._context import isolated, mp
 from safenum.reference._numbers import DEFAULT_PRECISION, each, exact
 
 __all__ = [
-    "bernoulli",
-    "categorical",
-    "cauchy",
-    "choice",
-    "exponential",
-    "geometric",
-    "gumbel",
-    "laplace",
-    "logistic",
-    "lognormal",
-    "normal",
-    "pareto",
-    "randint",
-    "rayleigh",
-    "triangular",
-    "truncated_normal",
-    "uniform",
-    "weibull_min",
-]
+    "bernoulli", "categorical", "cauchy", "choice", "exponential", "geometric", "gumbel", "laplace",
+    "logistic", "lognormal", "normal", "pareto", "randint", "rayleigh", "triangular",
+    "truncated_normal", "uniform", "weibull_min",
+]  # fmt: skip
 
 _SPARE_BITS = 80  # u has 65, and they can all cancel
 

@@ -389,7 +389,9 @@ def test_reduced_and_unreduced_operands(row, mark, rng):
 
 def memory(fun, shape, dtype):
     """The bytes of its temporaries, and of all that it holds. Nothing is run."""
-    sizes = jax.jit(fun).lower(jax.ShapeDtypeStruct(shape, dtype)).compile().memory_analysis()
+    lowered = jax.jit(fun).lower(jax.ShapeDtypeStruct(shape, dtype))
+    # Buffers are assigned before the machine code is optimised.
+    sizes = lowered.compile({"xla_backend_optimization_level": 0}).memory_analysis()
     held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
     return sizes.temp_size_in_bytes, sizes.temp_size_in_bytes + held
 

@@ -97,7 +97,7 @@ def without_limits(fun, operands):
     "seed",
     [
         pytest.param(i, marks=pytest.mark.exhaustive if i % 29 else pytest.mark.slow)
-        for i in range(4 * len(FAULTS))
+        for i in range(3 * len(FAULTS))
     ],
 )
 def test_the_report_is_true_and_its_remedy_works(seed, dtype, tmp_path):

@@ -72,6 +72,11 @@ def in_shares(test):
     return pytest.mark.exhaustive(pytest.mark.parametrize("share", range(SHARES))(test))
 
 
+def float_of(share):
+    """The shares take turns, since tests/conformance has each operation in each type."""
+    return ("float32", "float64")[share % 2]
+
+
 def share_of(names, share):
     cheap = [name for name in names if not COSTLY.search(name)]
     return np.array_split(representatives(cheap), SHARES)[share].tolist()
@@ -240,10 +245,9 @@ def not_reproduced(calls, dtype, *, compiled=True):
     return found
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @in_shares
-def test_reproducible_has_the_same_bits_for_each_operation_and_its_gradient(share, dtype):
-    assert_none(not_reproduced(calls_of(share_of(SWEPT + EXCEPTED, share)), dtype))
+def test_reproducible_has_the_same_bits_for_each_operation_and_its_gradient(share):
+    assert_none(not_reproduced(calls_of(share_of(SWEPT + EXCEPTED, share)), float_of(share)))
 
 
 @pytest.mark.parametrize("names", batches(SWEPT + EXCEPTED, 96))

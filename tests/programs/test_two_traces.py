@@ -311,8 +311,11 @@ def test_a_derivative_rule_keeps_its_draws_and_thresholds():
 
 @pytest.mark.skipif(JAX_VERSION < (0, 10), reason="this JAX does not say where a rule is from")
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["bare", "in a jit"])
+@pytest.mark.filterwarnings("ignore:.*keeps JAX's method")
 def test_a_derivative_rule_of_jaxs_keeps_its_wide_method(wrap):
-    fun, x = wrap(lambda x: special.zeta(x, x)), 3 * ONE  # the series is longer in float64
+    """With crossed axes it stays JAX's, whose series is longer in float64."""
+    fun = wrap(lambda x: jax.vmap(special.zeta, (0, 1))(x, x).sum())
+    x = np.float32([[3, 2.5], [4, 3.5]])
     assert_rounded_once(jax.grad(accurate(fun))(x), in_float64(jax.jit(jax.grad(fun)), x))
 
 

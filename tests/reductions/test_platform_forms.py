@@ -3,11 +3,13 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import safenum
 from safenum import reference
+from safenum._arithmetic.sums import lanes
 from safenum._tracing.target import forms_for
 from safenum.testing import (
     assert_max_ulp,
@@ -87,6 +89,16 @@ class TestOnEachPlatform:
         x, weights = rng.uniform(1, 2, (2, 12))
         gradient = jax.jit(jax.grad(lambda x, w: safenum.average(x, 0, w)))(x, weights)
         assert_max_ulp(gradient, in_mpmath(lambda w: w / w.sum())(weights), 0.51)
+
+    def test_an_unused_reduction_with_a_call_in_its_step_compiles(self):
+        """Without the guard, the process ends in a segmentation fault."""
+        step = jax.jit(lambda a, b: jnp.where(a > b, a + b, a - b))
+
+        def first(x):
+            y, _ = lanes.reduced((x, x), (np.float32(0),) * 2, lambda *p: (*map(step, *p),), (0,))
+            return jax.lax.select(jnp.array(False), y, x[0])
+
+        assert jax.jit(first)(np.ones(12, np.float32)) == 1
 
     def test_a_tiny_row_among_ordinary_ones_is_noticed(self, x64_on):
         x = np.ldexp([[3.0, 4], [3, 4], [0, 0]], [[0], [-1000], [0]])

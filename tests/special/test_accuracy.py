@@ -1,5 +1,7 @@
 """Every record over its whole domain, with its slope in every real argument."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -43,9 +45,13 @@ SLOW = [
 ]
 
 
+# These call the formula of another record, which "highest" would compile once more.
+SIBLINGS = re.compile(r"(log_)?(gamma|beta)incc.*|chi2\..*|.*\.(p[dm]f|cdf|sf|logcdf|isf)")
+
+
 def cases():
     for name in NAMES:
-        for kind in ("float32", "float64", "highest"):
+        for kind in ("float32", "float64", "highest")[: 2 if SIBLINGS.fullmatch(name) else 3]:
             is_quick = name in QUICK and kind == ("float32", "float64")[QUICK.index(name) % 2]
             is_slow = (name in QUICK + SLOW and kind == "float64") or name in ("stdtr", "log_kv")
             marks = [] if is_quick else pytest.mark.slow if is_slow else pytest.mark.exhaustive

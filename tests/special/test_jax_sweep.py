@@ -93,8 +93,12 @@ def test_what_we_mend(name, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", CASES)
 def test_everything_in_our_modules_and_under_accurate(name, dtype):
-    check(name, safenum.scipy, dtype, 120)
-    check(name, jax.scipy, dtype, 120, safenum.accurate)
+    """What we mend is JAX's under `accurate` already, and a record of ours has its own test."""
+    function = name.partition("/")[0]
+    if function not in SPECIAL or function == "zeta":  # which only `accurate` takes
+        check(name, safenum.scipy, dtype, 120)
+    if function not in OURS:
+        check(name, jax.scipy, dtype, 120, safenum.accurate)
 
 
 def test_accurate_gives_jaxs_gamma_distribution_a_finite_logarithm():

@@ -35,22 +35,10 @@ from safenum._tracing.dtypes import inexact_type, working_type
 from safenum._tracing.sealed import sealed
 
 __all__ = [
-    "cauchy",
-    "exponential",
-    "gumbel",
-    "laplace",
-    "logistic",
-    "lognormal",
-    "multivariate_normal",
-    "normal",
-    "normal_from_bits",
-    "pareto",
-    "rayleigh",
-    "triangular",
-    "truncated_normal",
-    "uniform",
+    "cauchy", "exponential", "gumbel", "laplace", "logistic", "lognormal", "multivariate_normal",
+    "normal", "normal_from_bits", "pareto", "rayleigh", "triangular", "truncated_normal", "uniform",
     "weibull_min",
-]
+]  # fmt: skip
 
 
 def normal(

@@ -13,7 +13,7 @@ import numpy as np
 from jax.nn import initializers as stock
 from jax.typing import DTypeLike
 
-from safenum._api.arguments import static_shape
+from safenum._api.arguments import check_choice, static_shape
 from safenum._api.public import errors_of
 from safenum._api.random import continuous
 from safenum._guards.debugging import always_jit
@@ -115,9 +115,8 @@ def variance_scaling(
 
     For a complex dtype, the uniform and the truncated distribution are JAX's own.
     """
-    for name, value, known in (("mode", mode, _FANS), ("distribution", distribution, _STANDARD)):
-        if value not in known:
-            raise ValueError(f"invalid {name} {value!r}; it should be one of {', '.join(known)}.")
+    check_choice("mode", mode, *_FANS)
+    check_choice("distribution", distribution, *_STANDARD)
     (sampler, variance, ends), axes = _STANDARD[distribution], (in_axis, out_axis, batch_axis)
 
     def deviation(shape: tuple[int, ...]) -> Any:
@@ -161,18 +160,7 @@ lecun_normal = _named("lecun_normal", 1, "fan_in", "truncated_normal")
 lecun_uniform = _named("lecun_uniform", 1, "fan_in", "uniform")
 
 __all__ = [
-    "glorot_normal",
-    "glorot_uniform",
-    "he_normal",
-    "he_uniform",
-    "kaiming_normal",
-    "kaiming_uniform",
-    "lecun_normal",
-    "lecun_uniform",
-    "normal",
-    "truncated_normal",
-    "uniform",
-    "variance_scaling",
-    "xavier_normal",
-    "xavier_uniform",
-]
+    "glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "kaiming_normal",
+    "kaiming_uniform", "lecun_normal", "lecun_uniform", "normal", "truncated_normal", "uniform",
+    "variance_scaling", "xavier_normal", "xavier_uniform",
+]  # fmt: skip

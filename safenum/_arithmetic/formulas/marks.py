@@ -9,7 +9,7 @@ import jax
 from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.native.arithmetic import AsWritten
-from safenum._compat.jaxprs import Program, opened, trace
+from safenum._compat.jaxprs import Program, all_avals, opened, trace
 from safenum._compat.source import jax_module_of
 from safenum._numbers.tables import for_pairs
 from safenum._tracing.arithmetic import Rule
@@ -44,7 +44,7 @@ def is_a_scaling(equation: JaxprEqn) -> bool:
     name = equation.params.get("name")
     if name not in _SIGNATURES or not jax_module_of(equation):
         return name == SCALING
-    return _SIGNATURES[name] == [holds_doubles(x.aval) for x in equation.invars + equation.outvars]
+    return _SIGNATURES[name] == list(map(holds_doubles, all_avals(equation)))
 
 
 def inlined(program: Program, rules: Mapping[str, Rule] | None = None) -> Program:

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn
 
 from safenum._arithmetic.sums.digits import length_bits
+from safenum._arithmetic.sums.groups import scatter_names
 from safenum._compat.compiler import barrier, repeat
 from safenum._compat.jaxprs import avals_of
 from safenum._compat.sharding import zeros_like
@@ -20,7 +21,7 @@ from safenum._compat.tuning import ELEMENTS_FOR_EACH_UPDATE
 from safenum._tracing.target import Target
 
 _METHODS = {"add": "add", "sub": "subtract", "mul": "multiply", "min": "min", "max": "max"}
-METHODS = {f"scatter{dash}{name}": x for dash in "-_" for name, x in _METHODS.items()}
+METHODS = {name: x for operation, x in _METHODS.items() for name in scatter_names(operation)}
 
 
 def _scatter_add(indices: Array, params: dict[str, Any]) -> Callable[[Array, Array], Array]:

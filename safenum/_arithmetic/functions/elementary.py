@@ -142,9 +142,8 @@ def sin_and_cos_of_pi_times(x: Array, bits: int) -> tuple[Array, Array]:
 
 def atan2(y: Array, x: Array, bits: int) -> Array:
     pi, (a, b) = constant(precise().pi, x), jnp.broadcast_arrays(abs(y), abs(x))
-    # Near either end of the range, the quotient would have no low word.
-    size, is_steep = jnp.maximum(leading(a), leading(b)), a > b
-    scale = jnp.where(size > 2.0**120, 2.0**-8, jnp.where(size < 1, 2.0**120, 1))
+    # Near underflow, the quotient would have no low word.
+    scale, is_steep = jnp.where(jnp.maximum(leading(a), leading(b)) < 1, 2.0**120, 1), a > b
     t = (jnp.where(is_steep, b, a) * scale) / (jnp.where(is_steep, a, b) * scale)
     is_far = leading(t) > math.tan(math.pi / 8)
     angle = _odd(_ATAN, jnp.where(is_far, over(t - 1, t + 1), t), bits)

@@ -35,6 +35,7 @@ from safenum._compat import tuning
 from safenum._compat.compiler import REASSOCIATES, barrier
 from safenum._compat.jaxprs import (
     Program,
+    all_avals,
     avals_of,
     trace,
 )
@@ -81,7 +82,7 @@ class Pairs(Arithmetic[Any]):
         return pairs
 
     def rule_for(self, equation: JaxprEqn) -> Rule | None:
-        if not any(map(self._is_wide, avals_of(equation.invars + equation.outvars))):
+        if not any(map(self._is_wide, all_avals(equation))):
             return as_written
         name = mark_of(equation) or equation.primitive.name
         if name not in IN_ONE_WORD and name != SCALING and unknown_parameters(equation):

@@ -16,6 +16,7 @@ from jax import Array, lax
 from safenum._arithmetic.extremes import total_order
 from safenum._arithmetic.formulas import jacobi, orthogonal, scatters, sparse, triangular, windows
 from safenum._arithmetic.special.stand_ins import PRIMITIVES
+from safenum._arithmetic.sums.groups import scatter_names
 
 # It also gets the first `result`'s abstract value, and the `roundoff` of the arithmetic.
 Expansion = Callable[..., Any]
@@ -85,7 +86,7 @@ FORMULAS: dict[str, Expansion] = {
     **{f"cum{name}": partial(windows.running, how) for name, how in _PREFIXES.items()},
     **PRIMITIVES,
     "cumsum": _cumsum,
-    **{f"scatter{dash}mul": partial(scatters.combined, lax.mul) for dash in "-_"},
+    **dict.fromkeys(scatter_names("mul"), partial(scatters.combined, lax.mul)),
     "scatter": scatters.applied,
     "round": _rounded,
     "integer_pow": lambda x, y, **_: lax.integer_pow(1 / x, -y) if y else jnp.ones_like(x),
@@ -112,8 +113,8 @@ FORMULAS: dict[str, Expansion] = {
 }
 # Those that differ for complex numbers.
 COMPLEX_FORMULAS: dict[str, Expansion] = {
-    **{f"scatter{dash}max": partial(scatters.combined, lax.max) for dash in "-_"},
-    **{f"scatter{dash}min": partial(scatters.combined, lax.min) for dash in "-_"},
+    **dict.fromkeys(scatter_names("max"), partial(scatters.combined, lax.max)),
+    **dict.fromkeys(scatter_names("min"), partial(scatters.combined, lax.min)),
     "reduce_max": partial(_reduce, lax.max, -np.inf),
     "reduce_min": partial(_reduce, lax.min, np.inf),
 }

@@ -163,6 +163,7 @@ _MOVES = """
     with_memory_space_constraint xla_metadata_value
 """
 MOVES = frozenset(_MOVES.split())
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")
 
 # These leave the high word as it is, and XLA can repeat them at no cost.
 FREE_RULES: dict[str, Rule] = {
@@ -175,7 +176,7 @@ FREE_RULES: dict[str, Rule] = {
 
 ELEMENTWISE_RULES: dict[str, Rule] = {
     **FREE_RULES,
-    **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to"), _comparison),
+    **dict.fromkeys(COMPARISONS, _comparison),
     **LAZY.rules(),
     "select_n": move,
     "abs": lambda _, x: abs(x),

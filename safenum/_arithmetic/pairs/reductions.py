@@ -23,7 +23,13 @@ from safenum._arithmetic.sums import digits, sum2
 from safenum._arithmetic.sums.blocks import SUMMED, Factor, block_of, in_blocks
 from safenum._arithmetic.sums.contractions import Layout, is_short, sliced
 from safenum._arithmetic.sums.exact import exact_sum
-from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
+from safenum._arithmetic.sums.groups import (
+    PSUMS,
+    across_devices,
+    scatter_names,
+    scatter_options,
+    scattered,
+)
 from safenum._arithmetic.sums.slices import Slices
 from safenum._arithmetic.sums.windows import convolved
 from safenum._compat import tuning
@@ -57,11 +63,10 @@ class Reductions:
     is_result: bool = False  # the sum is only moved from here on, and rounded to one word
 
     def rules(self) -> dict[str, Rule]:
-        scatters = (f"scatter{dash}{name}" for dash in "-_" for name in ("add", "sub"))
         return {
             "reduce_sum": linear(lambda e, x: self.total([x], tuple(e.params["axes"]))),
             "cumsum": linear(self._cumsum),
-            **dict.fromkeys(scatters, linear(self._scatter_add)),
+            **dict.fromkeys(scatter_names("add", "sub"), linear(self._scatter_add)),
             **dict.fromkeys(PSUMS, linear(self._across_devices)),
             "dot_general": partial(_bilinear, self._contract),
             "conv_general_dilated": partial(_bilinear, self._convolve),

@@ -19,7 +19,7 @@ from safenum._arithmetic.pairs.elementwise import ELEMENTWISE_RULES, FREE_RULES,
 from safenum._arithmetic.pairs.values import takes_complex
 from safenum._arithmetic.sums.groups import SCATTERS
 from safenum._compat import tuning
-from safenum._compat.jaxprs import Program, avals_of, opened
+from safenum._compat.jaxprs import Program, all_avals, avals_of, opened
 from safenum._guards.debugging import is_float
 from safenum._tracing.control_flow import FLOWS
 from safenum._tracing.walk import needed, operations, programs_in
@@ -118,7 +118,7 @@ def _last_steps(program: Program, users: Any) -> Iterator[tuple[Any, Keep]]:
     has_arithmetic = any(map(computes, needed(jaxpr)))
     for equation in needed(jaxpr)[::-1]:
         is_last = computed_with.isdisjoint(map(id, equation.outvars))
-        is_last &= not any(map(jnp.iscomplexobj, avals_of(equation.invars + equation.outvars)))
+        is_last &= not any(map(jnp.iscomplexobj, all_avals(equation)))
         if not is_last or computes(equation):
             computed_with.update(map(id, equation.invars))
         if is_last and (equation.primitive.name not in SCATTERS or is_one_step(program)):
@@ -135,7 +135,7 @@ def is_one_step(program: Program) -> bool:
 
 def computes(equation: JaxprEqn) -> bool:
     """Whether its results may depend on more than the high words of its operands."""
-    avals, name = avals_of(equation.invars + equation.outvars), equation.primitive.name
+    avals, name = all_avals(equation), equation.primitive.name
     if name == "convert_element_type":
         return is_float(avals[0]) and avals[0].dtype != avals[1].dtype
     is_a_move = name in MOVES or name in ("select_n", "neg", "abs") or _only_reshapes(equation)

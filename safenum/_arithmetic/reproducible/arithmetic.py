@@ -50,6 +50,7 @@ from safenum._arithmetic.sums.factors import Narrow
 from safenum._compat import tuning
 from safenum._compat.compiler import barrier, compiled_once
 from safenum._compat.jaxprs import (
+    all_avals,
     avals_of,
     bind_again,
     likeness,
@@ -99,7 +100,7 @@ class Reproducible(Pinned):
         self.transposes: dict[int, Any] = {}  # by the id of a result, with what it came from
 
     def rule_for(self, equation: JaxprEqn) -> Rule | None:
-        name, avals = equation.primitive.name, avals_of(equation.invars + equation.outvars)
+        name, avals = equation.primitive.name, all_avals(equation)
         is_ours = any(map(is_float, avals)) or name in CHOICES or sets_elements(equation)
         if not is_ours or not has_rule(equation):
             return None

@@ -18,7 +18,7 @@ from safenum._arithmetic.functions.records import FUNCTIONS, Function
 from safenum._arithmetic.levels import SPECIAL_LEVELS
 from safenum._arithmetic.native.arithmetic import AsWritten, as_written
 from safenum._arithmetic.pairs.by_formula import COMPLEX_FORMULAS, FORMULAS
-from safenum._arithmetic.pairs.elementwise import MOVES, rounded
+from safenum._arithmetic.pairs.elementwise import COMPARISONS, MOVES, rounded
 from safenum._arithmetic.pairs.values import lifted, takes_complex
 from safenum._arithmetic.reproducible import sums
 from safenum._arithmetic.reproducible.formulas import (
@@ -30,7 +30,7 @@ from safenum._arithmetic.reproducible.in_pairs import FixedPairs
 from safenum._arithmetic.reproducible.moves import moved_bit_for_bit, shifts_elements
 from safenum._arithmetic.special import derivatives
 from safenum._arithmetic.special.records import SPECIAL
-from safenum._compat.jaxprs import Program, bind_again, trace, trace_loosely
+from safenum._compat.jaxprs import Program, all_avals, bind_again, trace, trace_loosely
 from safenum._compat.sharding import aval_of
 from safenum._guards.debugging import is_float
 from safenum._guards.pin import pin, ungrouped
@@ -48,8 +48,8 @@ from safenum._tracing.walk import Walker
 COPIES = {*MOVES, "select_n", "real", "imag", "complex", "conj", "neg", "bitcast_convert_type"}
 COPIES |= {"empty", "empty2", "zeros_like", "dce_sink", "iota", "new_ref", "get", "swap"}
 NEVER_ROUNDED = {*EXTREMES, "clamp", "abs", "sign", "floor", "ceil", "round", "rem", "is_finite"}
-NEVER_ROUNDED |= {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "argmax", "argmin"}
-NEVER_ROUNDED |= {"sort", "top_k", "nextafter", "reduce_precision"}
+NEVER_ROUNDED |= {*COMPARISONS, "argmax", "argmin", "sort", "top_k"}
+NEVER_ROUNDED |= {"nextafter", "reduce_precision"}
 # A backend may choose their order or their result, for integers too.
 CHOICES = ("sort", "top_k", "reduce", "reduce_window", "platform_index")
 
@@ -148,7 +148,7 @@ class Pinned(AsWritten):
 
     def rule_for(self, equation: JaxprEqn) -> Rule | None:
         name = equation.primitive.name
-        has_floats = any(is_float(x.aval) for x in equation.invars + equation.outvars)
+        has_floats = any(map(is_float, all_avals(equation)))
         if is_as_it_is(equation) or _is_exact_too(equation) or not (has_floats or name in CHOICES):
             return None
         if shifts_elements(equation):

@@ -16,7 +16,13 @@ from safenum._arithmetic.formulas.sparse import bcoo_terms
 from safenum._arithmetic.sums import digits
 from safenum._arithmetic.sums.contractions import Layout
 from safenum._arithmetic.sums.exact import exact_sum
-from safenum._arithmetic.sums.groups import PSUMS, across_devices, scatter_options, scattered
+from safenum._arithmetic.sums.groups import (
+    PSUMS,
+    across_devices,
+    scatter_names,
+    scatter_options,
+    scattered,
+)
 from safenum._compat import tuning
 from safenum._compat.compiler import barrier, repeat
 from safenum._compat.jaxprs import avals_of
@@ -123,7 +129,7 @@ EXACT_SUMS: dict[str, Rule] = {
     "reduce_sum": _total,
     "cumsum": _prefixes,
     "bcoo_dot_general": _sparse_product,
-    **{f"scatter{dash}{name}": _scattered for dash in "-_" for name in ("add", "sub")},
+    **dict.fromkeys(scatter_names("add", "sub"), _scattered),
     **dict.fromkeys(PSUMS, _across_devices),
 }
 

@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from safenum._compat import tuning
-from safenum._compat.jaxprs import avals_of
+from safenum._compat.jaxprs import all_avals
 
 _MATMUL_ORDER = ("batch", "free 0", "summed", "free 1")
 OF_ROWS = ((2,), (2,)), ((0,), (0,))  # a[batch, i, k] with b[batch, j, k], over k
@@ -57,7 +57,7 @@ class Layout:
     """Side 0 is the left operand, and side 1 the right one."""
 
     def __init__(self, equation: JaxprEqn) -> None:
-        avals = avals_of(equation.invars + equation.outvars)
+        avals = all_avals(equation)
         *self.shapes, self.result_shape = (aval.shape for aval in avals)
         contracted, batched = equation.params["dimension_numbers"]
         self.groups = [

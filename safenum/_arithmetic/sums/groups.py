@@ -15,7 +15,13 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic.sums import digits
 from safenum._numbers.pair import ZERO_EXPONENT
 
-SCATTERS = ("scatter-add", "scatter_add")
+
+def scatter_names(*operations: str) -> list[str]:
+    """Of the primitives, as old and new versions of JAX spell them."""
+    return [f"scatter{dash}{operation}" for dash in "-_" for operation in operations]
+
+
+SCATTERS = scatter_names("add")
 PSUMS = ("psum", "psum2", "psum_invariant")
 
 

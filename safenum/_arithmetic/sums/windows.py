@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._arithmetic.sums.contractions import is_short
 from safenum._compat import tuning
-from safenum._compat.jaxprs import avals_of
+from safenum._compat.jaxprs import all_avals
 from safenum._tracing.target import Target
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _FEWEST_RESULTS = 8
 
 def is_a_filter(equation: JaxprEqn) -> bool:
     """Whether it has one real filter, which `convolved` serves faster than a matrix product."""
-    params, (signal, taps, result) = equation.params, avals_of(equation.invars + equation.outvars)
+    params, (signal, taps, result) = equation.params, all_avals(equation)
     steps = *params["window_strides"], *params["lhs_dilation"], *params["rhs_dilation"]
     if set(steps) != {1} or not all(isinstance(x.size, int) and x.size for x in (signal, result)):
         return False
@@ -37,7 +37,7 @@ def convolved(equation: JaxprEqn, lhs: T, rhs: T, dots: Callable[..., T], target
 
     Both factors are 0 where a window overhangs, so that an Inf never meets the padding.
     """
-    params, avals = equation.params, avals_of(equation.invars + equation.outvars)
+    params, avals = equation.params, all_avals(equation)
     orders = params["dimension_numbers"]
     shapes = [[a.shape[i] for i in order] for a, order in zip(avals, orders, strict=True)]
     sizes, taps, lengths = (shape[2:] or [1] for shape in shapes)

@@ -182,11 +182,7 @@ def _norm_p(terms: Terms, x: Any, p: float, has_extra_range: bool) -> Any:
         has_zero = jnp.any(sizes == 0, terms.axes, keepdims=True)
         inverses = divide(jnp.ones_like(sizes), jnp.where(sizes == 0, 1, sizes))
         inverse = _norm_p(terms, inverses, -p, False)
-        return jnp.where(
-            has_zero,
-            0,
-            divide(jnp.ones_like(inverse), inverse),
-        )
+        return jnp.where(has_zero, 0, divide(jnp.ones_like(inverse), inverse))
     if p in _SMALL_ORDERS and has_extra_range:
         total = _powers(terms.axes, int(p), sizes if x.dtype.kind == "c" else x)
         return _root_of_order(p, total)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.kernels import between_casts
 from safenum._compat.context import setting
 from safenum._compat.jaxprs import (
     Program,
@@ -21,7 +22,7 @@ from safenum._compat.jaxprs import (
     equations_in,
     map_equations,
     opened,
-    trace,
+    trace_loosely,
 )
 from safenum._compat.sharding import aval_of
 from safenum._compat.source import own_tracebacks, scopes_of, site_of
@@ -40,19 +41,15 @@ from safenum._programs.derivatives.ties import Ties
 from safenum._programs.kinds import (
     DECOMPOSITION,
     MENDS_TIES,
+    effectful_callbacks,
     is_bound_to_a_type,
-    is_effectful_callback,
 )
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.widening import Widener
 from safenum._tracing.arithmetic import Arithmetic, Rule
-from safenum._tracing.control_flow import FLOWS, REMATS
-from safenum._tracing.dtypes import with_parts
+from safenum._tracing.control_flow import FLOWS, REMATS_AS_CALLS
 from safenum._tracing.primitive import kernel_p
 from safenum._tracing.walk import Walker, programs_in
-
-# The body of a `checkpoint` could not close over the step by which values are moved.
-_INLINED = dict.fromkeys(REMATS, lambda walker, e, xs: walker.run(e.params["jaxpr"], xs))
 
 
 def mended(
@@ -67,7 +64,8 @@ def mended(
         opened_up = marked(program)
 
     def run(widener: Widener, ties: Ties | None) -> list[Any]:
-        flows = masks.MASKED_FLOWS | (_INLINED if ties and ties.move else {})
+        # The body of a `checkpoint` could not close over the step by which values are moved.
+        flows = masks.MASKED_FLOWS | (REMATS_AS_CALLS if ties and ties.move else {})
         values = Walker(_Mending(widener, ties), flows).run(opened_up, list(map(replace, operands)))
         return [y.array for y in values]
 
@@ -97,7 +95,7 @@ def _ties_in(program: Program, widener: Widener, results: Sequence[Any]) -> Ties
 
 def silenced(widener: Widener, program: Program) -> Widener:
     """For runs that are not to make the program's callbacks again."""
-    sites = map(site_of, filter(is_effectful_callback, equations_in(program)))
+    sites = map(site_of, effectful_callbacks(program))
     return replace(widener, silent=widener.silent | frozenset(sites))
 
 
@@ -111,7 +109,7 @@ def _can_repeat(program: Program) -> bool:
         if e.primitive.name != "pvary"
     )
     has_collectives = any(isinstance(name, str) for name in jax.tree.leaves(list(names)))
-    asks = any(is_effectful_callback(e) and e.outvars for e in equations_in(program))
+    asks = any(e.outvars for e in effectful_callbacks(program))
     return not has_collectives and not asks
 
 
@@ -139,13 +137,7 @@ def _with_decompositions_opened(program: Program) -> Program:
 def _formula(equation: JaxprEqn, avals: Sequence[Any], dtype: Any) -> Program:
     """That of a kernel, in floats as wide as `dtype`, which its result has."""
     kernel, word = equation.params["kernel"], jnp.finfo(jnp.promote_types(dtype, np.float32)).dtype
-
-    def run(*operands: Any) -> Any:
-        y = kernel(*kernel.with_numbers(lambda x: x.astype(with_parts(x.dtype, word)), operands))
-        return (y if np.dtype(dtype).kind == "c" else y.real).astype(dtype)
-
-    with any_promotion():
-        return trace(run, *avals)
+    return trace_loosely(partial(between_casts, kernel, word, np.dtype(dtype)), *avals)
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,13 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.pairs.elementwise import COMPARISONS
 from safenum._compat.sharding import zeros_like
 from safenum._guards.debugging import is_float
 from safenum._programs.derivatives.clusters import Move, Unit, apart, index
 from safenum._programs.derivatives.extrapolation import RATIO, next_row, scattered, unknown
 from safenum._programs.derivatives.marks import VALUES, gaps_of, is_of_a_derivative
-from safenum._programs.stable_rules import COMPARISONS, WideValue
+from safenum._programs.stable_rules import WideValue
 
 _DECISIONS = (*COMPARISONS, "sign", "floor", "ceil", "round")
 _COLUMNS = 4  # of the table

@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn
 
 from safenum._programs.diagnose.sites import Site, Sites
 from safenum._tracing.arithmetic import Arithmetic
-from safenum._tracing.control_flow import FLOWS, REMATS, scan_by, while_by
+from safenum._tracing.control_flow import FLOWS, REMATS_AS_CALLS, scan_by, while_by
 from safenum._tracing.target import GPUS
 from safenum._tracing.walk import Walker
 
@@ -45,9 +45,8 @@ class Flows:
             "scan": lambda walker, *rest: scan_by(partial(self.scan, walker), walker, *rest),
             "while": lambda walker, *rest: while_by(partial(self._while, walker), walker, *rest),
             "cond": self._cond,
-            **dict.fromkeys(REMATS, lambda walker, e, xs: walker.run(e.params["jaxpr"], xs)),
         }
-        return Walker(arithmetic, FLOWS | own)
+        return Walker(arithmetic, FLOWS | REMATS_AS_CALLS | own)
 
     def scan(
         self, walker: Any, step: Any, start: Any, rows: Any, length: int, reverse: bool, _: int

@@ -22,6 +22,7 @@ from safenum._arithmetic.pairs.values import is_number, lifted
 from safenum._compat.compiler import quick_jit
 from safenum._compat.jaxprs import (
     Program,
+    all_avals,
     avals_of,
     inner_programs,
     likeness,
@@ -135,7 +136,7 @@ def _compiled(group: list[JaxprEqn], taken: list[Any], given: list[int], pairs: 
 
     inner = (p for e in group for q in inner_programs(e) for p in programs_in(q))
     equations = itertools.chain(group, *(opened(program)[0].eqns for program in inner))
-    avals = (aval for e in equations for aval in avals_of(e.invars + e.outvars))
+    avals = (aval for e in equations for aval in all_avals(e))
     is_small = all(getattr(aval, "size", 0) <= _LARGE for aval in avals)
     compiled = (quick_jit if is_small else jax.jit)(run_in_pairs if pairs else run)
     if not (pairs and is_costly(group[0])):

@@ -18,7 +18,7 @@ from jax.extend.core import JaxprEqn
 from safenum._arithmetic.formulas.marks import in_one_word
 from safenum._arithmetic.pairs.arithmetic import Pairs
 from safenum._arithmetic.sums.groups import PSUMS
-from safenum._compat.jaxprs import avals_of, inner_programs, likeness
+from safenum._compat.jaxprs import all_avals, avals_of, inner_programs, likeness
 from safenum._guards.pin import pin
 from safenum._programs.diagnose.errors import HostArray
 from safenum._programs.diagnose.flows import Flows
@@ -160,7 +160,7 @@ def _narrow(shadow: Shadow, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:
             else list(map(pin, _with_fixed_signs(equation, results)))
         )
 
-    has_doubles = any(map(holds_doubles, avals_of(equation.invars + equation.outvars)))
+    has_doubles = any(map(holds_doubles, all_avals(equation)))
     return shadow.plain(run, arrays) if has_doubles and not only_moves(equation) else run(arrays)
 
 

@@ -20,6 +20,7 @@ from safenum._arithmetic.sums.groups import PSUMS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import (
     Program,
+    all_avals,
     avals_of,
     called_program,
     equations_in,
@@ -117,7 +118,7 @@ def _chains(program: Program, callers: Any, homes: Any) -> Iterator[tuple[Any, A
     for equation in needed(homes[0]):
         chain, name = (equation, *callers), equation.primitive.name
         is_entered = (called_program(equation) or name in FLOWS) and not is_whole(equation)
-        has_floats = any(is_float(x.aval) for x in (*equation.invars, *equation.outvars))
+        has_floats = any(map(is_float, all_avals(equation)))
         if name in LOOPS or (has_floats and not is_entered):
             yield chain, homes
         is_a_solve = name == "custom_linear_solve"
@@ -158,7 +159,7 @@ def is_measured(x: Any) -> bool:
 
 def only_moves(equation: JaxprEqn) -> bool:
     """Whether each result is one of the operands' elements."""
-    name, avals = equation.primitive.name, avals_of(equation.invars + equation.outvars)
+    name, avals = equation.primitive.name, all_avals(equation)
     if name == "convert_element_type":
         is_exact = all(map(has_shadow, avals)) and avals[0].dtype.kind != "c"
         is_exact = is_exact and np.can_cast(avals[0].dtype, avals[1].dtype)

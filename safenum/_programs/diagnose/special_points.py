@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from safenum._compat.jaxprs import avals_of, equations_in
+from safenum._compat.jaxprs import avals_of
 from safenum._compat.x64 import x64
 from safenum._programs.accurate import accurately
 from safenum._programs.derivatives.approach import in_the_limit, with_a_step
@@ -19,7 +19,7 @@ from safenum._programs.diagnose.errors import HostArray, Reference, distance, no
 from safenum._programs.diagnose.sites import has_shadow, is_measured
 from safenum._programs.diagnose.subject import Subject, unless_a_callback_raises
 from safenum._programs.diagnose.trials import Trials
-from safenum._programs.kinds import is_effectful_callback
+from safenum._programs.kinds import effectful_callbacks
 from safenum._tracing.dtypes import FLOAT64
 
 NEARBY = np.array([2.0**-12, 0])  # a step from the point
@@ -48,7 +48,7 @@ class Tools:
     def __init__(self, subject: Subject, reference: Reference) -> None:
         self.subject, tolerances = subject, np.maximum(64 * reference.roundoffs, 1e-8)
         self.tolerances = np.where(reference.is_float, tolerances, math.inf)
-        self.can_run = not any(map(is_effectful_callback, equations_in(subject.program)))
+        self.can_run = not effectful_callbacks(subject.program)
         avals = avals_of(y for site in subject.sites for y in site.equation.outvars)
         is_small = sum(getattr(aval, "size", 0) for aval in avals) <= _MOST_FOR_A_LIMIT
         self.can_find_limit = self.can_run and is_small and any(map(has_shadow, subject.arrays))

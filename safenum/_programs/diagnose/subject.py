@@ -19,7 +19,6 @@ from safenum._compat.jaxprs import (
     as_a_call,
     avals_of,
     called_program,
-    equations_in,
     expanded,
     inner_programs,
     map_equations,
@@ -47,7 +46,7 @@ from safenum._programs.diagnose.sites import (
     is_measured,
     is_whole,
 )
-from safenum._programs.kinds import is_effectful_callback
+from safenum._programs.kinds import effectful_callbacks, is_effectful_callback
 from safenum._programs.pairing import with_doubles
 from safenum._programs.stable_rules import WideValue
 from safenum._programs.wide_trace import wide_trace, widely
@@ -105,8 +104,7 @@ class Subject:
             )
         self.measured, self.limits = list(filter(is_measured, self.results)), limits_in(program)
         self.has_doubles = any(map(holds_doubles, self.results))
-        callbacks = filter(is_effectful_callback, equations_in(program))
-        silent = {site_of(e) for e in callbacks if not e.outvars}
+        silent = {site_of(e) for e in effectful_callbacks(program) if not e.outvars}
         self.shadow = Shadow(FLOAT64, frozenset(silent), tables)
         self._count = len(arrays)
         self.variables = _variables(arrays, self.results) if has_derivatives(program) else []
