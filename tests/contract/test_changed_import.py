@@ -127,6 +127,7 @@ def test_draws_under_vmap_share_their_weights():
     ("call", "error", "message"),
     [
         (lambda _: jnp.fft.fftfreq(4, 1j), TypeError, "fftfreq: d must be real"),
+        (lambda _: jnp.linalg.pinv(np.eye(2), 1.0, rcond=1.0), ValueError, r"\.pinv: (?!pinv)"),
         (lambda k: safenum.random.uniform(k, maxval=1e39), ValueError, "finite.*in float32"),
         (lambda k: safenum.random.truncated_normal(k, [1e39], np.inf), ValueError, "in float32"),
         (lambda k: safenum.random.lognormal(k, 1e39), ValueError, "finite in float32"),
