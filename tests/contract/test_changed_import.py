@@ -11,7 +11,7 @@ import scipy.fft
 
 import safenum
 import safenum.numpy as jnp
-from tests.support import ON_CPU, assert_same, slow, standard_promotion
+from tests.support import JAX_VERSION, ON_CPU, assert_same, slow, standard_promotion
 
 V, ONES = np.array([1e8, 1, -1e8], "f4"), np.ones(3, "f4")
 
@@ -127,7 +127,6 @@ def test_draws_under_vmap_share_their_weights():
     ("call", "error", "message"),
     [
         (lambda _: jnp.fft.fftfreq(4, 1j), TypeError, "fftfreq: d must be real"),
-        (lambda _: jnp.linalg.pinv(np.eye(2), 1.0, rcond=1.0), ValueError, r"\.pinv: (?!pinv)"),
         (lambda k: safenum.random.uniform(k, maxval=1e39), ValueError, "finite.*in float32"),
         (lambda k: safenum.random.truncated_normal(k, [1e39], np.inf), ValueError, "in float32"),
         (lambda k: safenum.random.lognormal(k, 1e39), ValueError, "finite in float32"),
@@ -136,6 +135,12 @@ def test_draws_under_vmap_share_their_weights():
 def test_what_cannot_be_served_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call(jax.random.key(0))
+
+
+@pytest.mark.skipif(JAX_VERSION < (0, 10), reason="an older JAX takes both")
+def test_an_error_of_jaxs_names_its_function_once():
+    with pytest.raises(ValueError, match=r"^safenum.numpy.linalg.pinv: only one"):
+        jnp.linalg.pinv(np.eye(2), 1.0, rcond=1.0)
 
 
 def test_a_double_word_is_false_when_zero():
