@@ -261,6 +261,12 @@ def test_functions_that_need_true_doubles_keep_their_float32_results(name):
 
 @pytest.mark.exhaustive
 @pytest.mark.skipif(JAX_VERSION < (0, 12, 2), reason="this JAX has no gammaincinv")
+def test_a_gamma_quantile_in_float32_words():
+    inverse, y = partial(jax.scipy.special.gammaincinv, 0.6), np.float32([0.1, 0.4, 0.7])
+    with pairs_of("float32"):
+        np.testing.assert_allclose(accurate(inverse)(y), inverse(y), 1e-5)
+
+
 def test_the_manual_shows_the_operations_without_a_rule():
     manual = (Path(__file__).parents[2] / "docs/pairs.md").read_text()
     section = manual.partition("These have none:")[2].partition("\n\n")[0]

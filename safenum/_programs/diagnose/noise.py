@@ -20,6 +20,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from safenum._arithmetic.sums.groups import scatter_names
 from safenum._compat.compiler import relaid
 from safenum._compat.jaxprs import bind_again
 from safenum._guards.pin import sign_bit, to_bits
@@ -47,7 +48,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)  # the golden ratio, as in Knuth's multipli
 _NEVER_ROUND = {*STEPS, "abs", "neg", "max", "min", "clamp", "real", "imag", "conj", "complex"}
 _NEVER_ROUND |= {"convert_element_type", "reduce_precision", "iota", "sort", "top_k", "cummax"}
 _NEVER_ROUND |= {"cummin", "reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min"}
-_NEVER_ROUND |= {"scatter-max", "scatter-min", "scatter_max", "scatter_min", "pmax", "pmin"}
+_NEVER_ROUND |= {*scatter_names("max", "min"), "pmax", "pmin"}
 # A result of theirs that has few bits is exact. That of `cos` or `exp` may be a rounded 1.
 _ALGEBRAIC = (*ADDITIONS, "mul", "div", "rem", "sqrt", "rsqrt", "square", "integer_pow")
 _ODD_OR_EVEN = {*_ALGEBRAIC, "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "atan", "asinh"}

@@ -16,7 +16,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from safenum._arithmetic.pairs.elementwise import MOVES, sets_elements
 from safenum._arithmetic.special import stand_ins
-from safenum._arithmetic.sums.groups import PSUMS
+from safenum._arithmetic.sums.groups import PSUMS, SCATTERS
 from safenum._compat.compiler import barrier
 from safenum._compat.jaxprs import (
     Program,
@@ -38,8 +38,7 @@ from safenum._tracing.walk import Walker, needed
 LOOPS = ("scan", "while")
 ADDITIONS = ("add", "add_any", "sub")
 PRODUCTS = ("dot_general", "conv_general_dilated")
-SUMS = {*ADDITIONS, *PRODUCTS, *PSUMS, "reduce_sum", "cumsum", "scatter-add", "scatter_add"}
-SUMS |= {"reduce_window_sum"}
+SUMS = {*ADDITIONS, *PRODUCTS, *PSUMS, *SCATTERS, "reduce_sum", "cumsum", "reduce_window_sum"}
 STEPS = ("floor", "ceil", "round", "sign")  # their results are floats, yet they are decisions
 
 # The parameters that an elementwise operation may have.
