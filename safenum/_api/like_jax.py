@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set, ValuesView
 from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
@@ -29,6 +29,7 @@ R = TypeVar("R")
 _HIGHEST = (lax.Precision.HIGHEST, "highest", "float32")
 _ONLY_FOR_TYPES = ("dtype", "precision", "preferred_element_type", "out_sharding")
 _MASKS = ("where", "fweights", "pivots")
+_LAZY = Iterator | ValuesView  # JAX takes these as axes, but warns of them in a pytree
 
 
 class _Unstated(str):
@@ -172,7 +173,8 @@ def like_jax(
 
 def _holds_data(value: Any, default: Any) -> bool:
     """Whether an option cannot be static: it is traced, or is an array to compute with."""
-    is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
+    leaves = jax.tree.leaves(value, lambda x: isinstance(x, _LAZY))
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in leaves)
     has_axes = not isinstance(value, type) and getattr(value, "ndim", 0) > 0  # unlike `np.float32`
     is_array = has_axes and (is_float(value) or isinstance(default, float))
     return is_traced or is_array
@@ -193,5 +195,5 @@ def frozen(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         is_typed = value.ndim == 0 and is_float(value) and not getattr(value, "weak_type", False)
         value = np.asarray(value)[()] if is_typed else value.tolist()
-    is_several = type(value) in (list, tuple, range) or isinstance(value, Set | Iterator)
+    is_several = type(value) in (list, tuple, range) or isinstance(value, Set | _LAZY)
     return tuple(map(frozen, value)) if is_several else value

@@ -367,5 +367,11 @@ def test_options_that_are_equal_but_for_their_types_do_not_share_a_compilation(x
         assert ours.dtype == theirs.dtype
 
 
-def test_axes_from_an_iterator():
-    assert safenum.sum(np.ones((2, 3, 4), "f4"), (i for i in (0, 2))).tolist() == [8] * 3
+@pytest.mark.filterwarnings("error")  # JAX is to refuse such leaves of a pytree
+def test_axes_from_an_iterator_or_a_view():
+    x, axes = np.ones((2, 3, 4), "f4"), {"rows": 0, "depth": 2}
+    view = axes.values()
+    for spelling in ((i for i in view), view):
+        assert safenum.sum(x, spelling).tolist() == [8] * 3
+    axes["depth"] = 1
+    assert safenum.sum(x, view).tolist() == [6] * 4
