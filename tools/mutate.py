@@ -1,6 +1,6 @@
 """Turn each guard and compensation term off in turn, and check that a test fails.
 
-    python -m tools.mutate [WORD ...]   # only the mutants with one of these words in their name
+    python -m tools.mutate [WORD ...]   # only those that need a WORD, or have one in their name
 
 A mutant that needs another JAX, or the CUDA plugin, is skipped. The checkout is not touched.
 """
@@ -59,7 +59,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", metavar="WORD")
     words = parser.parse_args().words or [""]
-    chosen = [m for m in MUTANTS if any(word in m.name for word in words)]
+    chosen = [m for m in MUTANTS if any(word in m.name or word == m.needs for word in words)]
     offered = (None, jax.__version__, jax.__version__.rpartition(".")[0], *["CUDA"] * HAS_PLUGIN)
     runnable, noticed = [m for m in chosen if m.needs in offered], 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -287,6 +287,12 @@ def test_as_written_holds_under_a_gradient_outside():
     assert_same(jax.grad(accurate(as_written(total)))(X), jax.jit(jax.grad(total))(X))
 
 
+@pytest.mark.guard
+def test_a_cast_as_written_is_not_deleted(rng):
+    x, narrowed = draw(rng, 64, "float32"), lambda x: x.astype(jnp.bfloat16).astype(np.float32)
+    assert_same(jax.jit(accurate(as_written(narrowed)))(x), narrowed(x))
+
+
 def test_callbacks_see_narrow_types_and_fire_once():
     heard = []
 

@@ -27,6 +27,12 @@ def test_long_products_round_once_and_never_overflow_early(dtype, rng):
     assert_max_ulp(prefixes[:, 99::97], exact[:, 99::97], 0.51)
 
 
+@pytest.mark.slow
+def test_complex_prefixes_of_many_rows_round_once(rng, x64_on):
+    x = 1 + draw(rng, (20, 256), "complex128") / 100
+    assert_max_ulp(jax.jit(lambda x: jnp.cumprod(x, 1))(x), reference.cumprod(x, 1), 0.51)
+
+
 @single_and_double
 @pytest.mark.slow
 def test_zeros_and_infinities_in_products(dtype):

@@ -76,9 +76,12 @@ def test_working_precision_keeps_the_normwise_bound(name, dtype, accuracy, n, rn
     assert normwise_bound(31, "float64") <= 5e-16
 
 
-@pytest.mark.skipif(
+beside_a_peer = pytest.mark.skipif(
     not ON_CPU or np.finfo(np.longdouble).nmant < 63, reason="needs the CPU and long double"
 )
+
+
+@beside_a_peer
 @pytest.mark.parametrize("n", [31, 32, 157, 226, 1000, 1009])
 @every_transform
 @pytest.mark.one_in(5)
@@ -88,6 +91,15 @@ def test_float64_is_as_accurate_as_scipy(name, n, rng, x64_on):
     exact = peer(x.astype(np.result_type(x, np.longdouble)), n=n)
     error = np.linalg.norm(np.asarray(ours(name)(x, n=n)) - exact)
     assert error <= 1.25 * np.linalg.norm(peer(x, n=n) - exact)
+
+
+@beside_a_peer
+def test_float64_is_as_accurate_as_numpy_where_the_backend_is_not(rng, x64_on):
+    """From 1.18 on, SciPy loses as many digits as the backend at this length."""
+    x = signal(rng, "fft", 100, 2 * 113, "float64")
+    exact = scipy.fft.fft(x.astype(np.clongdouble))
+    error = np.linalg.norm(np.asarray(ours("fft")(x)) - exact)
+    assert error <= 1.25 * np.linalg.norm(np.fft.fft(x) - exact)
 
 
 @pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
