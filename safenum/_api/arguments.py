@@ -7,9 +7,10 @@ import warnings
 from typing import Any
 
 import jax
-import jax.export
 import jax.numpy as jnp
 import numpy as np
+
+from safenum._compat.export import is_symbolic
 
 _ARRAY_TYPES = (jax.Array, np.ndarray, np.generic, bool, int, float, complex)
 
@@ -118,7 +119,7 @@ def uint32_bits(bits: Any) -> Any:
 def static_shape(shape: Any) -> tuple[Any, ...]:
     """A tuple of lengths, each an integer or, under export, symbolic."""
     lengths = tuple(
-        n if jax.export.is_symbolic_dim(n) else static_int("each length in shape", n)
+        n if is_symbolic(n) else static_int("each length in shape", n)
         for n in (shape if np.iterable(shape) else (shape,))
     )
     if any(isinstance(n, int) and n < 0 for n in lengths):

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
-import jax
-
 from safenum._api.arguments import check_choice
 from safenum._api.public import public
 from safenum._compat import program_text
+from safenum._compat.export import exported
 
 
 @public("safenum.export")
@@ -32,7 +31,7 @@ def to_text(
         True
     """
     check_choice("dialect", dialect, "stablehlo", "hlo")
-    program = jax.export.export(jax.jit(fn, keep_unused=True))(*example_args)
+    program = exported(fn, example_args)
     is_hlo = dialect == "hlo"
     text = program_text.hlo_text(program, example_args) if is_hlo else program.mlir_module()
     if program_text.has_lost_a_constant(text):

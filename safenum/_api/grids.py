@@ -20,6 +20,7 @@ from safenum._api.arguments import (
 )
 from safenum._api.like_jax import by_kernel, like_jax
 from safenum._arithmetic import levels
+from safenum._compat.export import is_symbolic
 from safenum._guards.debugging import always_jit, show_nans, show_to_checks
 from safenum._kernels import grids
 from safenum._kernels.sinc import Sinc
@@ -75,7 +76,7 @@ def linspace(
         0.0
     """
     start, stop = array_like(start), array_like(stop)
-    if not jax.export.is_symbolic_dim(num) and static_int("num", num) < 0:
+    if not is_symbolic(num) and static_int("num", num) < 0:
         raise ValueError(f"the number of samples, {num}, must be non-negative.")
     granted = (
         inexact_type(jnp.result_type(start, stop)) if dtype is None else requested_dtype(dtype)

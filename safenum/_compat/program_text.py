@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.export
 
 _SIGNS_OF_LOSS = ("constant({...})", "__elided__", "jax.const ")
 

@@ -66,6 +66,20 @@ def test_what_cannot_stand_alone_raises(monkeypatch):
         to_text(jax.numpy.sin, x, dialect="hlo")
 
 
+WITHOUT_ABSL = """
+import sys
+sys.modules["absl"] = None
+import safenum.export, safenum.numpy as jnp, safenum.report.cli
+print(jnp.linspace(0, 1, 3))
+"""
+
+
+@pytest.mark.guard
+@pytest.mark.skipif(JAX_VERSION >= (0, 6, 2), reason="its jax.export needs no absl-py")
+def test_safenum_runs_without_absl():
+    assert run_python("-c", WITHOUT_ABSL).stdout == "[0.  0.5 1. ]\n"
+
+
 LOADER = """
 import pathlib, sys, jax, jax.export, numpy as np
 program = jax.export.deserialize(bytearray(pathlib.Path("program").read_bytes()))
