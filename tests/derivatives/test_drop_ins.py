@@ -68,7 +68,7 @@ def test_where_jax_has_nan_a_finite_derivative_is_that_of_the_points_nearby(row,
                 assert abs(actual[order] - near[order])[is_ours].max() < 0.01 * size, (case, order)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("length", [snp.linalg.norm, snp.std, lambda x: snp.linalg.norm(x, 2.5)])
 def test_a_length_of_zero_has_the_slope_zero_and_no_curvature(length, dtype):
     x = jnp.zeros(3, dtype)
