@@ -208,6 +208,8 @@ MUTANTS = [
     Mutant("no absl-py on 0.4.30", "_compat/export.py",
            "import jax\n", "import jax.export\n",
            "devices/test_export.py without_absl", "0.4.30"),
+    Mutant("no absl-py, so no jax.export to ask", "_compat/export.py",
+           'hasattr(jax, "export") and ', "", "devices/test_export.py without_absl", "0.4.30"),
     Mutant("constants in text on 0.12", "_api/export.py",
            "program.mlir_module()",
            "jax.jit(fn).lower(*example_args).as_text()", "devices/test_export.py",
